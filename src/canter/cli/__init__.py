@@ -1,0 +1,1 @@
+"""The `canter` command, one module a subcommand."""

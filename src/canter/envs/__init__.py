@@ -1,0 +1,1 @@
+"""Vector environments, their wrappers, and what canter knows about spaces."""

@@ -1,0 +1,1 @@
+"""Record one PyTorch step and replay it as machine code."""

@@ -1,0 +1,1 @@
+"""Safe, atomic, versioned files."""

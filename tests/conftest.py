@@ -1,0 +1,16 @@
+import os
+import tempfile
+
+from hypothesis import HealthCheck, settings
+
+os.environ.setdefault("MPLBACKEND", "Agg")
+os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+if "CANTER_CACHE_DIR" not in os.environ:  # the suite neither reads nor fills the user's own code cache
+    _cache = tempfile.TemporaryDirectory(prefix="canter-test-cache-")
+    os.environ["CANTER_CACHE_DIR"] = _cache.name
+
+_common = dict(deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.register_profile("quick", max_examples=25, derandomize=True, **_common)
+settings.register_profile("long", max_examples=1000, **_common)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))

@@ -1,0 +1,176 @@
+"""Reads the episode files that `Monitor` and `VecMonitor` write, also after a trip through a spreadsheet."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from canter.log.optional import require
+
+if TYPE_CHECKING:
+    import pandas
+
+MONITOR_SUFFIX = "monitor.csv"
+
+_CORE = ("r", "l", "t")  # return, length, seconds since `t_start`
+_DELIMITERS = ",;\t|"
+_DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
+_THOUSANDS_COMMA = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_T_START = re.compile(r"""t_start["']*\s*:\s*(-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?)""")
+
+
+class LoadMonitorResultsError(Exception):
+    """A folder has no monitor files, or one of them cannot be read without guessing."""
+
+
+class _Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+class _Episodes(NamedTuple):
+    path: str
+    t_start: float | None
+    table: pandas.DataFrame
+
+
+def get_monitor_files(path: str | os.PathLike[str]) -> list[str]:
+    """The files directly in the folder `path` whose names end in `monitor.csv`, sorted by name."""
+    if not os.path.isdir(path):
+        return []
+    # Spreadsheets and macOS leave lock and resource files, named after the real one, beside it.
+    names = (name for name in os.listdir(path) if name.endswith(MONITOR_SUFFIX) and not name.startswith((".", "~$")))
+    return [os.path.join(path, name) for name in sorted(names)]
+
+
+def load_results(path: str | os.PathLike[str]) -> pandas.DataFrame:
+    """Every episode in the monitor files of the folder `path`, in the order in which they ended.
+
+    The columns are `index` (the episode's number in its own file), `r` (return), `l` (length), `t` (seconds
+    since the first monitor started) and any that the monitors added.
+    """
+    pd = require("pandas", "plot", purpose="loading results")
+    paths = get_monitor_files(path)
+    if not paths:
+        raise LoadMonitorResultsError(f"No monitor files: nothing in {os.fspath(path)} is named *{MONITOR_SUFFIX}")
+    files = [_read_file(name) for name in paths]
+    played = [file for file in files if len(file.table)]
+    if not played:
+        return files[0].table.reset_index()
+
+    undated = [file.path for file in played if file.t_start is None]
+    if undated and len(played) > 1:
+        example = json.dumps({"t_start": 0})
+        raise LoadMonitorResultsError(
+            f"{undated[0]} has no start time, so its episodes cannot be ordered among those of the other files. "
+            f"Restore its first line, which looks like #{example}, or move it to a folder of its own."
+        )
+    origin = min((file.t_start for file in files if file.t_start is not None), default=0.0)
+    for file in played:
+        if file.t_start is not None:
+            file.table["t"] += file.t_start - origin
+    return pd.concat([file.table for file in played]).sort_values("t", kind="stable").reset_index()
+
+
+def _read_file(path: str) -> _Episodes:
+    try:
+        text = Path(path).read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise LoadMonitorResultsError(f"{path} is not UTF-8 text ({error.reason}); save it as 'CSV UTF-8'.") from error
+    lines = text.split("\n")
+    header = _find_header(lines)
+    if header is None:
+        body = [line for line in lines if line.strip() and not line.startswith("#")]
+        if body and not (len(body) == 1 and ",".join(_CORE).startswith(body[0])):
+            raise LoadMonitorResultsError(f"{path} has no line that names the columns r, l and t.")
+        return _Episodes(path, None, _to_table(list(_CORE), []))  # its monitor has only just started
+
+    at, delimiter, columns = header
+    rows = _split_rows(lines, at, delimiter)
+    if rows and not text.endswith("\n") and _is_cut_short(rows, columns):
+        rows.pop()
+    _clean_numbers(path, columns, rows, decimal_comma=delimiter != "," and _uses_decimal_comma(columns, rows))
+    start = _T_START.search("\n".join(lines[:at]))  # not parsed as JSON: spreadsheets split and requote this line
+    return _Episodes(path, float(start[1]) if start else None, _to_table(columns, rows))
+
+
+def _find_header(lines: list[str]) -> tuple[int, str, list[str]] | None:
+    """The position, delimiter and names of the first line that names the core columns."""
+    for at, line in enumerate(lines):
+        for delimiter in _DELIMITERS:
+            names = [name.strip() for name in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
+            if not set(_CORE) <= set(names):
+                names = [name.lower() if name.lower() in _CORE else name for name in names]
+            if set(_CORE) <= set(names):
+                while not names[-1]:
+                    names.pop()
+                return at, delimiter, names
+    return None
+
+
+def _split_rows(lines: list[str], header_at: int, delimiter: str) -> list[_Row]:
+    """The rows below the header, less empty ones and the headers that joining two files repeats."""
+    reader = csv.reader((line + "\n" for line in lines[header_at:]), delimiter=delimiter, skipinitialspace=True)
+    header = next(reader)
+    return [
+        _Row(header_at + reader.line_num, cells)
+        for cells in reader
+        if any(cell.strip() for cell in cells) and cells != header and not cells[0].startswith("#")
+    ]
+
+
+def _is_cut_short(rows: list[_Row], columns: list[str]) -> bool:
+    """Whether a last row that has no line end was still being written: it lacks cells, or digits of its time."""
+    last, at = rows[-1].cells, columns.index("t")
+    if len(last) < len(columns) or not last[at].strip():
+        return True
+    try:
+        return at == len(columns) - 1 and len(rows) > 1 and float(last[at]) < float(rows[-2].cells[at])
+    except (ValueError, IndexError):
+        return False
+
+
+def _uses_decimal_comma(columns: list[str], rows: list[_Row]) -> bool:
+    """Whether commas in numbers can only be decimal marks: `1,234` alone could as well be a thousand."""
+    numbers = [cell.strip() for row in rows for name, cell in zip(columns, row.cells) if name in _CORE]
+    certain = any(_DECIMAL_COMMA.fullmatch(cell) and not _THOUSANDS_COMMA.fullmatch(cell) for cell in numbers)
+    return certain and not any("." in cell for cell in numbers)
+
+
+def _clean_numbers(path: str, columns: list[str], rows: list[_Row], *, decimal_comma: bool) -> None:
+    """Respell the numbers in `rows` as Python does, in place; raise on the first row that is not an episode."""
+    core = {name: columns.index(name) for name in _CORE}
+    for line, cells in rows:
+        if len(cells) <= max(core.values()) or any(cell.strip() for cell in cells[len(columns) :]):
+            raise LoadMonitorResultsError(
+                f"{path}, line {line}: {len(cells)} values under {len(columns)} columns. Repair or delete the line."
+            )
+        cells[:] = (cells + [""] * len(columns))[: len(columns)]
+        if decimal_comma:
+            cells[:] = [cell.replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell.strip()) else cell for cell in cells]
+        for name, at in core.items():
+            try:
+                value = float(cells[at].replace("\N{MINUS SIGN}", "-"))
+            except ValueError:
+                value = None
+            if value is None or (name == "l" and not value.is_integer()):
+                raise LoadMonitorResultsError(
+                    f"{path}, line {line}: {name} is {cells[at]!r}, which is not a plain "
+                    f"{'whole ' if name == 'l' else ''}number. Use a decimal point and no thousands separator."
+                )
+            cells[at] = str(int(value) if name == "l" else value)
+
+
+def _to_table(columns: list[str], rows: list[_Row]) -> pandas.DataFrame:
+    """Pandas infers the types of the columns that the monitor added. Columns with no name are left out."""
+    clean = io.StringIO()
+    csv.writer(clean).writerows([columns, *(row.cells for row in rows)])
+    clean.seek(0)
+    named = [at for at, name in enumerate(columns) if name]
+    types = {"r": "float64", "l": "int64", "t": "float64"}
+    return require("pandas", "plot").read_csv(clean, usecols=named, dtype=types, float_precision="round_trip")

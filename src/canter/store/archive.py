@@ -1,0 +1,226 @@
+"""canter's one file format: a zip of a JSON manifest, a safetensors stream and optional pickles (docs/files.md)."""
+
+import contextlib
+import functools
+import io
+import json
+import os
+import zipfile
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import torch
+
+from canter.store.atomic import atomic_write
+from canter.store.decode import Decoder
+from canter.store.encode import Encoder
+from canter.store.errors import ArchiveError
+from canter.store.paths import PathOrFile, check_file
+from canter.store.tensors import read_entries
+from canter.version import __version__
+
+FORMAT_VERSION = 1
+MAX_JSON_BYTES = 64 << 20
+MAX_JSON_ITEMS = 4_000_000
+MAX_JSON_DEPTH = 128
+MAX_EXPANSION = 20  # members may add up to this many times the file's size,
+FREE_EXPANSION = 16 << 20  # or to this many bytes, whichever is more
+
+_MANIFEST, _TENSORS, _PICKLE = "canter.json", "tensors.safetensors", "pickles/{:d}.pkl"
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
+
+
+def save_archive(target: PathOrFile, kind: str, values: Mapping[str, Any], *, schedules: Collection[str] = ()) -> None:
+    """Write ``values`` to a binary file object, or atomically to exactly that path, making its folder if need be.
+
+    :param kind: what the file holds ("model", "policy"); loading asks for the same word.
+    :param schedules: the keys where a function is a schedule, to be stored as a table of its values.
+    """
+    encoder = Encoder()
+    nodes = {key: encoder.top(key, value, key in schedules) for key, value in values.items()}
+    head = {"format": "canter", "version": FORMAT_VERSION, "kind": kind, "written_by": __version__}
+    manifest = json.dumps({**head, "values": nodes}, allow_nan=False).encode()
+    if excess := _past_limits(manifest):
+        largest = max(nodes, key=lambda key: len(json.dumps(nodes[key])))
+        raise ValueError(
+            f"Nothing was saved, because the file could not be loaded again: its JSON {excess}. "
+            f"The largest value is {largest!r}: make it a NumPy array, or exclude it."
+        )
+
+    with contextlib.ExitStack() as stack:
+        if isinstance(target, str | os.PathLike):
+            Path(target).parent.mkdir(parents=True, exist_ok=True)
+            file: IO[bytes] = stack.enter_context(atomic_write(target))
+        else:
+            file = check_file(target, "w")
+        members = stack.enter_context(zipfile.ZipFile(file, "w"))
+        members.writestr(_member(_MANIFEST), manifest)
+        with members.open(_member(_TENSORS), "w", force_zip64=True) as stream:
+            encoder.tensors.write(stream)
+        for number, pickled in enumerate(encoder.pickles):
+            members.writestr(_member(_PICKLE.format(number)), pickled)
+
+
+def load_archive(
+    source: PathOrFile,
+    kind: str,
+    *,
+    trust: bool = False,
+    custom_objects: Mapping[str, Any] | None = None,
+    expected: Mapping[str, type] | None = None,
+) -> dict[str, Any]:
+    """Read what `save_archive` wrote, with every tensor on the CPU.
+
+    :param trust: allow the file to run code: its pickles, and classes of any base.
+    :param custom_objects: values to use in place of the file's, which are then not decoded. A key is a top-level
+        name, a dotted place (``"policy_kwargs.activation_fn"``), or any other name, which matches at every depth.
+    :param expected: the base that a class must derive from, by the name of the key that holds it, at any depth.
+        Elsewhere a class must be a torch module, an optimizer or a number type.
+    """
+    with open_archive(source, kind, trust=trust) as archive:
+        return {key: archive.read(key, custom_objects, expected) for key in archive.names}
+
+
+@contextlib.contextmanager
+def open_archive(source: PathOrFile, kind: str, *, trust: bool = False) -> Iterator["Archive"]:
+    """Open a file in order to read only some of its values, or to read them in a certain order."""
+    with contextlib.ExitStack() as stack:
+        if isinstance(source, str | os.PathLike):
+            file: IO[bytes] = stack.enter_context(open(source, "rb"))
+        else:
+            file = check_file(source, "r")
+        name = getattr(file, "name", None)
+        name = name if isinstance(name, str) else f"the {type(file).__name__} given"
+        yield Archive(file if file.seekable() else io.BytesIO(file.read()), name, kind, trust)
+
+
+class Archive:
+    """An open file whose manifest has been checked. Values are decoded when they are asked for.
+
+    :ivar name: the file's name, for messages.
+    :ivar names: the top-level keys.
+    """
+
+    def __init__(self, file: IO[bytes], name: str, kind: str, trust: bool) -> None:
+        self.name, self._trust = name, trust
+        with self._reporting():
+            self._members = _open_zip(file)
+            with self._members.open(_MANIFEST) as stream:
+                manifest = _read_json(stream, self._members.getinfo(_MANIFEST).file_size)
+            if manifest["format"] != "canter":
+                raise ArchiveError("it was not written by canter")
+            if manifest["version"] > FORMAT_VERSION:
+                raise ArchiveError(
+                    f"it is in format version {manifest['version']}, from a newer canter "
+                    f"({manifest.get('written_by')}). This one ({__version__}) reads up to version {FORMAT_VERSION}: "
+                    "upgrade it."
+                )
+            if manifest["kind"] != kind:
+                raise ArchiveError(f"it holds a {manifest['kind']}, not a {kind}")
+            self._nodes: dict[str, Any] = dict(manifest["values"])
+        self.names = list(self._nodes)
+        self._taken: set[str] = set()
+
+    def read(
+        self, key: str, custom_objects: Mapping[str, Any] | None = None, expected: Mapping[str, type] | None = None
+    ) -> Any:
+        """Decode one top-level value, which can be done once. The options are those of `load_archive`."""
+        if custom_objects and key in custom_objects:
+            return custom_objects[key]
+        if key not in self._nodes:
+            raise ArchiveError(f"Cannot load {self.name}: it has no {key!r}")
+        decoder = Decoder(
+            entries=lambda: self._entries,
+            copy=lambda number: self._read_member(_PICKLE.format(number)),
+            taken=self._taken,
+            trust=self._trust,
+            custom_objects=custom_objects or {},
+            expected=expected or {},
+            top_keys=self._nodes,
+        )
+        with self._reporting(f" at {key!r}"):
+            return decoder.decode(self._nodes[key], (key,))
+
+    @functools.cached_property
+    def _entries(self) -> dict[str, torch.Tensor]:
+        with self._members.open(_TENSORS) as stream:
+            header_size = int.from_bytes(stream.read(8), "little")
+            header = _read_json(stream, header_size)
+            return read_entries(stream, header, self._members.getinfo(_TENSORS).file_size - 8 - header_size)
+
+    def _read_member(self, name: str) -> bytes:
+        with self._members.open(name) as stream:
+            return stream.read(self._members.getinfo(name).file_size)  # `read()` would inflate past a false size
+
+    @contextlib.contextmanager
+    def _reporting(self, where: str = "") -> Iterator[None]:
+        """Put the file's name on every error. Bad bytes can upset zipfile, NumPy, torch or Gymnasium in any way."""
+        try:
+            yield
+        except ArchiveError as error:
+            raise type(error)(f"Cannot load {self.name}: {error}") from error.__cause__
+        except MemoryError:
+            raise
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}"
+            raise ArchiveError(f"Cannot load {self.name}: it is damaged{where} ({cause})") from error
+
+
+def _member(name: str) -> zipfile.ZipInfo:
+    info = zipfile.ZipInfo(name)  # undated and uncompressed: weights hardly shrink, and deflating them is slow
+    info.external_attr = 0o100644 << 16
+    return info
+
+
+def _open_zip(file: IO[bytes]) -> zipfile.ZipFile:
+    """Open a zip that has our manifest and keeps within the limits, or say what the file is instead."""
+    size = file.seek(0, os.SEEK_END)
+    try:
+        members = zipfile.ZipFile(file)
+    except zipfile.BadZipFile:
+        file.seek(0)
+        causes = {b"": "it is empty", b"PK": "it is truncated, or its end is damaged"}
+        causes |= {bytes([0x80, protocol]): "it looks like a pickle" for protocol in range(2, 6)}
+        cause = causes.get(file.read(2), "canter did not write it")
+        raise ArchiveError(f"it wasn't a zip-file: {cause}") from None
+
+    names = set(members.namelist())
+    if _MANIFEST not in names:
+        if "_stable_baselines3_version" in names or {"data", "policy.pth"} <= names:
+            raise ArchiveError("it is a Stable-Baselines3 checkpoint, which this release of canter cannot read")
+        if any(name.endswith("/data.pkl") for name in names):
+            raise ArchiveError("it is a pickle from torch.save (as a Stable-Baselines3 policy is), not a canter file")
+        raise ArchiveError(f"it is a zip with no {_MANIFEST}, so canter did not write it")
+    if any(info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for info in members.infolist()):
+        raise ArchiveError("it was compressed again by a method other than deflate")  # those expand without bound
+    expanded, limit = sum(info.file_size for info in members.infolist()), max(FREE_EXPANSION, MAX_EXPANSION * size)
+    if expanded > limit:
+        raise ArchiveError(f"its {size:,} bytes would expand to {expanded:,}, past the limit of {limit:,}")
+    return members
+
+
+def _read_json(stream: IO[bytes], size: int) -> Any:
+    if size > MAX_JSON_BYTES:
+        raise ArchiveError(f"its JSON is longer than the limit of {MAX_JSON_BYTES:,} bytes")
+    text = stream.read(size)
+    if excess := _past_limits(text):
+        raise ArchiveError(f"its JSON {excess}")
+    return json.loads(text.decode())
+
+
+def _past_limits(text: bytes) -> str | None:
+    """Which limit the JSON passes, found without parsing it: parsing is what takes the memory and the stack."""
+    if len(text) > MAX_JSON_BYTES:
+        return f"is longer than the limit of {MAX_JSON_BYTES:,} bytes"
+    marks = np.frombuffer(text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE), np.uint8)
+    quotes = marks == ord('"')
+    marks = marks[~(np.logical_xor.accumulate(quotes) | quotes)]
+    opens, closes = (marks == ord("[")) | (marks == ord("{")), (marks == ord("]")) | (marks == ord("}"))
+    if len(marks) - np.count_nonzero(closes) > MAX_JSON_ITEMS:
+        return f"has more than the limit of {MAX_JSON_ITEMS:,} items"
+    steps = opens.view(np.int8) - closes.view(np.int8)
+    if steps[steps != 0].cumsum(dtype=np.int32).max(initial=0) > MAX_JSON_DEPTH:
+        return f"nests deeper than the limit of {MAX_JSON_DEPTH} levels"
+    return None

@@ -1,0 +1,268 @@
+"""JSON nodes back to Python values. Nothing that the file names is called or imported unless it is trusted."""
+
+import enum
+import pickle
+from collections import OrderedDict, deque
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from canter.ops.schedules import ConstantSchedule, FloatSchedule, LinearSchedule, TableSchedule
+from canter.store.classes import class_name, find_class, is_private_to_torch
+from canter.store.encode import BIT_GENERATORS, MAX_SEED_POOL, TAG, Node, Place
+from canter.store.errors import ArchiveError, UntrustedError
+
+# What a class may derive from where the caller expects nothing in particular: layers, optimizers and dtypes.
+_DEFAULT_BASES = (torch.nn.Module, torch.optim.Optimizer, np.number, np.bool_)
+_PLAIN_TYPES = (bool, int, float)
+_COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset, "size": torch.Size}
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """Decodes one top-level value.
+
+    :param entries: gives each tensor entry's bytes, reading them on the first call.
+    :param copy: gives a pickle by its number.
+    :param taken: the entries already decoded as arrays, by any decoder of this file.
+    :param custom_objects: replacements, by a key's name or by its dotted place.
+    :param top_keys: names that mean a top-level value, and so replace nothing nested.
+    """
+
+    entries: Callable[[], Mapping[str, torch.Tensor]]
+    copy: Callable[[int], bytes]
+    taken: set[str]
+    trust: bool
+    custom_objects: Mapping[str, Any]
+    expected: Mapping[str, type]
+    top_keys: Collection[str]
+
+    def decode(self, node: Node, place: Place) -> Any:
+        if isinstance(node, list):
+            return self._items(node, place)
+        if not isinstance(node, dict):
+            return node
+        if TAG not in node:
+            return {key: self._child(child, place, key) for key, child in node.items()}
+        family, _, name = node[TAG].rpartition(".")
+        readers = {
+            "": self._python,
+            "numpy": self._numpy,
+            "torch": self._torch,
+            "space": self._space,
+            "schedule": self._schedule,
+        }
+        value = readers[family](name, node, place) if family in readers else None
+        if value is None and node[TAG] != "pickle":
+            raise ArchiveError(f"{'.'.join(place)} is a {node[TAG]!r}, which only a newer release of canter can read")
+        return value
+
+    def _child(self, node: Node, parent: Place, key: Any) -> Any:
+        place = (*parent, str(key))
+        if self.custom_objects:
+            if ".".join(place) in self.custom_objects:
+                return self.custom_objects[".".join(place)]
+            if isinstance(key, str) and key in self.custom_objects and key not in self.top_keys:
+                return self.custom_objects[key]
+        return self.decode(node, place)
+
+    def _items(self, nodes: list[Node], place: Place) -> list[Any]:
+        return [self._child(node, place, index) for index, node in enumerate(nodes)]
+
+    def _pairs(self, pairs: list[Node], place: Place) -> list[tuple[Any, Any]]:
+        keys = [self.decode(key, place) for key, _ in pairs]
+        return [(key, self._child(node, place, key)) for key, (_, node) in zip(keys, pairs)]
+
+    def _fields(self, node: Node, place: Place, *names: str) -> list[Any]:
+        return [self.decode(node[name], place) for name in names]
+
+    def _take(self, entry: str) -> np.ndarray:
+        # Spaces, generators and tables copy their arrays, so a small file that named one entry many times could
+        # fill the memory. Tensors are never copied, and may be shared.
+        if entry in self.taken:
+            raise ValueError(f"the array {entry!r} is used twice")
+        self.taken.add(entry)
+        return self.entries()[entry].numpy()
+
+    # Each family returns None for a tag that it does not know.
+
+    def _python(self, tag: str, node: Node, place: Place) -> Any:
+        match tag:
+            case "int":
+                return int(node["hex"], 16)
+            case "float":
+                return float(node["text"])
+            case "complex":
+                return complex(node["text"])
+            case "bytes":
+                return self._take(node["entry"]).tobytes()
+            case "path":
+                return Path(node["text"])
+            case "tuple" | "set" | "frozenset" | "size":
+                return _COLLECTIONS[tag](self._items(node["items"], place))
+            case "deque":
+                return deque(self._items(node["items"], place), node["maxlen"])
+            case "dict":
+                return dict(self._pairs(node["pairs"], place))
+            case "ordered_dict":
+                ordered = OrderedDict(self._pairs(node["pairs"], place))
+                if "metadata" in node:
+                    vars(ordered)["_metadata"] = self.decode(node["metadata"], place)
+                return ordered
+            case "class":
+                # A list of classes takes the base of the key that holds the list.
+                key = next((part for part in reversed(place) if not part.isdigit()), "")
+                return self._class(node, place, self.expected.get(key))
+            case "enum":
+                return self._class(node["type"], place, enum.Enum).__members__[node["member"]]
+            case "named_tuple":
+                cls, items = self._class(node["type"], place, tuple), self._items(node["items"], place)
+                if len(items) != len(cls._fields):
+                    raise ValueError(f"{cls.__name__} now has {len(cls._fields)} fields, not {len(items)}")
+                return tuple.__new__(cls, items)
+            case "pickle":
+                return self._unpickle(node, place, f"a pickled {node['type']}")
+        return None
+
+    def _numpy(self, tag: str, node: Node, place: Place) -> Any:
+        match tag:
+            case "dtype":
+                return _numpy_dtype(self.decode(node["descr"], place))
+            case "number":
+                dtype, value = _numpy_dtype(node["dtype"]), self.decode(node["value"], place)
+                return dtype.type(_checked(value, _PLAIN_TYPES)) if dtype.kind in "biuf" else None
+            case "scalar":
+                return _checked(self.decode(node["array"], place), np.ndarray)[()]
+            case "array":
+                dtype = _numpy_dtype(self.decode(node["descr"], place))
+                if dtype.itemsize == 0:
+                    raise ValueError("an array's items have no size")
+                return self._take(node["entry"]).view(dtype).reshape(node["shape"])
+            case "objects":
+                items = self._items(node["items"], place)
+                return np.fromiter(items, object, len(items)).reshape(node["shape"])
+            case "generator":
+                return _numpy_generator(*self._fields(node, place, "state", "seeds"))
+        return None
+
+    def _torch(self, tag: str, node: Node, place: Place) -> Any:
+        match tag:
+            case "tensor" | "parameter":
+                raw, dtype = self.entries()[node["entry"]], _torch_dtype(node["dtype"])
+                flat = raw.view(dtype) if len(raw) else torch.empty(0, dtype=dtype, device="cpu")
+                tensor = flat.view(node["shape"]).detach()
+                if tag == "parameter":
+                    return torch.nn.Parameter(tensor, node["requires_grad"])
+                return tensor.requires_grad_(node["requires_grad"])
+            case "dtype":
+                return _torch_dtype(node["name"])
+            case "device":
+                return torch.device(node["name"])
+            case "generator":
+                state = torch.from_numpy(self.decode(node["state"], place))
+                if torch.device(node["device"]).type == "cuda" and not torch.cuda.is_available():
+                    # A CPU generator is another algorithm; the first eight bytes of CUDA's state are its seed.
+                    return torch.Generator().manual_seed(int.from_bytes(bytes(state[:8].tolist()), "little"))
+                return torch.Generator(node["device"]).set_state(state)
+        return None
+
+    def _space(self, tag: str, node: Node, place: Place) -> Any:
+        if self.trust and "copy" in node:
+            return self._unpickle(node, place, "a space of its own class")
+        match tag:
+            case "box":
+                low, high = (_checked(bound, np.ndarray) for bound in self._fields(node, place, "low", "high"))
+                box = spaces.Box(low, high, low.shape, low.dtype.type)
+                if "bounded_below" in node:
+                    box.bounded_below, box.bounded_above = self._fields(node, place, "bounded_below", "bounded_above")
+                return box
+            case "discrete":
+                dtype: dict[str, Any] = {} if node["dtype"] == "int64" else {"dtype": node["dtype"]}  # Gymnasium 1.2.2+
+                return spaces.Discrete(node["n"], start=node["start"], **dtype)
+            case "multi_discrete":
+                nvec, start = (_checked(array, np.ndarray) for array in self._fields(node, place, "nvec", "start"))
+                return spaces.MultiDiscrete(nvec, nvec.dtype, start=start)
+            case "multi_binary":
+                return spaces.MultiBinary(node["n"])
+            case "dict":
+                return spaces.Dict(self._pairs(node["pairs"], place))  # given as pairs, the keys are not sorted
+            case "tuple":
+                return spaces.Tuple(self._items(node["items"], place))
+        return None
+
+    def _schedule(self, tag: str, node: Node, place: Place) -> Any:
+        match tag:
+            case "float":
+                return FloatSchedule(self.decode(node["of"], place))
+            case "constant":
+                return ConstantSchedule(self.decode(node["value"], place))
+            case "linear":
+                return LinearSchedule(*self._fields(node, place, "start", "end", "end_fraction"))
+            case "table":
+                progress, values = (_checked(a, np.ndarray) for a in self._fields(node, place, "progress", "values"))
+                return TableSchedule(progress, values, _checked(node["name"], str))
+        return None
+
+    def _class(self, node: Node, place: Place, base: type | None) -> Any:
+        bases = (base,) if base else _DEFAULT_BASES
+        cls = find_class(node["name"], node.get("token"), bases)
+        if cls is None:
+            obstacle = "which no imported module defines (importing it first is enough)"
+        elif self.trust or (base is None and cls in _PLAIN_TYPES):
+            return cls
+        elif not any(wanted in cls.__mro__ for wanted in bases):
+            obstacle = f"which does not derive from {class_name(base) if base else 'a torch module or optimizer'}"
+        elif is_private_to_torch(cls):
+            obstacle = "which is not one of torch's public layers or optimizers"
+        else:
+            return cls
+        return self._unpickle(node, place, f"the class {node['name']}, {obstacle}")
+
+    def _unpickle(self, node: Node, place: Place, what: str) -> Any:
+        where = ".".join(place)
+        problem, way_on = f"{where} is {what}", f"Pass custom_objects={{{where!r}: ...}} to supply it"
+        if not self.trust:
+            raise UntrustedError(
+                f"{problem}. {way_on}, or trust=True if you trust the file: that lets it run any code it holds."
+            )
+        if "copy" not in node:
+            raise ArchiveError(f"{problem}, and the file has no copy of it. {way_on}.")
+        try:
+            return pickle.loads(self.copy(node["copy"]))
+        except Exception as error:
+            raise ArchiveError(f"{problem}, and the file's copy failed to load ({error!r}). {way_on}.") from error
+
+
+def _checked(value: Any, kind: type | tuple[type, ...]) -> Any:
+    if not isinstance(value, kind):
+        raise TypeError(f"a {type(value).__name__} is out of place")
+    return value
+
+
+def _numpy_dtype(descr: Any) -> np.dtype:
+    dtype = np.lib.format.descr_to_dtype(descr)
+    if dtype.hasobject:  # the file's bytes would be taken for pointers
+        raise ValueError("an array of raw bytes claims to hold objects")
+    return dtype
+
+
+def _torch_dtype(name: str) -> torch.dtype:
+    return _checked(vars(torch).get(name), torch.dtype)
+
+
+def _numpy_generator(state: dict[str, Any], seeds: dict[str, Any] | None) -> np.random.Generator:
+    # NumPy takes these numbers on trust: it sizes and indexes C arrays with them.
+    if not (0 <= state["state"].get("pos", 0) <= 624 and 0 <= state.get("buffer_pos", 0) <= 4):
+        raise ValueError("a generator's position is out of range")
+    if seeds:
+        words = _checked(seeds["entropy"], list) + _checked(seeds["spawn_key"], list)
+        if seeds["pool_size"] > MAX_SEED_POOL or any(type(word) is not int for word in words):
+            raise ValueError("a generator's seed is malformed")
+    bits = BIT_GENERATORS[state["bit_generator"]](np.random.SeedSequence(**seeds) if seeds else 0)
+    bits.state = state
+    return np.random.Generator(bits)

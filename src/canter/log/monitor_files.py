@@ -114,14 +114,16 @@ def _find_header(lines: list[str]) -> tuple[int, str, list[str]] | None:
 
 
 def _split_rows(lines: list[str], header_at: int, delimiter: str) -> list[_Row]:
-    """The rows below the header, less empty ones and the headers that joining two files repeats."""
+    """The rows below the header, less empty ones, comments and repeats of the header."""
     reader = csv.reader((line + "\n" for line in lines[header_at:]), delimiter=delimiter, skipinitialspace=True)
     header = next(reader)
-    return [
-        _Row(header_at + reader.line_num, cells)
-        for cells in reader
-        if any(cell.strip() for cell in cells) and cells != header and not cells[0].startswith("#")
-    ]
+    return [_Row(header_at + reader.line_num, cells) for cells in reader if cells != header and not _is_aside(cells)]
+
+
+def _is_aside(cells: list[str]) -> bool:
+    """Not a row that begins with a spreadsheet's `#N/A`, nor a second start time: those must be reported."""
+    filled = [cell for cell in cells if cell.strip()]
+    return not filled or (filled[0].startswith("#") and len(filled) < len(_CORE) and "t_start" not in "".join(filled))
 
 
 def _is_cut_short(rows: list[_Row], columns: list[str]) -> bool:
@@ -130,9 +132,10 @@ def _is_cut_short(rows: list[_Row], columns: list[str]) -> bool:
     if len(last) < len(columns) or not last[at].strip():
         return True
     try:
-        return at == len(columns) - 1 and len(rows) > 1 and float(last[at]) < float(rows[-2].cells[at])
+        *earlier, time = (float(row.cells[at]) for row in rows)
     except (ValueError, IndexError):
         return False
+    return at == len(columns) - 1 and earlier == sorted(earlier) and time < max(earlier, default=time)
 
 
 def _uses_decimal_comma(columns: list[str], rows: list[_Row]) -> bool:
@@ -173,4 +176,4 @@ def _to_table(columns: list[str], rows: list[_Row]) -> pandas.DataFrame:
     clean.seek(0)
     named = [at for at, name in enumerate(columns) if name]
     types = {"r": "float64", "l": "int64", "t": "float64"}
-    return require("pandas", "plot").read_csv(clean, usecols=named, dtype=types, float_precision="round_trip")
+    return require("pandas", "plot").read_csv(clean, usecols=named, dtype=types)

@@ -1,0 +1,213 @@
+"""Measuring a policy's return."""
+
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, overload
+
+import numpy as np
+
+from canter.envs.adapt import as_vec_env
+from canter.envs.dummy import DummyVecEnv
+from canter.envs.lookup import is_kind, is_vecenv_wrapped, vec_layers
+from canter.envs.monitor import Monitor
+from canter.envs.normalize import VecNormalize
+from canter.envs.reshape import VecTransposeImage
+from canter.envs.subproc import SubprocVecEnv
+from canter.envs.vec_monitor import VecMonitor
+
+StepObserver = Callable[[dict[str, Any], dict[str, Any]], Any]
+
+
+@overload
+def evaluate_policy(
+    model: Any,
+    env: Any,
+    n_eval_episodes: int = ...,
+    deterministic: bool = ...,
+    render: bool = ...,
+    callback: StepObserver | None = ...,
+    reward_threshold: float | None = ...,
+    return_episode_rewards: Literal[False] = ...,
+    warn: bool = ...,
+) -> tuple[float, float]: ...
+@overload
+def evaluate_policy(
+    model: Any,
+    env: Any,
+    n_eval_episodes: int = ...,
+    deterministic: bool = ...,
+    render: bool = ...,
+    callback: StepObserver | None = ...,
+    reward_threshold: float | None = ...,
+    *,
+    return_episode_rewards: Literal[True],
+    warn: bool = ...,
+) -> tuple[list[float], list[int]]: ...
+@overload
+def evaluate_policy(
+    model: Any,
+    env: Any,
+    n_eval_episodes: int = ...,
+    deterministic: bool = ...,
+    render: bool = ...,
+    callback: StepObserver | None = ...,
+    reward_threshold: float | None = ...,
+    return_episode_rewards: bool = ...,
+    warn: bool = ...,
+) -> tuple[float, float] | tuple[list[float], list[int]]: ...
+def evaluate_policy(
+    model: Any,
+    env: Any,
+    n_eval_episodes: int = 10,
+    deterministic: bool = True,
+    render: bool = False,
+    callback: StepObserver | None = None,
+    reward_threshold: float | None = None,
+    return_episode_rewards: bool = False,
+    warn: bool = True,
+) -> tuple[float, float] | tuple[list[float], list[int]]:
+    """Play `n_eval_episodes` episodes and return the mean and standard deviation of their returns.
+
+    A `VecNormalize` around `env` holds its statistics still meanwhile, whatever its `training` flag, so that the
+    policy is measured as it was trained and the evaluation leaves nothing behind in them.
+
+    Args:
+        model: Anything with `predict(observation, state=, episode_start=, deterministic=)`, such as a policy.
+        env: A Gymnasium environment, a Gymnasium `VectorEnv` or a `VecEnv`. If it has a `Monitor`, episodes and
+            returns are the monitor's, from before any wrapper outside it rescales rewards or ends episodes early.
+        n_eval_episodes: Shared out among the environments beforehand, so that short episodes are not favoured.
+        deterministic: Take the likeliest action instead of sampling.
+        render: Render each step.
+        callback: Called as `callback(locals, globals)` after each step of each environment that still has episodes
+            to play. `locals` has its `i`, `reward`, `done` and `info`, and the whole step's arrays.
+        reward_threshold: Raise an `AssertionError` unless the mean return is above this.
+        return_episode_rewards: Return each episode's return and length instead, as two lists.
+        warn: Warn if `env` has no `Monitor`, or has a `VecNormalize` that has seen no data.
+    """
+    env = as_evaluation_env(env)
+    monitored = _is_monitored(env)
+    if warn:
+        _warn_of_pitfalls(model, env, monitored)
+    tally = _Tally(env.num_envs, n_eval_episodes, monitored)
+    fixed = {
+        "model": model,
+        "env": env,
+        "n_envs": env.num_envs,
+        "n_eval_episodes": n_eval_episodes,
+        "deterministic": deterministic,
+        "render": render,
+        **vars(tally),
+    }
+    with _statistics_frozen(env):
+        steps = _play(model, env, deterministic)
+        while waiting := tally.waiting():
+            step = next(steps)
+            for i in waiting:
+                reward, done, info = step["rewards"][i], step["dones"][i], step["infos"][i]
+                tally.add_step(i, reward)
+                if callback is not None:
+                    callback({**fixed, **step, "i": i, "reward": reward, "done": done, "info": info}, globals())
+                if done:
+                    tally.end_episode(i, info)
+            if render:
+                env.render()
+
+    returns = tally.episode_rewards
+    mean = np.mean(returns)
+    if reward_threshold is not None and not mean > reward_threshold:
+        raise AssertionError(f"Mean reward below threshold: {mean:.2f} is not above {reward_threshold:.2f}")
+    return (returns, tally.episode_lengths) if return_episode_rewards else (mean, np.std(returns))  # type: ignore[return-value]
+
+
+def as_evaluation_env(env: Any) -> Any:
+    """`env` as a `VecEnv` whose observations are its own: a policy that wants images transposed does that itself."""
+    adapted = as_vec_env(env, monitor_wrapper=False)
+    return adapted.venv if adapted is not env and isinstance(adapted, VecTransposeImage) else adapted
+
+
+def find_normalizers(env: Any) -> list[Any]:
+    """The `VecNormalize` wrappers of a `VecEnv`, outermost first."""
+    return [layer for layer in vec_layers(env) if is_kind(layer, VecNormalize)]
+
+
+class _Tally:
+    """Counts each environment's episodes against its share. An evaluation's callback sees these attributes by name."""
+
+    def __init__(self, n_envs: int, n_episodes: int, monitored: bool) -> None:
+        share, left_over = divmod(int(n_episodes), n_envs)
+        self.episode_count_targets = share + (np.arange(n_envs) >= n_envs - left_over)
+        self.episode_counts = np.zeros(n_envs, int)
+        self.current_rewards = np.zeros(n_envs)
+        self.current_lengths = np.zeros(n_envs, int)
+        self.episode_rewards: list[float] = []
+        self.episode_lengths: list[int] = []
+        self.is_monitor_wrapped = monitored
+
+    def waiting(self) -> list[int]:
+        return (self.episode_counts < self.episode_count_targets).nonzero()[0].tolist()
+
+    def add_step(self, i: int, reward: float) -> None:
+        self.current_rewards[i] += reward
+        self.current_lengths[i] += 1
+
+    def end_episode(self, i: int, info: dict[str, Any]) -> None:
+        own = {"r": self.current_rewards[i], "l": self.current_lengths[i]}
+        self.current_rewards[i] = self.current_lengths[i] = 0
+        # A `done` that the monitor did not see is a wrapper's, such as a lost life in Atari: the episode goes on.
+        episode = info.get("episode") if self.is_monitor_wrapped else own
+        if episode is not None:
+            self.episode_rewards.append(float(episode["r"]))
+            self.episode_lengths.append(int(episode["l"]))
+            self.episode_counts[i] += 1
+
+
+def _play(model: Any, env: Any, deterministic: bool) -> Iterator[dict[str, Any]]:
+    """Reset `env` and step it without end, giving each step's arrays under the names that callbacks know."""
+    seen, states, starts = env.reset(), None, np.ones(env.num_envs, bool)
+    while True:
+        actions, states = model.predict(seen, state=states, episode_start=starts, deterministic=deterministic)
+        step = dict(zip(("new_observations", "rewards", "dones", "infos"), env.step(actions)))
+        starts = np.array(step["dones"], bool)
+        yield {**step, "observations": seen, "actions": actions, "states": states, "episode_starts": starts}
+        seen = step["new_observations"]
+
+
+@contextlib.contextmanager
+def _statistics_frozen(env: Any) -> Iterator[None]:
+    with contextlib.ExitStack() as restore:
+        for normalizer in find_normalizers(env):
+            restore.callback(setattr, normalizer, "training", normalizer.training)
+            normalizer.training = False
+        yield
+
+
+def _is_monitored(env: Any) -> bool:
+    if is_vecenv_wrapped(env, VecMonitor) or set(env.env_is_wrapped(Monitor)) == {True}:
+        return True
+    # Stable-Baselines3's own VecEnvs do not know that its Monitor is the counterpart of ours.
+    core = vec_layers(env)[-1]
+    return (is_kind(core, DummyVecEnv) or is_kind(core, SubprocVecEnv)) and core.has_attr("get_episode_rewards")
+
+
+def _warn_of_pitfalls(model: Any, env: Any, monitored: bool) -> None:
+    if not monitored:
+        warnings.warn(
+            "Evaluation environment is not wrapped with a ``Monitor`` wrapper, so the results include whatever other "
+            "wrappers do to rewards and episode lengths. Put a Monitor inside them, or pass warn=False.",
+            stacklevel=3,
+        )
+    if getattr(model, "num_timesteps", 0) > 0 and any(map(_has_seen_nothing, find_normalizers(env))):
+        warnings.warn(
+            "This VecNormalize has no observation statistics, and an evaluation does not gather any. Load those from "
+            "training with VecNormalize.load, or copy them with sync_envs_normalization.",
+            stacklevel=3,
+        )
+
+
+def _has_seen_nothing(normalizer: Any) -> bool:
+    if not normalizer.norm_obs:
+        return False
+    statistics = normalizer.obs_rms
+    parts = statistics.values() if isinstance(statistics, dict) else [statistics]
+    return any(getattr(part, "count", 1) < 1 for part in parts)

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _OPEN_QUOTE = r'"[^"]*(?:""[^"]*)*'
 _CELL = re.compile(rf'({_OPEN_QUOTE}"|(?!")[^,\r\n]*)(,|\r\n|\n|\r|\Z)')
 _UNFINISHED_CELL = re.compile(rf"{_OPEN_QUOTE}\Z")
-_PLAIN_KEY = re.compile(r"\w[\w/.\- ]*")
+_PLAIN_KEY = re.compile(r"\w[\w/.\-]*")
 # A spreadsheet runs such text as a formula even when it is quoted, unless an apostrophe leads. Text that already
 # has apostrophes there gets one more, so that reading can always take one off. A signed number is harmless.
 _FORMULA = re.compile(r"'*(?![-+][0-9.]+(?:[eE][-+]?[0-9]+)?\Z)(?:\s*[-+=@]|[\t\r])")
@@ -147,10 +147,12 @@ def _parse(data: bytes, path: Path) -> tuple[list[str], list[list[str]]]:
                 break
             line = text.count("\n", 0, at) + 1
             raise ValueError(f"{path}, line {line}: expected a comma after the closing quote")
-        row.append(match[1])
+        row.append(match[1].strip())
         at = match.end()
         if match[2] != ",":
             if any(row) and (match[2] or not rows or len(row) >= len(rows[0])):
+                while not row[-1] and len(row) > (len(rows[0]) if rows else 0):  # spreadsheets pad rows
+                    row.pop()
                 rows.append(row)
             row = []
     header = rows[0] if rows else []

@@ -29,8 +29,9 @@ class HumanOutputFormat(KVWriter, SeqWriter):
 
     def write(self, key_values: dict[str, Any], key_excluded: Exclusions, step: int = 0) -> None:
         rows = self._rows(values_for_text(key_values, key_excluded, ("stdout", "log")))
-        if not rows:
+        if not key_values:
             warnings.warn("Tried to write empty key-value dict", stacklevel=2)
+        if not rows:
             return
         left, right = (max(map(len, column)) for column in zip(*rows))
         body = [f"| {label:<{left}} | {text:<{right}} |" for label, text in rows]

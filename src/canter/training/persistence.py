@@ -1,0 +1,345 @@
+"""Saving and loading a model: which attributes go into the file, and the order in which they come back."""
+
+import contextlib
+import difflib
+import inspect
+import random
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from canter.envs.spaces import check_for_correct_spaces
+from canter.store.archive import Archive, open_archive, save_archive
+from canter.store.attributes import recursive_getattr, recursive_setattr
+from canter.store.errors import ArchiveError
+from canter.store.optimizers import describe_optimizer, load_optimizer_state, rebuild_optimizer
+from canter.store.paths import PathOrFile, path_for_loading, path_for_saving
+from canter.training.system import format_system_info, get_system_info
+
+SelfPersistent = TypeVar("SelfPersistent", bound="Persistent")
+
+_KIND = "model"
+_RUNNING = ("_runtime", "_logger", "_custom_logger", "env", "_vec_normalize_env", "rollout_buffer", "device", "backend")
+_NEVER_SAVED = ("_runtime", "device")
+
+
+class Persistent:
+    """`save`, `load`, `get_parameters` and `set_parameters` for a model whose options are its attributes.
+
+    In the file, each attribute is a top-level value. Everything else has a key that starts with a colon, and such
+    keys that a release does not know are passed over.
+
+    The model provides a constructor that takes ``policy``, ``env``, ``device`` and ``_init_setup_model``, and the
+    methods `_setup_model`, `_wrap_env` and `_seed_own_generators`.
+    """
+
+    _schedule_names: ClassVar[tuple[str, ...]] = ("learning_rate", "lr_schedule")
+    """The attributes in which a function is a schedule."""
+    _expected_classes: ClassVar[Mapping[str, type]] = {}
+    """The base that a stored class must derive from, by the attribute or key that holds it."""
+
+    def _excluded_save_params(self) -> list[str]:
+        """The attributes that `save` leaves out. Extend it with any that `_setup_model` makes again."""
+        return ["policy", *_RUNNING]
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        """The dotted names of what is saved by its state dict, and of what is saved as a single tensor."""
+        return ["policy", "policy.optimizer"], []
+
+    def get_parameters(self) -> dict[str, dict[str, Any]]:
+        """The state dict of each network and optimizer, by its dotted name. The tensors are the model's own."""
+        return {name: part.state_dict() for name, part in _parts(self).items()}
+
+    def set_parameters(
+        self,
+        load_path_or_dict: PathOrFile | Mapping[str, Any],
+        exact_match: bool = True,
+        device: torch.device | str = "auto",
+        *,
+        trust: bool = False,
+    ) -> None:
+        """Copy weights and optimizer state into this model, leaving its options alone.
+
+        :param load_path_or_dict: a saved model, or what `get_parameters` returned.
+        :param exact_match: require every network and optimizer, and every tensor of each network.
+        :param device: unused, since the values go to wherever the model's own tensors are.
+        :param trust: allow the file to run code; only an optimizer of an unknown class can need it.
+        """
+        if isinstance(load_path_or_dict, Mapping):
+            states = load_path_or_dict
+            _check_names(self, states, exact_match)
+            for name, state in states.items():
+                _load_state(_part(self, name), state, exact_match)
+            return
+        with open_archive(path_for_loading(load_path_or_dict), _KIND, trust=trust) as archive:
+            states = archive.read(":parameters")
+            _check_names(self, states, exact_match)
+            _restore_states(self, archive, states, exact_match, {})
+
+    def save(
+        self, path: PathOrFile, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
+    ) -> None:
+        """Write the options, weights and optimizer state. A file that is already there is replaced atomically.
+
+        :param path: a binary file, or a name, to which ".zip" is added unless it has an extension.
+        :param exclude: attributes to leave out, beside the usual ones.
+        :param include: attributes to save even if they are excluded.
+        """
+        part_names, tensor_names = self._get_torch_save_params()
+        left_out = {*self._excluded_save_params(), *(exclude or ())}.difference(include or ())
+        left_out.update(_NEVER_SAVED, (name.partition(".")[0] for name in [*part_names, *tensor_names]))
+        values = {name: value for name, value in vars(self).items() if name not in left_out}
+
+        parameters = _named_tensors(self)
+        optimizers = {name: part for name, part in _parts(self).items() if isinstance(part, Optimizer)}
+        values |= {
+            ":algorithm": _lineage(type(self)),
+            ":system": get_system_info(print_info=False)[0],
+            ":parameters": self.get_parameters(),
+            ":variables": {name: recursive_getattr(self, name) for name in tensor_names},
+            ":requires_grad": {name: tensor.requires_grad for name, tensor in parameters.items()},
+            ":optimizers": {name: describe_optimizer(part, parameters) for name, part in optimizers.items()},
+        }
+        for name, optimizer in optimizers.items():
+            if type(optimizer) is not getattr(recursive_getattr(self, "policy", None), "optimizer_class", None):
+                values[f":class of {name}"] = {"optimizer_class": type(optimizer)}
+        save_archive(path_for_saving(path), _KIND, values, schedules=self._schedule_names)
+
+    @classmethod
+    def load(
+        cls: type[SelfPersistent],
+        path: PathOrFile,
+        env: Any = None,
+        device: torch.device | str = "auto",
+        custom_objects: Mapping[str, Any] | None = None,
+        print_system_info: bool = False,
+        force_reset: bool = True,
+        *,
+        trust: bool = False,
+        **kwargs: Any,
+    ) -> SelfPersistent:
+        """Make a new model from a file, without running code from it or touching the global random generators.
+
+        :param path: what was given to `save`, with or without ".zip".
+        :param env: where to train on, with any number of environments; predicting needs none.
+        :param device: where the networks go.
+        :param custom_objects: values to use in place of the file's, by attribute or by a key inside one.
+        :param print_system_info: print the versions here and those that saved the file.
+        :param force_reset: start new episodes at the next `learn`, rather than go on from the saved observation.
+        :param trust: allow the file to run code, which its pickled objects and unknown classes need.
+        :param kwargs: options to change, such as ``learning_rate`` or ``backend``.
+        """
+        custom_objects = custom_objects or {}
+        with open_archive(path_for_loading(path), _KIND, trust=trust) as archive, _global_generators_kept():
+            if print_system_info:
+                print(f"This system:\n{get_system_info(print_info=False)[1]}")
+                print(f"The system that saved the model:\n{format_system_info(archive.read(':system'))}")
+            _check_algorithm(cls, archive)
+            saved = _read_attributes(cls, archive, custom_objects, kwargs, trust)
+            model = _construct(cls, saved, env, device, force_reset)
+            _override(model, kwargs)
+
+            # `_setup_model` would seed the whole process, and make the schedule anew from `learning_rate`.
+            attributes = vars(model)
+            seed, attributes["seed"] = attributes.get("seed"), None
+            model._setup_model()
+            attributes["seed"] = seed
+            if "lr_schedule" in saved and "learning_rate" not in {*custom_objects, *kwargs}:
+                attributes["lr_schedule"] = saved["lr_schedule"]
+
+            _restore_tensors(model, archive, custom_objects)
+            model._seed_own_generators(seed)
+            if attributes.get("use_sde"):
+                model.policy.reset_noise()
+        return model
+
+
+def _lineage(cls: type) -> list[str]:
+    """The names of ``cls`` and of the algorithms it derives from, without the bases that all algorithms share."""
+    return [
+        base.__name__
+        for base in cls.__mro__
+        if issubclass(base, Persistent) and not base.__module__.startswith("canter.training.")
+    ]
+
+
+def _check_algorithm(cls: type, archive: Archive) -> None:
+    saved = archive.read(":algorithm")
+    if saved and set(saved).isdisjoint(_lineage(cls)):
+        raise ArchiveError(
+            f"Cannot load {archive.name}: it was saved by {saved[0]}, and {cls.__name__} is another algorithm. "
+            f"Use {saved[0]}.load, or set_parameters to take only the weights."
+        )
+
+
+def _read_attributes(
+    cls: type[Persistent], archive: Archive, custom_objects: Mapping[str, Any], kwargs: Mapping[str, Any], trust: bool
+) -> dict[str, Any]:
+    """The saved attributes, with the caller's in their place. ``policy_kwargs`` may be repeated but not changed."""
+    replacements = {**custom_objects, **{name: value for name, value in kwargs.items() if name != "policy_kwargs"}}
+    if "learning_rate" in replacements:
+        replacements["lr_schedule"] = None  # it is made again, so it need not be readable
+    names = [name for name in archive.names if not name.startswith(":") and name not in _NEVER_SAVED]
+    saved = {
+        name: replacements[name] if name in replacements else archive.read(name, custom_objects, cls._expected_classes)
+        for name in names
+    }
+    for name in ("policy_class", "observation_space", "action_space"):
+        if name not in saved and name not in replacements:
+            raise KeyError(f"{archive.name} was saved without its {name}: give it in custom_objects")
+        saved.setdefault(name, replacements.get(name))
+
+    if not trust:
+        for name in saved.keys() - replacements.keys():
+            # Making an environment from its id can import a module, and a method must stay a method.
+            if (name == "env" and saved[name] is not None) or inspect.isroutine(getattr(cls, name, None)):
+                raise ArchiveError(f"Cannot load {archive.name}: it sets the model's {name}, which needs trust=True")
+
+    stored = saved.get("policy_kwargs") or {}
+    given = kwargs.get("policy_kwargs") or {}
+    if differing := [key for key, value in given.items() if key not in stored or stored[key] != value]:
+        raise ValueError(
+            f"The policy_kwargs given differ from the stored ones in {differing}: {given} against {stored}. "
+            "To replace them all the same, use custom_objects."
+        )
+    return saved
+
+
+def _construct(cls: Any, saved: dict[str, Any], env: Any, device: torch.device | str, force_reset: bool) -> Any:
+    """A model with the saved attributes and no networks yet."""
+    saved_env = saved.pop("env", None)
+    if env is None:
+        env = saved_env
+    else:
+        env = cls._wrap_env(env, saved.get("verbose", 0))
+        check_for_correct_spaces(env, saved["observation_space"], saved["action_space"])
+        if force_reset or env.num_envs != saved.get("n_envs"):
+            saved["_last_obs"] = None
+        saved["n_envs"] = env.num_envs
+    model = cls(policy=saved["policy_class"], env=env, device=device, _init_setup_model=False)
+    vars(model).update(saved)  # assigning one by one would rebuild what depends on each
+    return model
+
+
+def _override(model: Any, kwargs: Mapping[str, Any]) -> None:
+    attributes = vars(model)
+    for name, value in kwargs.items():
+        if name == "policy_kwargs":
+            continue
+        if name not in attributes and f"_{name}" in attributes and not hasattr(type(model), name):
+            name = f"_{name}"  # such as the argument `stats_window_size`
+        if name not in attributes and not hasattr(type(model), name):
+            nearest = difflib.get_close_matches(name, [*attributes, "trust", "custom_objects", "force_reset"], n=1)
+            hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+            warnings.warn(f"{type(model).__name__} has no option {name!r}, so it has no effect.{hint}", stacklevel=3)
+        if inspect.isdatadescriptor(getattr(type(model), name, None)):
+            setattr(model, name, value)
+        else:
+            attributes[name] = value
+
+
+@contextlib.contextmanager
+def _global_generators_kept() -> Iterator[None]:
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+    try:
+        with torch.random.fork_rng(devices=gpus):
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+def _part(model: Persistent, name: str) -> Any:
+    part = recursive_getattr(model, name, None)
+    return getattr(part, "_orig_mod", part)  # `torch.compile` would put its own prefix on every key
+
+
+def _parts(model: Persistent) -> dict[str, Any]:
+    parts = {name: _part(model, name) for name in model._get_torch_save_params()[0]}
+    if absent := [name for name, part in parts.items() if part is None]:
+        raise AttributeError(f"_get_torch_save_params names {absent}, which this {type(model).__name__} does not have")
+    return parts
+
+
+def _named_tensors(model: Persistent) -> dict[str, Tensor]:
+    """Every tensor that an optimizer might train, by dotted name. One with several names has its usual one first."""
+    variables = {name: recursive_getattr(model, name) for name in model._get_torch_save_params()[1]}
+    named: dict[str, Tensor] = {}
+    for holders in (_parts(model), variables, vars(model)):
+        for name, holder in holders.items():
+            if isinstance(holder, nn.Module):
+                named.update(getattr(holder, "_orig_mod", holder).named_parameters(name, remove_duplicate=False))
+            elif isinstance(holder, Tensor) and holder.is_leaf:
+                named[name] = holder
+    return named
+
+
+def _check_names(model: Persistent, states: Mapping[str, Any], exact_match: bool) -> None:
+    for name in states:
+        if not hasattr(_part(model, name), "load_state_dict"):
+            raise ValueError(f"Key {name} is an invalid object name: the model has {list(_parts(model))}")
+    if exact_match and states.keys() != _parts(model).keys():
+        raise ValueError(f"Names of parameters do not match: expected {list(_parts(model))}, got {list(states)}")
+
+
+def _load_state(part: Any, state: Mapping[str, Any], strict: bool) -> None:
+    if isinstance(part, nn.Module):
+        part.load_state_dict(state, strict=strict)
+    else:
+        load_optimizer_state(part, state)
+
+
+def _restore_states(
+    model: Persistent, archive: Archive, states: Mapping[str, Any], strict: bool, custom_objects: Mapping[str, Any]
+) -> None:
+    """Load the networks, and make each optimizer the saved one: its class, its groups and its state."""
+    descriptions = archive.read(":optimizers")
+    parameters = _named_tensors(model)
+    for name, state in states.items():
+        part = _part(model, name)
+        if name not in descriptions or not isinstance(part, Optimizer):
+            _load_state(part, state, strict)
+            continue
+        cls = type(part)
+        if cls.__name__ != descriptions[name]["name"]:
+            if f":class of {name}" not in archive.names:  # `optimizer_class` was overridden, and this is the result
+                warnings.warn(
+                    f"{name} is now {cls.__name__}, so the state saved by {descriptions[name]['name']} is not loaded.",
+                    stacklevel=2,
+                )
+                continue
+            holder = archive.read(f":class of {name}", custom_objects, {"optimizer_class": Optimizer})
+            cls = holder["optimizer_class"]
+        optimizer = rebuild_optimizer(part, cls, descriptions[name], state, parameters)
+        if optimizer is not part:
+            recursive_setattr(model, name, optimizer)
+
+
+def _restore_tensors(model: Any, archive: Archive, custom_objects: Mapping[str, Any]) -> None:
+    parts, tensor_names = _parts(model), model._get_torch_save_params()[1]
+    states, variables = archive.read(":parameters"), archive.read(":variables")
+    if unmatched := sorted({*parts, *tensor_names} ^ {*states, *variables}):  # one class saved it, a relative loads it
+        warnings.warn(
+            f"Not loaded, because only one of {archive.name} and {type(model).__name__} has them: {unmatched}",
+            stacklevel=3,
+        )
+
+    for name in tensor_names:
+        current, value = recursive_getattr(model, name, None), variables.get(name)
+        if isinstance(current, Tensor) and isinstance(value, Tensor):
+            current.data = value.detach().to(current.device)  # an optimizer may hold `current`
+        elif isinstance(value, Tensor):
+            recursive_setattr(model, name, value.detach().to(model.device).requires_grad_(value.requires_grad))
+        elif value is not None:
+            recursive_setattr(model, name, value)
+    _restore_states(model, archive, {name: states[name] for name in parts if name in states}, True, custom_objects)
+
+    requires_grad = archive.read(":requires_grad")
+    for name, tensor in _named_tensors(model).items():
+        tensor.requires_grad_(requires_grad.get(name, tensor.requires_grad))

@@ -1,0 +1,21 @@
+"""The names of Stable-Baselines3's `common.envs`."""
+
+from canter.envs.toy.bit_flipping import BitFlippingEnv
+from canter.envs.toy.grid import SimpleMultiObsEnv
+from canter.envs.toy.identity import (
+    FakeImageEnv,
+    IdentityEnv,
+    IdentityEnvBox,
+    IdentityEnvMultiBinary,
+    IdentityEnvMultiDiscrete,
+)
+
+__all__ = [
+    "BitFlippingEnv",
+    "FakeImageEnv",
+    "IdentityEnv",
+    "IdentityEnvBox",
+    "IdentityEnvMultiBinary",
+    "IdentityEnvMultiDiscrete",
+    "SimpleMultiObsEnv",
+]

@@ -1,0 +1,51 @@
+"""Turning whatever a model is given as its environment into a VecEnv."""
+
+from typing import Any
+
+from gymnasium.vector import VectorEnv
+
+from canter.envs.base import VecEnv
+from canter.envs.contract import require_gymnasium
+from canter.envs.dummy import DummyVecEnv
+from canter.envs.gymnasium_vector import from_gymnasium
+from canter.envs.lookup import is_vecenv_wrapped, is_wrapped
+from canter.envs.make import make_env
+from canter.envs.monitor import Monitor
+from canter.envs.reshape import VecTransposeImage, channel_last_images
+
+_VEC_ENV_SURFACE = ("num_envs", "observation_space", "action_space", "reset", "step", "step_async", "step_wait")
+
+
+def is_vec_env(env: Any) -> bool:
+    """Whether `env` behaves as a VecEnv, whichever library its class comes from."""
+    return not isinstance(env, VectorEnv | type) and all(hasattr(env, name) for name in _VEC_ENV_SURFACE)
+
+
+def as_vec_env(env: Any, *, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+    """A VecEnv with channel-first images, from a Gymnasium id, `Env` or `VectorEnv`, or any library's VecEnv.
+
+    :param verbose: from 1, print each wrapper that is added.
+    :param monitor_wrapper: record episode statistics, for anything that is not a VecEnv already.
+    """
+
+    def say(message: str) -> None:
+        if verbose >= 1:
+            print(message)
+
+    if isinstance(env, str):
+        say(f"Creating environment from the given name '{env}'")
+        env = make_env(env)
+    if isinstance(env, VectorEnv):
+        say("Adapting the Gymnasium VectorEnv to same-step resets.")
+        env = from_gymnasium(env, monitor=monitor_wrapper)
+    elif not is_vec_env(env):
+        single = require_gymnasium(env)
+        if monitor_wrapper and not is_wrapped(single, Monitor):
+            say("Wrapping the env with a `Monitor` wrapper")
+            single = Monitor(single)
+        say("Wrapping the env in a DummyVecEnv.")
+        env = DummyVecEnv([lambda: single])
+    if not is_vecenv_wrapped(env, VecTransposeImage) and channel_last_images(env.observation_space):
+        say("Wrapping the env in a VecTransposeImage.")
+        env = VecTransposeImage(env)
+    return env

@@ -1,0 +1,152 @@
+"""The vector environment that gives each environment a process."""
+
+import multiprocessing
+import os
+import weakref
+from collections.abc import Callable, Sequence
+from multiprocessing import resource_tracker
+from multiprocessing.shared_memory import SharedMemory
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from canter.envs.base import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
+from canter.envs.dummy import frames_of
+from canter.envs.stepping import ObservationBuffer
+from canter.envs.worker import Worker, stop_workers
+
+
+class SubprocVecEnv(VecEnv):
+    """Steps its environments in parallel, and reads their observations from shared memory.
+
+    :param env_fns: functions that each make a new environment; they run in the workers.
+    :param start_method: a `multiprocessing` start method. The default is "forkserver", or "spawn" where that is
+        missing; both need the script to have an `if __name__ == "__main__":` guard.
+    :param close_timeout: how many seconds `close` waits for the environments before it kills their workers.
+    """
+
+    def __init__(
+        self, env_fns: Sequence[Callable[[], gym.Env]], start_method: str | None = None, *, close_timeout: float = 5.0
+    ) -> None:
+        if not env_fns:
+            raise ValueError("SubprocVecEnv needs at least one environment.")
+        default = "forkserver" if "forkserver" in multiprocessing.get_all_start_methods() else "spawn"
+        context = multiprocessing.get_context(start_method or default)
+        if os.name == "posix":  # or each forked worker starts a tracker of its own, which reports a false leak
+            resource_tracker.ensure_running()
+        self.waiting = False
+        self.closed = False
+        self._step_replies: list[Any] | None = None
+        self._workers: list[Worker] = []
+        self._stop = weakref.finalize(self, stop_workers, self._workers, close_timeout, os.getpid())
+        try:
+            for index, make_env in enumerate(env_fns):
+                self._workers.append(Worker(context, index, make_env))
+            self.num_envs = len(self._workers)
+            observation_space, action_space, fps = self._ask("make")[0]
+            self._share_observations(observation_space)
+            super().__init__(self.num_envs, observation_space, action_space)
+        except BaseException:
+            self.close()
+            raise
+        if fps is not None:
+            self.metadata["render_fps"] = fps
+        self.processes = [worker.process for worker in self._workers]
+
+    def _share_observations(self, space: spaces.Space) -> None:
+        self._memory = SharedMemory(create=True, size=max(1, ObservationBuffer.size(space, self.num_envs)))
+        try:
+            self._ask("attach", self._memory.name, space, self.num_envs)
+        finally:
+            self._memory.unlink()  # nameless from here on, the block goes with its last user, however that ends
+        self._observations = ObservationBuffer(space, self.num_envs, self._memory.buf)
+
+    def reset(self) -> VecEnvObs:
+        self._require_open()
+        self.waiting = False
+        for worker, seed, options in zip(self._workers, self._seeds, self._options):
+            worker.send("reset", seed, options)
+        shapeless, infos = zip(*[worker.receive() for worker in self._workers])
+        self.reset_infos = list(infos)
+        self._reset_seeds()
+        self._reset_options()
+        return self._gather(shapeless)
+
+    def step_async(self, actions: Any) -> None:
+        self._require_open()
+        each = self._each_action(actions)
+        if len(each) < self.num_envs:
+            raise ValueError(f"Got {len(each)} actions for {self.num_envs} environments.")
+        for worker, action in zip(self._workers, each):
+            worker.send("step", action)
+        self.waiting, self._step_replies = True, None
+
+    def step_wait(self) -> VecEnvStepReturn:
+        self._require_open()
+        if not self.waiting:
+            raise RuntimeError("step_wait() has no step to wait for: call step_async() first.")
+        shapeless, rewards, infos, reset_infos = zip(*self._finish_step())
+        self.waiting = False
+        for index, info in enumerate(reset_infos):
+            if info is not None:
+                self.reset_infos[index] = info
+        dones = np.array([info is not None for info in reset_infos])
+        return self._gather(shapeless), np.array(rewards, np.float32).reshape(self.num_envs), dones, list(infos)
+
+    def close(self) -> None:
+        self.closed = True
+        self._stop()
+        vars(self).pop("_observations", None)  # its arrays point into the block, so they go first
+        if "_memory" in vars(self):
+            self._memory.close()
+
+    def get_images(self) -> Sequence[np.ndarray | None]:
+        return frames_of(self)
+
+    def has_attr(self, attr_name: str) -> bool:
+        return all(self._ask("has_attr", attr_name))
+
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        return self._ask("get_attr", attr_name, indices=indices)
+
+    def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
+        self._ask("set_attr", attr_name, value, indices=indices)
+
+    def env_method(
+        self, method_name: str, *method_args: Any, indices: VecEnvIndices = None, **method_kwargs: Any
+    ) -> list[Any]:
+        return self._ask("call", method_name, method_args, method_kwargs, indices=indices)
+
+    def env_is_wrapped(self, wrapper_class: type[gym.Wrapper], indices: VecEnvIndices = None) -> list[bool]:
+        return self._ask("is_wrapped", wrapper_class, indices=indices)
+
+    def _ask(self, command: str, *arguments: Any, indices: VecEnvIndices = None) -> list[Any]:
+        self._require_open()
+        if self.waiting:
+            self._finish_step()
+        chosen = [self._workers[index] for index in self._get_indices(indices)]
+        distinct = dict.fromkeys(chosen)
+        for worker in distinct:
+            worker.send(command, *arguments)
+        replies = {worker: worker.receive() for worker in distinct}
+        return [replies[worker] for worker in chosen]
+
+    def _finish_step(self) -> list[Any]:
+        """The workers' replies to the step in flight, kept so that other commands may come before `step_wait`."""
+        if self._step_replies is None:
+            self.waiting = False  # stays so if a worker raises, or the wait is interrupted
+            self._step_replies = [worker.receive() for worker in self._workers]
+            self.waiting = True
+        return self._step_replies
+
+    def _gather(self, shapeless: Sequence[list[Any]]) -> VecEnvObs:
+        for position, path in enumerate(self._observations.shapeless):
+            for index, values in enumerate(shapeless):
+                self._observations.arrays[path][index] = values[position]
+        return self._observations.batch()
+
+    def _require_open(self) -> None:
+        if self.closed:
+            raise RuntimeError("This SubprocVecEnv is closed.")

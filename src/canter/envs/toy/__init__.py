@@ -1,0 +1,1 @@
+"""Tiny environments for testing algorithms."""

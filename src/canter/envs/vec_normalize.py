@@ -1,0 +1,275 @@
+"""Scaling observations and rewards by their running statistics."""
+
+import math
+import os
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import VectorEnv
+
+from canter.envs.base import (
+    VecEnv,
+    VecEnvObs,
+    VecEnvStepReturn,
+    VecEnvWrapper,
+    convert_terminal_observations,
+    finished,
+)
+from canter.envs.keyed import flat_key
+from canter.envs.lookup import is_kind, unwrap_vec_wrapper, vec_layers
+from canter.envs.running_stats import RunningMeanStd
+from canter.envs.spaces import check_shape_equal, is_image_space
+from canter.envs.stepping import snapshot
+from canter.envs.structure import Path, describe, is_nested, leaf_at, leaves, with_leaf, with_leaves
+from canter.store.archive import load_archive, save_archive
+
+_KIND = "VecNormalize"
+_SETTINGS = ("training", "norm_obs", "norm_reward", "clip_obs", "clip_reward", "gamma", "epsilon", "norm_obs_keys")
+
+
+class VecNormalize(VecEnvWrapper):
+    """Standardises observations, and divides rewards by the deviation of the discounted return.
+
+    `obs_rms` holds the statistics: one `RunningMeanStd`, or for a Dict or Tuple space a dict of them by key
+    (by tuple of keys for a nested leaf).
+
+    :param training: whether the statistics go on being updated.
+    :param norm_obs: whether to scale observations.
+    :param norm_reward: whether to scale rewards.
+    :param clip_obs: the largest magnitude of a scaled observation.
+    :param clip_reward: the largest magnitude of a scaled reward.
+    :param gamma: the discount of the return whose deviation is tracked.
+    :param epsilon: added to each variance.
+    :param norm_obs_keys: the parts of a Dict or Tuple to scale, each a key, an index or a tuple of them; default all.
+    """
+
+    obs_rms: Any
+    old_obs: VecEnvObs
+
+    def __init__(
+        self,
+        venv: VecEnv | VectorEnv,
+        training: bool = True,
+        norm_obs: bool = True,
+        norm_reward: bool = True,
+        clip_obs: float = 10.0,
+        clip_reward: float = 10.0,
+        gamma: float = 0.99,
+        epsilon: float = 1e-8,
+        norm_obs_keys: list[Any] | None = None,
+    ) -> None:
+        super().__init__(venv)
+        self.training = training
+        self.norm_obs = norm_obs
+        self.norm_reward = norm_reward
+        self.clip_obs = clip_obs
+        self.clip_reward = clip_reward
+        self.gamma = gamma
+        self.epsilon = epsilon
+        self.norm_obs_keys = norm_obs_keys
+        self.ret_rms = RunningMeanStd()
+        self.returns = np.zeros(self.num_envs)
+        self.old_reward = np.array([])
+        self._paths: dict[Any, Path] | None = None
+        if norm_obs:
+            self._track_observations()
+
+    def _track_observations(self) -> None:
+        space = self.observation_space
+        chosen = _chosen_leaves(space, self.norm_obs_keys)
+        if is_nested(space):
+            self._paths = {flat_key(path): path for path in chosen}
+            self.obs_rms = {key: RunningMeanStd(shape=chosen[path].shape) for key, path in self._paths.items()}
+            if self.norm_obs_keys is None:
+                self.norm_obs_keys = list(self._paths)
+        else:
+            self.obs_rms = RunningMeanStd(shape=chosen[()].shape)
+        # Scaled pixels are no longer an image, and a policy must not divide them by 255.
+        images = {path: leaf.shape for path, leaf in chosen.items() if is_image_space(leaf)}
+        scaled = {path: spaces.Box(-self.clip_obs, self.clip_obs, shape) for path, shape in images.items()}
+        self.observation_space = with_leaves(space, scaled)
+
+    def reset(self) -> VecEnvObs:
+        self.returns = np.zeros(self.num_envs)
+        return self._observe(self.venv.reset())
+
+    def step_wait(self) -> VecEnvStepReturn:
+        observations, rewards, dones, infos = self.venv.step_wait()
+        observations = self._observe(observations)
+        self.old_reward = rewards
+        if self.training:
+            self._update_reward(rewards)
+        if ended := finished(dones):
+            convert_terminal_observations(infos, ended, self.normalize_obs)
+            self.returns[ended] = 0.0
+        return observations, self.normalize_reward(rewards), dones, infos
+
+    def _observe(self, observations: VecEnvObs) -> VecEnvObs:
+        self.old_obs = observations
+        if self.training and self.norm_obs:
+            if self._paths is None:
+                self.obs_rms.update(observations)
+            else:
+                for key, path in self._paths.items():
+                    self.obs_rms[key].update(leaf_at(observations, path))
+        return self.normalize_obs(observations)
+
+    def _update_reward(self, reward: np.ndarray) -> None:
+        returns = self.returns
+        if len(returns) == 1:  # here and below: arithmetic on one number is several times quicker than on an array
+            returns[0] = returns.item() * self.gamma + reward.item()
+        else:
+            self.returns = returns = returns * self.gamma + reward
+        self.ret_rms.update(returns)
+
+    def _normalize_obs(self, obs: np.ndarray, obs_rms: RunningMeanStd) -> np.ndarray:
+        limit = self.clip_obs
+        return np.minimum(np.maximum((obs - obs_rms.mean) / np.sqrt(obs_rms.var + self.epsilon), -limit), limit)
+
+    def _unnormalize_obs(self, obs: np.ndarray, obs_rms: RunningMeanStd) -> np.ndarray:
+        return obs_rms.mean + obs * np.sqrt(obs_rms.var + self.epsilon)
+
+    def normalize_obs(self, obs: VecEnvObs) -> VecEnvObs:
+        """A scaled float32 copy of one observation or a batch. The statistics do not change."""
+        if not self.norm_obs:
+            return snapshot(obs)
+        if self._paths is None:
+            return self._normalize_obs(obs, self.obs_rms).astype(np.float32)
+        result = snapshot(obs)
+        for key, path in self._paths.items():
+            scaled = self._normalize_obs(leaf_at(obs, path), self.obs_rms[key])
+            result = with_leaf(result, path, scaled.astype(np.float32))
+        return result
+
+    def unnormalize_obs(self, obs: VecEnvObs) -> VecEnvObs:
+        """The inverse of `normalize_obs`, but for clipping."""
+        if self.norm_obs and self._paths is None:
+            return self._unnormalize_obs(obs, self.obs_rms)
+        result = snapshot(obs)
+        if self.norm_obs and self._paths:
+            for key, path in self._paths.items():
+                result = with_leaf(result, path, self._unnormalize_obs(leaf_at(obs, path), self.obs_rms[key]))
+        return result
+
+    def normalize_reward(self, reward: np.ndarray) -> np.ndarray:
+        """A scaled float32 copy of some rewards. The statistics do not change."""
+        if not self.norm_reward:
+            return np.array(reward, np.float32)
+        limit, deviation = self.clip_reward, self._return_deviation()
+        if getattr(reward, "shape", None) == (1,) and deviation:
+            scaled = reward.item() / deviation
+            return np.array([limit if scaled > limit else -limit if scaled < -limit else scaled], np.float32)
+        return np.minimum(np.maximum(np.divide(reward, deviation, dtype=np.float64), -limit), limit).astype(np.float32)
+
+    def unnormalize_reward(self, reward: np.ndarray) -> np.ndarray:
+        """The inverse of `normalize_reward`, but for clipping."""
+        return reward * self._return_deviation() if self.norm_reward else reward
+
+    def _return_deviation(self) -> float:
+        return math.sqrt(self.ret_rms.var + self.epsilon)
+
+    def get_original_obs(self) -> VecEnvObs:
+        """A copy of the latest observations as they were before scaling."""
+        return snapshot(self.old_obs)
+
+    def get_original_reward(self) -> np.ndarray:
+        """A copy of the latest rewards as they were before scaling."""
+        return np.array(self.old_reward)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle or a deep copy has the statistics and no environment; `set_venv` gives it one."""
+        return {name: value for name, value in vars(self).items() if name not in ("venv", "returns")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, venv=None)
+
+    def set_venv(self, venv: VecEnv | VectorEnv) -> None:
+        """Give an environment to a VecNormalize that was unpickled or copied."""
+        if self.venv is not None:
+            raise ValueError("This VecNormalize is already initialized with an environment.")
+        check_shape_equal(self.observation_space, getattr(venv, "single_observation_space", venv.observation_space))
+        self._attach(venv)
+        self.returns = np.zeros(self.num_envs)
+
+    def save(self, save_path: str | os.PathLike) -> None:
+        """Write the settings and statistics, as data only, to exactly this path."""
+        values = {name: getattr(self, name) for name in _SETTINGS}
+        tracked = self._tracked() if "obs_rms" in vars(self) else []
+        values["observation_space"] = self.observation_space
+        values["observations"] = [{"path": list(path), **_moments(stats)} for path, stats in tracked]
+        values["returns"] = _moments(self.ret_rms)
+        save_archive(save_path, _KIND, values)
+
+    @classmethod
+    def load(cls, load_path: str | os.PathLike, venv: VecEnv | VectorEnv) -> "VecNormalize":
+        """Wrap `venv` with the settings and statistics that `save` wrote. No code in the file is run."""
+        values = load_archive(load_path, _KIND)
+        check_shape_equal(
+            values["observation_space"], getattr(venv, "single_observation_space", venv.observation_space)
+        )
+        saved = {tuple(entry["path"]): entry for entry in values["observations"]}
+        # Statistics are kept even if scaling was switched off before saving.
+        loaded = cls(venv, **{name: values[name] for name in _SETTINGS} | {"norm_obs": bool(saved)})
+        loaded.norm_obs = values["norm_obs"]
+        _restore(loaded.ret_rms, values["returns"])
+        for path, stats in loaded._tracked() if saved else []:
+            _restore(stats, saved[path])
+        return loaded
+
+    def _tracked(self) -> list[tuple[Path, RunningMeanStd]]:
+        if self._paths is None:
+            return [((), self.obs_rms)]
+        return [(path, self.obs_rms[key]) for key, path in self._paths.items()]
+
+
+def _moments(stats: RunningMeanStd) -> dict[str, Any]:
+    return {"mean": np.asarray(stats.mean), "var": np.asarray(stats.var), "count": float(stats.count)}
+
+
+def _restore(stats: RunningMeanStd, moments: dict[str, Any]) -> None:
+    stats.mean, stats.var, stats.count = np.array(moments["mean"]), np.array(moments["var"]), moments["count"]
+
+
+def _chosen_leaves(space: spaces.Space, keys: Sequence[Any] | None) -> dict[Path, spaces.Box]:
+    if keys is not None and not is_nested(space):
+        raise ValueError(f"`norm_obs_keys` is applicable only to Dict and Tuple observation spaces, not to {space}.")
+    everything = dict(leaves(space))
+    chosen: dict[Path, Any] = everything if keys is None else {}
+    for key in keys or ():
+        prefixes = [(key,), key] if isinstance(key, tuple) else [(key,)]
+        under = {path: leaf for path, leaf in everything.items() if any(path[: len(p)] == p for p in prefixes)}
+        if not under:
+            raise KeyError(f"`norm_obs_keys` names {key!r}, which is not in {space}.")
+        chosen |= under
+    for path, leaf in chosen.items():
+        if not isinstance(leaf, spaces.Box):
+            advice = (
+                "explicitly pass the observation keys to scale as `norm_obs_keys`" if path else "pass norm_obs=False"
+            )
+            raise ValueError(f"VecNormalize only supports Box observations, and {describe(path)} is {leaf}: {advice}.")
+    return chosen
+
+
+def unwrap_vec_normalize(env: Any) -> VecNormalize | None:
+    """The outermost VecNormalize of a vector environment, or None."""
+    return unwrap_vec_wrapper(env, VecNormalize)
+
+
+def sync_envs_normalization(env: Any, eval_env: Any) -> None:
+    """Copy the statistics of each VecNormalize in `env` to its counterpart in `eval_env`.
+
+    Other wrappers may differ. Raises AssertionError if the counterparts are missing.
+    """
+    sources, targets = ([layer for layer in vec_layers(one) if is_kind(layer, VecNormalize)] for one in (env, eval_env))
+    if sources and len(sources) != len(targets):
+        raise AssertionError(
+            f"Cannot synchronize normalization: the training env has {len(sources)} VecNormalize "
+            f"and the evaluation env has {len(targets)}. Wrap both the same way."
+        )
+    for source, target in zip(sources, targets):
+        for name in ("obs_rms", "ret_rms"):
+            if name in vars(source):
+                setattr(target, name, deepcopy(getattr(source, name)))

@@ -1,0 +1,95 @@
+"""Filming a vector environment."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import VectorEnv
+
+from canter.envs.base import VecEnv, VecEnvObs, VecEnvStepReturn, VecEnvWrapper
+from canter.log.optional import require, require_installed
+
+
+class VecVideoRecorder(VecEnvWrapper):
+    """Writes clips of the environments, tiled, as `<name_prefix>-step-<first>-to-step-<last>.mp4`.
+
+    Frames go to the encoder as they come, so a long clip takes no more memory than a short one.
+
+    :param video_folder: where the clips go.
+    :param record_video_trigger: given the number of steps so far, says whether to start a clip.
+    :param video_length: how many steps a clip covers. `close` ends one early.
+    """
+
+    def __init__(
+        self,
+        venv: VecEnv | VectorEnv,
+        video_folder: str | os.PathLike,
+        record_video_trigger: Callable[[int], bool],
+        video_length: int = 200,
+        name_prefix: str = "rl-video",
+    ) -> None:
+        self.recording = False
+        self._encoder: Any = None
+        super().__init__(venv)
+        if self.render_mode != "rgb_array":
+            raise AssertionError(f"The render_mode must be 'rgb_array' to record videos, not {self.render_mode!r}.")
+        require_installed("moviepy", "video", purpose="recording videos")
+        self.env = self.venv
+        self.record_video_trigger = record_video_trigger
+        self.video_length = video_length
+        self.name_prefix = name_prefix
+        self.frames_per_sec = self.metadata.get("render_fps") or 30
+        self.step_id = 0
+        self._frame_count = 0
+        self.video_folder = os.path.abspath(video_folder)
+        os.makedirs(self.video_folder, exist_ok=True)
+
+    def reset(self) -> VecEnvObs:
+        observations = self.venv.reset()
+        if not self.recording and self._video_enabled():
+            self._start_video_recorder()
+        return observations
+
+    def step_wait(self) -> VecEnvStepReturn:
+        result = self.venv.step_wait()
+        self.step_id += 1
+        if self.recording:
+            self._capture_frame()
+        elif self._video_enabled():
+            self._start_video_recorder()
+        return result
+
+    def close(self) -> None:
+        self._stop_recording()
+        self.venv.close()
+
+    def _video_enabled(self) -> bool:
+        return self.record_video_trigger(self.step_id)
+
+    def _start_video_recorder(self) -> None:
+        first, last = self.step_id, self.step_id + self.video_length
+        self.video_name = f"{self.name_prefix}-step-{first}-to-step-{last}.mp4"
+        self.video_path = os.path.join(self.video_folder, self.video_name)
+        self.recording, self._frame_count = True, 0
+        self._capture_frame()
+
+    def _capture_frame(self) -> None:
+        frame = np.asarray(self.venv.render(), np.uint8)
+        # Most players want H.264 in 4:2:0, which has no odd sizes.
+        frame = np.pad(frame, [(0, frame.shape[0] % 2), (0, frame.shape[1] % 2), (0, 0)])
+        if self._encoder is None:
+            writer = require("moviepy.video.io.ffmpeg_writer", "video").FFMPEG_VideoWriter
+            self._encoder = writer(self.video_path, (frame.shape[1], frame.shape[0]), self.frames_per_sec)
+        self._encoder.write_frame(frame)
+        self._frame_count += 1
+        if self._frame_count > self.video_length:
+            self._stop_recording()
+
+    def _stop_recording(self) -> None:
+        encoder, self._encoder, self.recording = vars(self).get("_encoder"), None, False
+        if encoder is not None:
+            encoder.close()
+
+    def __del__(self) -> None:
+        self._stop_recording()

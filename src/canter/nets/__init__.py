@@ -1,1 +1,1 @@
-"""Policies and the networks that they are made of."""
+"""Policies, and the layers and action distributions that they are made of."""

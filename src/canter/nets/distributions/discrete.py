@@ -1,0 +1,140 @@
+"""Distributions for Discrete, MultiDiscrete and MultiBinary actions. Each takes logits."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.distributions import Bernoulli, Categorical
+
+from canter import replay
+from canter.nets.distributions.base import Distribution, as_rows
+
+Self = TypeVar("Self", bound=Distribution)
+
+
+def _sample(choices: Categorical, start: int) -> Tensor:
+    # Of independent exponential clocks with these rates, each rings first with just that probability.
+    probs = choices.probs
+    waits = replay.draw("exponential", probs.shape, like=probs).clamp_min(torch.finfo(probs.dtype).tiny)
+    return _best(probs / waits, start)
+
+
+def _best(scores: Tensor, start: int) -> Tensor:
+    index = scores.argmax(dim=-1)
+    return index + start if start else index
+
+
+def _log_prob(choices: Categorical, actions: Tensor, start: int) -> Tensor:
+    if not actions.is_floating_point():
+        actions = actions.long()  # in a narrow dtype, taking off the start could wrap around
+    return choices.log_prob(actions - start if start else actions)
+
+
+class _FromLogits(Distribution):
+    def actions_from_params(self, action_logits: Tensor, deterministic: bool = False) -> Tensor:
+        return super().actions_from_params(action_logits, deterministic=deterministic)
+
+    def log_prob_from_params(self, action_logits: Tensor) -> tuple[Tensor, Tensor]:
+        return super().log_prob_from_params(action_logits)
+
+
+class CategoricalDistribution(_FromLogits):
+    """One choice among `action_dim`, numbered from `start`. Actions are `[batch]`."""
+
+    _row_wise = True
+
+    def __init__(self, action_dim: int, *, start: int = 0) -> None:
+        super().__init__()
+        self.action_dim = action_dim
+        self.start = start
+
+    def proba_distribution_net(self, latent_dim: int) -> nn.Module:
+        return nn.Linear(latent_dim, self.action_dim)
+
+    def proba_distribution(self: Self, action_logits: Tensor) -> Self:
+        self.distribution = Categorical(logits=action_logits)
+        return self
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        return _log_prob(self.distribution, actions, self.start)
+
+    def entropy(self) -> Tensor:
+        return self.distribution.entropy()
+
+    def sample(self) -> Tensor:
+        return _sample(self.distribution, self.start)
+
+    def mode(self) -> Tensor:
+        return _best(self.distribution.probs, self.start)
+
+
+class MultiCategoricalDistribution(_FromLogits):
+    """Independent choices. Actions are `[batch, len(action_dims)]`, and `distribution` is a list.
+
+    :param action_dims: how many options each choice has.
+    :param start: the number of each choice's first option; zeros by default.
+    """
+
+    _row_wise = True
+
+    def __init__(self, action_dims: list[int], *, start: Sequence[int] | None = None) -> None:
+        super().__init__()
+        self.action_dims = [int(size) for size in action_dims]
+        self.start = (0,) * len(action_dims) if start is None else tuple(int(first) for first in start)
+
+    def proba_distribution_net(self, latent_dim: int) -> nn.Module:
+        return nn.Linear(latent_dim, sum(self.action_dims))
+
+    def proba_distribution(self, action_logits: Tensor) -> "MultiCategoricalDistribution":
+        self.distribution = [Categorical(logits=block) for block in action_logits.split(self.action_dims, dim=-1)]
+        return self
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        choices = self.distribution
+        columns = as_rows(actions, (*choices[0].batch_shape, len(choices))).unbind(dim=-1)
+        if len(columns) != len(choices):
+            raise ValueError(f"Each action must have {len(choices)} entries, but the batch is {tuple(actions.shape)}.")
+        terms = [_log_prob(choice, column, start) for choice, column, start in zip(choices, columns, self.start)]
+        return torch.stack(terms, dim=-1).sum(dim=-1)
+
+    def entropy(self) -> Tensor:
+        return torch.stack([choice.entropy() for choice in self.distribution], dim=-1).sum(dim=-1)
+
+    def sample(self) -> Tensor:
+        return torch.stack([_sample(choice, start) for choice, start in zip(self.distribution, self.start)], dim=-1)
+
+    def mode(self) -> Tensor:
+        return torch.stack([_best(choice.probs, start) for choice, start in zip(self.distribution, self.start)], dim=-1)
+
+
+class BernoulliDistribution(_FromLogits):
+    """`action_dims` independent switches. Actions are zeros and ones as floats, `[batch, action_dims]`."""
+
+    _row_wise = True
+
+    def __init__(self, action_dims: int) -> None:
+        super().__init__()
+        self.action_dims = action_dims
+
+    def proba_distribution_net(self, latent_dim: int) -> nn.Module:
+        return nn.Linear(latent_dim, self.action_dims)
+
+    def proba_distribution(self: Self, action_logits: Tensor) -> Self:
+        self.distribution = Bernoulli(logits=action_logits)
+        return self
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        logits = self.distribution.logits
+        return self.distribution.log_prob(as_rows(actions, logits.shape).to(logits.dtype)).sum(dim=-1)
+
+    def entropy(self) -> Tensor:
+        return self.distribution.entropy().sum(dim=-1)
+
+    def sample(self) -> Tensor:
+        probs = self.distribution.probs
+        return (replay.draw("uniform", probs.shape, like=probs) < probs).to(probs.dtype)
+
+    def mode(self) -> Tensor:
+        probs = self.distribution.probs
+        return (probs > 0.5).to(probs.dtype)

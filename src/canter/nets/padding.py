@@ -1,0 +1,67 @@
+"""Running a batch of any size through a few fixed sizes, since each size is a program to compile."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from torch import nn
+from torch.nn.modules import module as torch_module
+
+from canter.replay.tree import map_leaves
+
+LARGEST_BATCH = 1024
+
+_ROW_WISE_LAYERS = frozenset(
+    {
+        *(nn.Linear, nn.LayerNorm, nn.RMSNorm, nn.Identity, nn.Sequential, nn.ModuleDict, nn.ModuleList),
+        *(nn.Tanh, nn.ReLU, nn.ReLU6, nn.LeakyReLU, nn.PReLU, nn.ELU, nn.CELU, nn.SELU, nn.GELU, nn.SiLU, nn.Mish),
+        *(nn.Sigmoid, nn.LogSigmoid, nn.Softplus, nn.Softsign, nn.Hardtanh, nn.Hardswish, nn.Hardsigmoid),
+    }
+)
+
+
+def is_stock_row_wise(part: object) -> bool:
+    """Whether an object's own class, and not a base, declares `_row_wise`, and no method is replaced on the object."""
+    return vars(type(part)).get("_row_wise", False) and not has_replaced_method(part)
+
+
+def has_replaced_method(part: object) -> bool:
+    return any(callable(value) and hasattr(type(part), name) for name, value in vars(part).items())
+
+
+def rows_are_independent(root: nn.Module) -> bool:
+    """Whether it is certain that extra rows change nothing for the others, and that nothing would notice them."""
+    if torch_module._global_forward_hooks or torch_module._global_forward_pre_hooks:
+        return False
+    return all(
+        _is_row_wise(module) and not (module._forward_hooks or module._forward_pre_hooks) for module in root.modules()
+    )
+
+
+def _is_row_wise(module: nn.Module) -> bool:
+    if "forward" in vars(module):
+        return False
+    if type(module) is nn.Flatten:
+        return module.start_dim > 0
+    if type(module) is nn.Dropout:
+        return not module.training
+    return type(module) in _ROW_WISE_LAYERS or is_stock_row_wise(module)
+
+
+def is_padded_size(rows: int) -> bool:
+    """Whether `run_padded` would leave a batch of this size as it is."""
+    return rows & (rows - 1) == 0 and rows <= LARGEST_BATCH
+
+
+def run_padded(run: Callable[[Any], np.ndarray], batch: Any, rows: int) -> np.ndarray:
+    """`run(batch)`, worked out in chunks whose sizes are powers of two, filled up by repeating the last row."""
+    results = []
+    for first in range(0, rows, LARGEST_BATCH):
+        count = min(rows - first, LARGEST_BATCH)
+        results.append(run(_take(batch, first, 1 << (count - 1).bit_length()))[:count])
+    return results[0] if len(results) == 1 else np.concatenate(results)
+
+
+def _take(batch: Any, first: int, size: int) -> Any:
+    index = np.arange(first, first + size)
+    return map_leaves(lambda leaf: leaf.take(index, axis=0, mode="clip"), batch)

@@ -28,6 +28,9 @@ class VecEnv(ABC):
     episode, and the last one of the old episode is in its info, as `"terminal_observation"`.
     """
 
+    _seeds: list[int | None]
+    _options: list[dict[str, Any]]
+
     def __init__(self, num_envs: int, observation_space: spaces.Space, action_space: spaces.Space) -> None:
         self.num_envs = num_envs
         self.observation_space = observation_space
@@ -137,10 +140,10 @@ class VecEnv(ABC):
         return f"{hidden[0].__module__}.{hidden[0].__name__}" if hidden else None
 
     def _reset_seeds(self) -> None:
-        self._seeds: list[int | None] = [None] * self.num_envs
+        self._seeds = [None] * self.num_envs
 
     def _reset_options(self) -> None:
-        self._options: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
+        self._options = [{} for _ in range(self.num_envs)]
 
     def _get_indices(self, indices: VecEnvIndices) -> Iterable[int]:
         if indices is None:

@@ -17,7 +17,7 @@ def _has_env_axis(value: Any, space: spaces.Space, path: Path) -> bool:
         return False
     if shape[1:] == space.shape:
         return True
-    batched = "".join(f", {size}" for size in space.shape) or ","
+    batched = "".join(f", {size}" for size in space.shape or ()) or ","
     raise ValueError(
         f"Unexpected observation shape {shape} for {describe(path)}, a {type(space).__name__}: "
         f"pass {space.shape} for one observation or (n_env{batched}) for a batch."

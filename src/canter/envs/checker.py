@@ -95,7 +95,7 @@ def _observation_advice(space: spaces.Space) -> Iterator[str]:
             continue
         name = describe(path)
         if len(box.shape) not in (1, 3):
-            yield f"{name} has the unconventional shape {box.shape}, neither a vector nor an image; it will be flattened."
+            yield f"{name} has the unconventional shape {box.shape}: neither a vector nor an image, it is flattened."
         if len(box.shape) != 3:
             continue
         if box.dtype != np.uint8:
@@ -176,7 +176,7 @@ def _array_problem(value: Any, space: spaces.Space) -> str | None:
         return f"must be a numpy array, not {type(value).__name__}."
     elif value.shape != space.shape:
         return f"does not match the shape of {space}. Expected: {space.shape}, actual shape: {value.shape}"
-    elif not np.can_cast(value.dtype, space.dtype):
+    elif not np.can_cast(value.dtype, np.dtype(space.dtype)):
         return f"cannot be cast safely to the dtype of {space}. Expected: {space.dtype}, actual dtype: {value.dtype}"
     elif isinstance(space, spaces.Box):
         outside = [tuple(index) for index in np.argwhere(~((space.low <= value) & (value <= space.high)))]
@@ -189,7 +189,7 @@ def _array_problem(value: Any, space: spaces.Space) -> str | None:
     return None if space.contains(value) else f"is {value!r}, which is not in {space}."
 
 
-def _check_compute_reward(env: gym.Env, observation: dict[str, Any], reward: float, info: dict[str, Any]) -> None:
+def _check_compute_reward(env: gym.Env, observation: dict[str, Any], reward: Any, info: dict[str, Any]) -> None:
     compute = env.get_wrapper_attr("compute_reward")
     goals = [observation[key] for key in _GOAL_KEYS]
     _require(compute(*goals, info) == reward, "The reward from step() differs from that of compute_reward().")

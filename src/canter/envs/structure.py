@@ -3,7 +3,7 @@
 A batch of a Dict or Tuple space is the same nesting with a leading env axis on each leaf array.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -61,7 +61,7 @@ def nest(space: spaces.Space, parts: Sequence[Any]) -> Any:
     return map_space(lambda _: next(remaining), space)
 
 
-def with_leaves(space: spaces.Space, replacements: dict[Path, spaces.Space]) -> spaces.Space:
+def with_leaves(space: spaces.Space, replacements: Mapping[Path, spaces.Space]) -> spaces.Space:
     """A space like `space`, keys in the same order, with the leaves at the given paths replaced."""
     if () in replacements or not replacements:
         return replacements.get((), space)

@@ -5,10 +5,10 @@ from canter.envs.check_nan import VecCheckNan
 from canter.envs.dummy import DummyVecEnv
 from canter.envs.frame_stack import StackedObservations, VecFrameStack
 from canter.envs.lookup import is_vecenv_wrapped, unwrap_vec_wrapper
+from canter.envs.normalize import VecNormalize, sync_envs_normalization, unwrap_vec_normalize
 from canter.envs.reshape import VecExtractDictObs, VecTransposeImage
 from canter.envs.subproc import SubprocVecEnv
 from canter.envs.vec_monitor import VecMonitor
-from canter.envs.vec_normalize import VecNormalize, sync_envs_normalization, unwrap_vec_normalize
 from canter.envs.video import VecVideoRecorder
 from canter.envs.worker import CloudpickleWrapper
 

@@ -212,7 +212,8 @@ class VecNormalize(VecEnvWrapper):
         )
         saved = {tuple(entry["path"]): entry for entry in values["observations"]}
         # Statistics are kept even if scaling was switched off before saving.
-        loaded = cls(venv, **{name: values[name] for name in _SETTINGS} | {"norm_obs": bool(saved)})
+        settings: dict[str, Any] = {name: values[name] for name in _SETTINGS} | {"norm_obs": bool(saved)}
+        loaded = cls(venv, **settings)
         loaded.norm_obs = values["norm_obs"]
         _restore(loaded.ret_rms, values["returns"])
         for path, stats in loaded._tracked() if saved else []:

@@ -156,10 +156,10 @@ class GymnasiumVecEnv(VecEnv):
                     "infos['final_obs']. Add it there, or make the environment with another autoreset mode."
                 )
             last, final_info = self._copy(info.pop("final_obs")), info.pop("final_info", None)
+            # The outer info is the reset's, but for the statistics that a vector wrapper adds to it.
+            statistics = {"episode": info.pop("episode")} if "episode" in info else {}
             self.reset_infos[index] = info
-            # Without a final info, or for what vector wrappers add, the outer info is all there is of the step.
-            carried = info if final_info is None else {key: info[key] for key in ("episode",) if key in info}
-            infos[index] = {**(final_info or {}), **carried, "terminal_observation": last}
+            infos[index] = {**(info if final_info is None else final_info), **statistics, "terminal_observation": last}
 
     def _restart(self, observations: VecEnvObs, infos: list[dict[str, Any]], dones: np.ndarray) -> None:
         """Reset the environments that are done, and put their first observations in place of their last."""

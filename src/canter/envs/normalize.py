@@ -120,7 +120,7 @@ class VecNormalize(VecEnvWrapper):
     def _update_reward(self, reward: np.ndarray) -> None:
         returns = self.returns
         if len(returns) == 1:  # here and below: arithmetic on one number is several times quicker than on an array
-            returns[0] = returns.item() * self.gamma + reward.item()
+            returns[0] = returns.item() * self.gamma + float(reward[0])
         else:
             self.returns = returns = returns * self.gamma + reward
         self.ret_rms.update(returns)
@@ -271,6 +271,6 @@ def sync_envs_normalization(env: Any, eval_env: Any) -> None:
             f"and the evaluation env has {len(targets)}. Wrap both the same way."
         )
     for source, target in zip(sources, targets):
-        for name in ("obs_rms", "ret_rms"):
+        for name in ("obs_rms", "_paths", "ret_rms"):
             if name in vars(source):
                 setattr(target, name, deepcopy(getattr(source, name)))

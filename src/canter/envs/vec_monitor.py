@@ -9,8 +9,10 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from canter.envs.base import VecEnv, VecEnvObs, VecEnvStepReturn, VecEnvWrapper, finished
-from canter.envs.lookup import is_vecenv_wrapped
+from canter.envs.dummy import DummyVecEnv
+from canter.envs.lookup import is_kind, is_vecenv_wrapped, vec_layers
 from canter.envs.monitor import Monitor, ResultsWriter, episode_record
+from canter.envs.subproc import SubprocVecEnv
 
 
 class VecMonitor(VecEnvWrapper):
@@ -80,10 +82,13 @@ class VecMonitor(VecEnvWrapper):
 
 def _has_monitors(venv: Any) -> bool:
     try:
-        # The second test is for another library's VecEnv, which compares its own Monitor with ours by isinstance.
-        return bool(venv.env_is_wrapped(Monitor)[0] or venv.has_attr("get_episode_rewards"))
-    except (AttributeError, NotImplementedError):
+        if set(venv.env_is_wrapped(Monitor)) == {True}:
+            return True
+    except (AttributeError, NotImplementedError):  # third-party VecEnvs often leave this out
         return False
+    # Stable-Baselines3's own VecEnvs do not know that its Monitor is the counterpart of ours.
+    core = vec_layers(venv)[-1]
+    return (is_kind(core, DummyVecEnv) or is_kind(core, SubprocVecEnv)) and core.has_attr("get_episode_rewards")
 
 
 def is_monitored(venv: Any) -> bool:

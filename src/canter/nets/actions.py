@@ -20,7 +20,8 @@ def clip_to_box(actions: np.ndarray, space: spaces.Box) -> np.ndarray:
     dtype = low.dtype
     if actions.dtype != dtype:
         actions = _cast(actions, dtype)
-    return np.minimum(np.maximum(actions, low), high)  # np.clip takes three times as long
+    # np.clip takes several times as long, and with one env the extra axis spares NumPy its broadcasting.
+    return np.minimum(np.maximum(actions, low[None]), high[None])
 
 
 def _cast(values: np.ndarray, dtype: np.dtype) -> np.ndarray:

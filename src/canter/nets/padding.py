@@ -1,5 +1,6 @@
 """Running a batch of any size through a few fixed sizes, since each size is a program to compile."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -26,26 +27,38 @@ def is_stock_row_wise(part: object) -> bool:
 
 
 def has_replaced_method(part: object) -> bool:
-    return any(callable(value) and hasattr(type(part), name) for name, value in vars(part).items())
+    cls: type = type(part)
+    return not _method_names(cls).isdisjoint(vars(part))
+
+
+@functools.cache
+def _method_names(stock_class: type) -> frozenset[str]:
+    return frozenset(name for name in dir(stock_class) if callable(getattr(stock_class, name, None)))
 
 
 def rows_are_independent(root: nn.Module) -> bool:
     """Whether it is certain that extra rows change nothing for the others, and that nothing would notice them."""
     if torch_module._global_forward_hooks or torch_module._global_forward_pre_hooks:
         return False
-    return all(
-        _is_row_wise(module) and not (module._forward_hooks or module._forward_pre_hooks) for module in root.modules()
-    )
+    pending: list[nn.Module | None] = [root]  # `root.modules()` takes several times as long
+    for module in pending:
+        if module is not None:
+            state = module.__dict__
+            if not _is_row_wise(module) or state["_forward_hooks"] or state["_forward_pre_hooks"] or "forward" in state:
+                return False
+            if state["_modules"]:
+                pending += dict.fromkeys(state["_modules"].values())
+    return True
 
 
 def _is_row_wise(module: nn.Module) -> bool:
-    if "forward" in vars(module):
-        return False
+    if type(module) in _ROW_WISE_LAYERS:
+        return True
     if type(module) is nn.Flatten:
         return module.start_dim > 0
     if type(module) is nn.Dropout:
         return not module.training
-    return type(module) in _ROW_WISE_LAYERS or is_stock_row_wise(module)
+    return is_stock_row_wise(module)
 
 
 def is_padded_size(rows: int) -> bool:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
@@ -45,8 +46,12 @@ def make_proba_distribution(
     )
 
 
-def _parameter_count(leaf: spaces.Space) -> int:
-    return int(spaces.flatdim(leaf))  # a mean for each number, or a logit for each option or switch
+def _fits_float32(leaf: spaces.Space) -> bool:
+    if not isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
+        return True
+    first = np.asarray(leaf.start, np.float64)
+    last = first + (leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec) - 1
+    return bool(first.min() >= -(2**24) and last.max() <= 2**24)
 
 
 class CompositeDistribution(Distribution):
@@ -66,10 +71,16 @@ class CompositeDistribution(Distribution):
         leaf_spaces = [leaf for _, leaf in leaves(action_space)]
         if not leaf_spaces:
             raise ValueError(f"The action space {action_space} is empty.")
+        if not all(_fits_float32(leaf) for leaf in leaf_spaces):
+            raise ValueError(
+                f"The actions of {action_space} are held as float32, whose whole numbers end at 2**24. "
+                "Number the choices from nearer to zero."
+            )
         self.parts = [make_proba_distribution(leaf) for leaf in leaf_spaces]
         self.action_dims = [get_action_dim(leaf) for leaf in leaf_spaces]
         self.action_dim = sum(self.action_dims)
-        self._parameter_counts = [_parameter_count(leaf) for leaf in leaf_spaces]
+        # A mean for each number, or a logit for each option or switch.
+        self._parameter_counts = [int(spaces.flatdim(leaf)) for leaf in leaf_spaces]
         self.continuous_dim = sum(get_action_dim(leaf) for leaf in leaf_spaces if isinstance(leaf, spaces.Box))
 
     def proba_distribution_net(

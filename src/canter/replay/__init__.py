@@ -1,1 +1,35 @@
-"""Record one PyTorch step and replay it as machine code."""
+"""Record one PyTorch step and replay it as machine code. This package knows nothing about reinforcement learning.
+
+record -> graph -> lower -> simplify -> memory -> emit -> jit -> program, with `safety` deciding what may be skipped
+and `step` choosing between a program and eager PyTorch.
+"""
+
+from canter.replay.control import backward, require, scan, stop_if, unrecorded, watch
+from canter.replay.current import is_recording
+from canter.replay.noise import Noise, draw
+from canter.replay.runtime import Backend, BackendReport, Piece, Runtime, resolve_backend
+from canter.replay.safety.origins import trusted
+from canter.replay.scratch import HasScratch, Scratch
+from canter.replay.step import ReplayError, Step
+
+__all__ = [
+    "Backend",
+    "BackendReport",
+    "HasScratch",
+    "Noise",
+    "Piece",
+    "ReplayError",
+    "Runtime",
+    "Scratch",
+    "Step",
+    "backward",
+    "draw",
+    "is_recording",
+    "require",
+    "resolve_backend",
+    "scan",
+    "stop_if",
+    "trusted",
+    "unrecorded",
+    "watch",
+]

@@ -1,0 +1,181 @@
+"""What a step function calls by name so that it can be recorded. Eagerly, each is the plain Python that it seems."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from canter.replay.current import active_recording, current
+from canter.replay.graph import Failure, Place, Require, StopIf
+from canter.replay.tree import leaves_of, map_leaves
+
+if TYPE_CHECKING:
+    from canter.replay.record import Recording
+
+Body = Callable[[Any, Any], tuple[Any, Any]]
+
+
+class _Stop(BaseException):
+    pass
+
+
+def require(condition: Tensor, error: type[Exception], message: str) -> None:
+    """Raises `error(message)` unless every element of `condition` is true."""
+    with unrecorded():
+        if not condition.all():
+            raise error(message)
+    if recording := active_recording():
+        with recording.inspecting():
+            recording.add(Require(recording.view(condition), Failure(error, message)))
+
+
+def stop_if(condition: Tensor) -> None:
+    """Leaves every enclosing `scan` if the one element of `condition` is true.
+
+    The outermost scan then returns the carry of its last whole iteration. It must have nothing to stack.
+    """
+    if not current.scan_depth:
+        raise RuntimeError("stop_if() works only inside the body of a scan()")
+    condition = condition.bool()
+    with unrecorded():
+        stops = bool(condition)
+    if recording := active_recording():
+        with recording.inspecting():
+            recording.add(StopIf(recording.view(condition)))
+    if recording := active_recording():  # the rest of the body has to be recorded whatever the condition is now
+        recording.ahead |= stops
+        recording.stops += 1
+    elif stops:
+        raise _Stop
+
+
+def scan(
+    body: Body, carry: Any, xs: Any, *, reverse: bool = False, parameters: Sequence[Tensor] = ()
+) -> tuple[Any, Any]:
+    """Runs `carry, y = body(carry, x)` for each `x` along the first axis of `xs`; returns the carry and the stacked `y`.
+
+    Each of the three is a tensor, None, or tuples and dicts of them. A recording holds the body once, whatever the
+    length, so the body must do the same each time, and change neither Python state nor its arguments.
+
+    :param reverse: go from the last `x` to the first. The `y` stay in the order of `xs`.
+    :param parameters: the tensors outside `carry` and `xs` that gradients have to reach.
+    """
+    length = len(_tensors(xs)[0])
+    order = range(length)[:: -1 if reverse else 1]
+    recording = active_recording()
+    if recording and length and torch.is_grad_enabled():
+        tensors = [*_tensors(carry), *_tensors(xs), *parameters]
+        if any(tensor.requires_grad for tensor in tensors):
+            from canter.replay.scan_gradient import differentiable_scan
+
+            return differentiable_scan(recording, body, carry, xs, reverse, parameters)
+    ys: list[Any] = []
+    current.scan_depth += 1
+    try:
+        if recording and length:
+            carry, y = _record_scan(recording, body, carry, xs, order)
+            if recording.active:
+                return carry, y
+            ys.append(y)
+        columns = [tensor.unbind() for tensor in _tensors(xs)]
+        for position in order[len(ys) :]:
+            carry, y = body(carry, _with_tensors(xs, [column[position] for column in columns]))
+            ys.append(y)
+    except _Stop:
+        if current.scan_depth > 1:
+            raise
+        return carry, None
+    finally:
+        current.scan_depth -= 1
+    stacked = [torch.stack(column[::-1] if reverse else column) for column in zip(*map(_tensors, ys))]
+    return carry, _with_tensors(ys[0], stacked) if ys else None
+
+
+def _tensors(tree: Any) -> list[Tensor]:
+    return [tree] if type(tree) is Tensor else [leaf for leaf in leaves_of(tree) if leaf is not None]
+
+
+def _with_tensors(tree: Any, tensors: Sequence[Tensor]) -> Any:
+    remaining = iter(tensors)
+    return map_leaves(lambda leaf: None if leaf is None else next(remaining), tree)
+
+
+def _record_scan(recording: Recording, body: Body, carry: Any, xs: Any, order: range) -> tuple[Any, Any]:
+    """Returns the whole scan's results or, if the recording is refused on the way, those of the first iteration."""
+    state, stops = [tensor.clone() for tensor in _tensors(carry)], recording.stops
+    with recording.scanning(len(order), order.step < 0) as counter:
+        x = _with_tensors(xs, [tensor.index_select(0, counter).squeeze(0) for tensor in _tensors(xs)])
+        following, y = body(_with_tensors(carry, state), x)
+        recording.verify()
+        results = _tensors(following)
+        if any(tensor.requires_grad for tensor in results + _tensors(y)):
+            recording.refuse("needs gradients from a scan for tensors that are not among its `parameters`")
+        if [(t.shape, t.dtype) for t in results] != [(t.shape, t.dtype) for t in state]:
+            recording.refuse("has a scan whose carry changes its shape or dtype")
+        if recording.stops > stops and _tensors(y):
+            recording.refuse("stacks the results of a scan that may stop early")
+        if not recording.active:
+            return following, y
+        recording.ahead |= len(order) > 1
+        stacked = [row.new_empty((len(order), *row.shape)) for row in _tensors(y)]
+        for rows, row in zip(stacked, _tensors(y)):
+            with recording.paused():  # what follows in the recording should see plausible numbers
+                rows.copy_(row)
+            rows.index_copy_(0, counter, row.unsqueeze(0))
+        for old, new in zip(state, [tensor.clone() for tensor in results]):
+            old.copy_(new)
+    return _with_tensors(following, state), _with_tensors(y, stacked)
+
+
+def backward(loss: Tensor, parameters: Sequence[Tensor]) -> None:
+    """Sets each parameter's `.grad` to the gradient of `loss`, or to None where there is none. Nothing accumulates."""
+    recording = active_recording()
+    before = [parameter.grad for parameter in parameters]
+    if recording:
+        with recording.paused():
+            for parameter, old in zip(parameters, before):
+                recording.on_restore((id(parameter), "grad"), lambda p=parameter, g=old: lambda: setattr(p, "grad", g))  # type: ignore[misc]
+            recording.in_backward = True
+    for parameter in parameters:
+        parameter.grad = None
+    if trainable := [parameter for parameter in parameters if parameter.requires_grad]:
+        loss.backward(inputs=trainable)
+    if recording and recording.active:
+        recording.in_backward = False
+        for parameter, old in zip(parameters, before):
+            _publish_gradient(recording, parameter, old)
+
+
+def _publish_gradient(recording: Recording, parameter: Tensor, old: Tensor | None) -> None:
+    """Moves a gradient to memory that outlasts the run."""
+    fresh, lasting = parameter.grad, recording.gradients.get(parameter)
+    if fresh is not None:
+        if lasting is None:
+            with recording.paused():
+                lasting = torch.zeros_like(parameter)
+                if old is not None and old.layout == torch.strided:
+                    lasting.copy_(old)  # a program that stops before its backward pass leaves `.grad` as it was
+                recording.adopt(lasting, Place.OUTSIDE)
+        parameter.grad = lasting.copy_(fresh)
+    recording.gradients[parameter] = parameter.grad
+
+
+@contextlib.contextmanager
+def unrecorded() -> Iterator[None]:
+    """For set-up inside a step, such as creating optimizer state. A program does not repeat it."""
+    recording = current.recording
+    with recording.paused() if recording else contextlib.nullcontext():
+        yield
+
+
+def watch(mapping: dict[Any, Any], key: Any, *, deep: bool = True) -> None:
+    """Lets a `trusted` function depend on `mapping[key]`: on all that it holds or, if not `deep`, on its own items."""
+    if recording := active_recording():
+        with recording.inspecting():
+            reach = recording.inspector.reach
+            value = reach.guards.entry(mapping, key)
+            reach.add(value) if deep else reach.guards.contents(value)

@@ -1,0 +1,183 @@
+"""Writes a graph as one LLVM module: a kernel for each distinct loop, and an entry point that calls them in order.
+
+The entry point is `i32 run(ptr table, i32 resume)`. It returns 0 when the program is done, a negative number for the
+check that failed, or a positive number for work that Python has to do, after which it is called again with that
+number. Nothing calls back into Python, so exceptions and Ctrl-C behave as usual. All addresses come from the table,
+so the same code serves every model of the same shape.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+
+from canter.replay.emit.ir import Function, Value
+from canter.replay.emit.loops import LoopKernel
+from canter.replay.emit.products import ProductKernel
+from canter.replay.graph import Buffer, Call, Draw, Failure, Graph, Loop, Node, Scan, StopIf, View
+from canter.replay.memory import Layout
+from canter.replay.target import Target
+
+ENTRY = "canter_run"
+WORK_BETWEEN_PAUSES = 1 << 30
+"""Scalar operations, some tens of milliseconds of them, after which a scan lets Python look for Ctrl-C."""
+
+
+@dataclass(frozen=True)
+class Module:
+    text: str
+    pauses: list[Call | Draw | None]
+    """What Python has to do for each positive status, from 1; None is nothing."""
+    failures: list[Failure]
+    """What to raise for each negative status, from -1."""
+
+
+def emit(graph: Graph, layout: Layout, target: Target) -> Module:
+    return _Writer(layout, target).write(graph)
+
+
+def _work(nodes: list[Node]) -> int:
+    total = 0
+    for node in nodes:
+        if isinstance(node, Loop):
+            total += 100 + node.size * (len(node.ops) + (node.product.left.shape[1] if node.product else 0))
+        elif isinstance(node, Scan):
+            total += node.length * _work(node.body)
+    return total
+
+
+class _Writer:
+    """Keeps no value in a register from one node to the next, because the entry point may be resumed anywhere."""
+
+    def __init__(self, layout: Layout, target: Target) -> None:
+        self.layout, self.target = layout, target
+        self.code = Function()
+        self.kernels: dict[str, str] = {}
+        self.pauses: list[Call | Draw | None] = []
+        self.failures: list[Failure] = []
+        self.stop_label = ""
+
+    def write(self, graph: Graph) -> Module:
+        code = self.code
+        code.start_block("resume0")
+        self._block(graph.nodes)
+        code.lines.append("ret i32 0")
+        cases = " ".join(f"i32 {status}, label %resume{status}" for status in range(1, len(self.pauses) + 1))
+        code.lines[1:1] = [
+            "%arena = load ptr, ptr %table",
+            f"switch i32 %resume, label %resume0 [{cases}]",
+        ]
+        parts = [f"define internal i32 {name}{text}" for text, name in self.kernels.items()]
+        parts.append("define internal i32 @nodes(ptr %table, i32 %resume) #0 {\n" + "\n".join(code.lines) + "\n}")
+        parts += [
+            self._entry_point(),
+            *sorted(code.declarations),
+            'attributes #0 = { noinline nounwind "no-builtins" }',
+        ]
+        return Module("\n".join(parts), self.pauses, self.failures)
+
+    def _entry_point(self) -> str:
+        """Flushes denormals while the program runs: Adam's decaying moments would make it several times slower."""
+        enter, leave = [], []
+        if self.target.is_x86:
+            self.code.declarations |= {f"declare void @llvm.x86.sse.{verb}mxcsr(ptr)" for verb in ("st", "ld")}
+            enter = [
+                "%saved = alloca i32",
+                "%changed = alloca i32",
+                "call void @llvm.x86.sse.stmxcsr(ptr %saved)",
+                "%mode = load i32, ptr %saved",
+                f"%flushing = or i32 %mode, {1 << 15 | 1 << 6}",  # MXCSR's flush-to-zero and denormals-are-zero
+                "store i32 %flushing, ptr %changed",
+                "call void @llvm.x86.sse.ldmxcsr(ptr %changed)",
+            ]
+            leave = ["call void @llvm.x86.sse.ldmxcsr(ptr %saved)"]
+        elif self.target.is_arm:
+            self.code.declarations |= {
+                "declare i64 @llvm.aarch64.get.fpcr()",
+                "declare void @llvm.aarch64.set.fpcr(i64)",
+            }
+            enter = [
+                "%mode = call i64 @llvm.aarch64.get.fpcr()",
+                f"%flushing = or i64 %mode, {1 << 24}",  # FPCR.FZ
+                "call void @llvm.aarch64.set.fpcr(i64 %flushing)",
+            ]
+            leave = ["call void @llvm.aarch64.set.fpcr(i64 %mode)"]
+        lines = [*enter, "%status = call i32 @nodes(ptr %table, i32 %resume)", *leave, "ret i32 %status"]
+        return f"define i32 @{ENTRY}(ptr %table, i32 %resume) #0 {{\n" + "\n".join(lines) + "\n}"
+
+    def _value(self, text: str, dtype: torch.dtype = torch.int64) -> Value:
+        return self.code.emit(text, dtype, pure=False)
+
+    def _pointer(self, buffer: Buffer) -> str:
+        if buffer in self.layout.offsets:
+            return self._value(f"getelementptr i8, ptr %arena, i64 {self.layout.offsets[buffer]}").text
+        slot = self._value(f"getelementptr ptr, ptr %table, i64 {self.layout.slots[buffer]}")
+        return self._value(f"load ptr, ptr {slot.text}").text
+
+    def _element(self, view: View) -> str:
+        return self.code.address(self._pointer(view.buffer), view.dtype, view.offset)
+
+    def _branch(self, condition: Value, label: str) -> None:
+        """Goes to `label` if `condition` holds, and otherwise on."""
+        following = self.code.name("next")
+        self.code.lines.append(f"br {condition}, label %{label}, label %{following}")
+        self.code.start_block(following)
+
+    def _block(self, nodes: list[Node]) -> None:
+        for node in nodes:
+            if isinstance(node, Loop):
+                self._call_kernel(node)
+            elif isinstance(node, Scan):
+                self._scan(node)
+            elif isinstance(node, StopIf):
+                self._branch(self.code.load(self._element(node.condition), torch.bool), self.stop_label)
+            else:
+                assert isinstance(node, Call | Draw), "the graph has not been lowered"
+                self._pause(node)
+
+    def _pause(self, work: Call | Draw | None) -> None:
+        self.pauses.append(work)
+        self.code.lines.append(f"ret i32 {len(self.pauses)}")
+        self.code.start_block(f"resume{len(self.pauses)}")
+
+    def _call_kernel(self, loop: Loop) -> None:
+        code = self.code
+        kernel = (ProductKernel if loop.product else LoopKernel)(loop, self.target)
+        parameters = ", ".join(f"ptr noalias %p{number}" for number in range(len(kernel.buffers)))
+        text = f"({parameters}) #0 {{\n" + "\n".join(kernel.code.lines) + "\nret i32 0\n}"
+        name = self.kernels.setdefault(text, f"@kernel{len(self.kernels)}")
+        code.declarations |= kernel.code.declarations
+        pointers = ", ".join([f"ptr {self._pointer(buffer)}" for buffer in kernel.buffers])
+        status = self._value(f"call i32 {name}({pointers})", torch.int32)
+        if kernel.failures:
+            passed = code.name("passed")
+            self._branch(code.compare("eq", status, 0), passed)
+            code.lines.append(f"ret {code.binary('sub', -len(self.failures), status)}")
+            code.start_block(passed)
+            self.failures += kernel.failures
+
+    def _scan(self, scan: Scan) -> None:
+        code, outermost = self.code, not self.stop_label
+        head = code.name("scan")
+        self.stop_label = self.stop_label or f"{head}.end"
+        first, last, step = (scan.length - 1, 0, -1) if scan.reverse else (0, scan.length - 1, 1)
+        code.store(code.const(first), self._element(scan.counter))
+        code.lines.append(f"br label %{head}")
+        code.start_block(head)
+        self._block(scan.body)
+        work = max(_work(scan.body), 1)
+        if work * scan.length > WORK_BETWEEN_PAUSES:
+            every = 1 << max(WORK_BETWEEN_PAUSES // work, 1).bit_length() - 1
+            count = code.load(self._element(scan.counter), torch.int64)
+            self._branch(code.compare("ne", code.binary("and", count, every - 1), 0), f"{head}.count")
+            self._pause(None)
+        code.lines.append(f"br label %{head}.count")
+        code.start_block(f"{head}.count")
+        counter = self._element(scan.counter)
+        count = code.load(counter, torch.int64)
+        code.store(count + step, counter)
+        code.lines.append(f"br {code.compare('eq', count, last)}, label %{head}.end, label %{head}")
+        code.start_block(f"{head}.end")
+        if outermost:
+            self.stop_label = ""

@@ -1,0 +1,155 @@
+"""Kernels for elementwise work and reductions."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+
+from canter.replay.emit.body import Body, Index, Position
+from canter.replay.emit.ir import Number, Value
+from canter.replay.graph import REDUCTIONS, Loop
+from canter.replay.target import Target
+
+
+class LoopKernel(Body):
+    """A loop nest with one dimension in vectors. Reduced dimensions are innermost, so sums stay in registers."""
+
+    def __init__(self, loop: Loop, target: Target) -> None:
+        super().__init__(loop)
+        self.reductions = [number for number, op in enumerate(self.ops) if op.code in REDUCTIONS]
+        dims = range(len(self.shape))
+        self.reduced = [dim for dim in dims if self.reductions and not self.strides[self.reductions[0]][dim]]
+        self.kept_count = len(self.shape) - len(self.reduced)
+        self.vector_dim = min(reversed(dims), key=lambda dim: self._cost_along(dim, target.lanes()), default=-1)
+        self.order = sorted(dims, key=lambda dim: (dim in self.reduced, dim == self.vector_dim))
+        self.lanes = self._choose_lanes(target) if self.shape else 1
+        self.levels = self._levels()
+        if not self._transposed_copy(target):
+            self._nest(0, Position({}, self.vector_dim), {}, [])
+
+    def _cost_along(self, dim: int, lanes: int) -> float:
+        size = self.shape[dim]
+        lanes = min(lanes, size)
+        scattered = sum(len(strides) > 0 and strides[dim] > 1 for strides in self.strides)
+        scattered += sum(op.code == "load" and bool(op.args) and not s[dim] for op, s in zip(self.ops, self.strides))
+        across_lanes = 6 * len(self.reductions) * (dim in self.reduced) / math.prod(self.shape[d] for d in self.reduced)
+        return (self.cost + 2 * lanes * scattered) * math.ceil(size / lanes) / size + across_lanes
+
+    def _choose_lanes(self, target: Target) -> int:
+        """A short body takes several registers at once: its loop would otherwise wait on one sum, or on itself."""
+        size, lanes = self.shape[self.vector_dim], target.lanes()
+        contiguous = all(not strides or strides[self.vector_dim] <= 1 for strides in self.strides)
+        if contiguous and self.cost <= 10 and not any(op.code == "load" and op.args for op in self.ops):
+            lanes *= next(factor for factor in (4, 2, 1) if factor == 1 or size >= factor * lanes)
+        return min(lanes, size)
+
+    def _levels(self) -> list[list[int]]:
+        """The operations to write at each depth: each as far out as its operands allow."""
+        depths: list[int] = []
+        for op, strides in zip(self.ops, self.strides):
+            own = [depth + 1 for depth, dim in enumerate(self.order) if strides and strides[dim]]
+            innermost = op.code == "store" or op.code in REDUCTIONS
+            depths.append(len(self.order) if innermost else max([0, *own, *(depths[arg] for arg in op.args)]))
+        return [[number for number, at in enumerate(depths) if at == depth] for depth in range(len(self.order) + 1)]
+
+    def _nest(self, depth: int, at: Position, outer: dict[int, Value], totals: list[Value]) -> list[Value]:
+        values = dict(outer)
+        for number in self.levels[depth]:
+            if number not in self.reductions:
+                self.evaluate(number, at, values)
+        if depth == len(self.order):
+            return [self._accumulate(number, total, at, values) for number, total in zip(self.reductions, totals)]
+        starts_reducing = bool(self.reductions) and depth == self.kept_count
+        if starts_reducing:
+            lanes = self.lanes if self.vector_dim in self.reduced else at.lanes
+            totals = [
+                self.code.widen(self.code.const(self._identity(n), self.ops[n].dtype), lanes) for n in self.reductions
+            ]
+        dim = self.order[depth]
+        size = self.shape[dim]
+        whole = size - size % self.lanes
+        spans = [(0, whole, self.lanes), (whole, size, size - whole)] if dim == self.vector_dim else [(0, size, 1)]
+        for start, stop, step in spans:
+
+            def inside(index: Index, state: list[Value], step: int = step) -> list[Value]:
+                lanes = step if dim == self.vector_dim else at.lanes
+                return self._nest(depth + 1, Position(at.indices | {dim: index}, at.vector_dim, lanes), values, state)
+
+            totals = self.code.loop(start, stop, step, inside, totals)
+        if not starts_reducing:
+            return totals
+        for number, total in zip(self.reductions, totals):
+            self.store(number, at, self._across_lanes(number, total) if self.vector_dim in self.reduced else total)
+        return []
+
+    def _identity(self, number: int) -> Number:
+        op = self.ops[number]
+        if op.code == "reduce_sum":
+            return 0
+        if op.dtype == torch.bool:
+            return op.code == "reduce_min"
+        if op.dtype.is_floating_point:
+            return math.inf if op.code == "reduce_min" else -math.inf
+        return torch.iinfo(op.dtype).max if op.code == "reduce_min" else torch.iinfo(op.dtype).min
+
+    def _combine(self, number: int, a: Value, b: Value) -> Value:
+        kind = self.ops[number].code.removeprefix("reduce_")
+        return a + b if kind == "sum" else self.code.extreme(kind, a, b)
+
+    def _accumulate(self, number: int, total: Value, at: Position, values: dict[int, Value]) -> Value:
+        op = self.ops[number]
+        term = self.ops[op.args[0]]
+        if op.code == "reduce_sum" and term.code == "mul" and op.dtype.is_floating_point and at.lanes == total.lanes:
+            return self.code.fma(values[term.args[0]], values[term.args[1]], total)
+        value = self.code.resize(self.code.widen(values[op.args[0]], at.lanes), total.lanes, self._identity(number))
+        return self._combine(number, total, value)
+
+    def _across_lanes(self, number: int, total: Value) -> Value:
+        total = self.code.resize(total, 1 << (total.lanes - 1).bit_length(), self._identity(number))
+        while total.lanes > 1:
+            half = total.lanes // 2
+            low, high = (self.code.shuffle(total, total, range(start, start + half)) for start in (0, half))
+            total = self._combine(number, low, high)
+        return total
+
+    def _transposed_copy(self, target: Target) -> bool:
+        """Writes a plain transposition, as packs a layer's weights, in 4x4 blocks; False if the loop is not one."""
+        lanes, code = target.lanes(), self.code
+        if [op.code for op in self.ops] != ["load", "store"] or self.ops[0].args or len(self.ops[1].args) > 1:
+            return False
+        if len(self.shape) != 2 or self.shape[0] % 4 or self.shape[1] % lanes or self.ops[0].dtype != torch.float32:
+            return False
+        if self.strides[0][0] != 1 or self.strides[1][1] != 1:
+            return False
+
+        def pointer(number: int, row: Index, column: Index, ahead: int) -> str:
+            access = self.ops[number].attr
+            moving, fixed = self.offset(access.offset + ahead, self.strides[number], {0: row, 1: column})
+            return self.pointer(access.buffer, access.dtype, moving, fixed)
+
+        def mix(a: Value, b: Value, picks: tuple[int, ...]) -> Value:
+            """The same shuffle within each group of four lanes, which is one instruction."""
+            return code.shuffle(
+                a, b, [group + pick % 4 + pick // 4 * lanes for group in range(0, lanes, 4) for pick in picks]
+            )
+
+        def block(row: Index, column: Index) -> list[Value]:
+            strips = []
+            for first in range(4):
+                columns = range(first, lanes, 4)
+                parts = [code.load(pointer(0, row, column, c * self.strides[0][1]), torch.float32, 4) for c in columns]
+                while len(parts) > 1:
+                    parts = [code.shuffle(a, b, range(2 * a.lanes)) for a, b in zip(parts[::2], parts[1::2])]
+                strips += parts
+            for half, interleave in enumerate([(0, 4, 1, 5), (2, 6, 3, 7)]):
+                left, right = mix(strips[0], strips[1], interleave), mix(strips[2], strips[3], interleave)
+                for odd, picks in enumerate([(0, 1, 4, 5), (2, 3, 6, 7)]):
+                    code.store(mix(left, right, picks), pointer(1, row, column, (2 * half + odd) * self.strides[1][0]))
+            return []
+
+        def strip(column: Index, _: list[Value]) -> list[Value]:
+            return code.loop(0, self.shape[0], 4, lambda row, _: block(row, column), [])
+
+        code.loop(0, self.shape[1], lanes, strip, [])
+        return True

@@ -1,0 +1,83 @@
+"""From LLVM text to a function that can be called, through the disk cache."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import hashlib
+import threading
+import weakref
+from typing import Any
+
+from canter.replay import cache
+from canter.replay.emit import ENTRY
+from canter.replay.target import Target
+
+_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32)  # such calls release the GIL
+_lock = threading.RLock()
+
+
+@functools.cache
+def _llvm() -> Any:
+    import llvmlite.binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm
+
+
+@functools.cache
+def host_target() -> Target:
+    llvm = _llvm()
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot list them on every platform; the processor's name still implies most
+        features = ""
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+def _machine(target: Target) -> Any:
+    kind = _llvm().Target.from_triple(target.triple)
+    return kind.create_target_machine(cpu=target.cpu, features=target.features, opt=2, jit=True)
+
+
+def object_code(text: str, target: Target) -> bytes:
+    """Compiles a module for any target that LLVM has been initialised for."""
+    llvm, machine = _llvm(), _machine(target)
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        return machine.emit_object(module)
+
+
+class MachineCode:
+    """A loaded module. Its memory is released with this object."""
+
+    def __init__(self, code: bytes, target: Target) -> None:
+        llvm = _llvm()
+        llvm.check_jit_execution()
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target))
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
+        address = self._engine.get_function_address(ENTRY)
+        if not address:
+            raise RuntimeError("the compiled module has no entry point")
+        self.run = _SIGNATURE(address)
+
+
+_loaded: weakref.WeakValueDictionary[str, MachineCode] = weakref.WeakValueDictionary()
+
+
+def load(text: str, target: Target) -> tuple[MachineCode, bool]:
+    """The module's code, and whether it had been compiled before, in this process or another."""
+    key = hashlib.sha256(f"{_llvm().llvm_version_info} {target}\n{text}".encode()).hexdigest()
+    with _lock:
+        if machine_code := _loaded.get(key):
+            return machine_code, True
+        code = cache.read_entry(key)
+        cached = code is not None
+        if code is None:
+            code = object_code(text, target)
+            cache.write_entry(key, code)
+        machine_code = _loaded[key] = MachineCode(code, target)
+        return machine_code, cached

@@ -1,0 +1,68 @@
+"""Replaces each operator that has a native form by loops. Any other stays a call into ATen."""
+
+from __future__ import annotations
+
+import torch
+
+from canter.replay.graph import Buffer, Call, Graph, Loop, Node, Require, Scan, View, rewrite_blocks
+from canter.replay.lower import indexing, pointwise, products, reductions
+from canter.replay.lower.builder import RULES, Builder, constant_filled_by
+from canter.replay.lower.expr import Expr, Unsupported, load
+from canter.replay.target import Target
+
+__all__ = ["indexing", "lower", "pointwise", "products", "reductions"]
+
+NATIVE_DTYPES = {torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
+NATIVE_DTYPES |= {torch.float32, torch.float64}
+ALLOCATIONS = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+
+
+def lower(graph: Graph, target: Target) -> None:
+    graph.nodes = rewrite_blocks(graph.nodes, lambda nodes: _lower_block(nodes, target))
+
+
+def _lower_block(nodes: list[Node], target: Target) -> list[Node]:
+    lowered: list[Node] = []
+    constants: dict[Buffer, Expr] = {}
+    for node in nodes:
+        for new in _lower_node(node, Builder(target, constants)):
+            lowered.append(new)
+            if isinstance(new, Scan):
+                constants.clear()
+            for buffer in new.writes():
+                constants.pop(buffer, None)
+                if isinstance(new, Loop) and (value := constant_filled_by(new)):
+                    constants[buffer] = value
+    return lowered
+
+
+def _lower_node(node: Node, builder: Builder) -> list[Node]:
+    if isinstance(node, Require):
+        builder.check(load(node.condition).to(torch.bool), node.condition.shape, node.failure)
+    elif not isinstance(node, Call):
+        return [node]
+    else:
+        try:
+            _apply_rule(node, builder)
+        except Unsupported:
+            return [products.writing_in_place(node)]
+    return list(builder.loops)
+
+
+def _apply_rule(call: Call, builder: Builder) -> None:
+    namespace, _, name = call.operator.name().partition("::")
+    packet, _, overload = name.partition(".")
+    if namespace == "aten" and packet in ALLOCATIONS and not call.mutated:
+        return
+    results = call.results
+    if packet.endswith("_") and not packet.endswith("__"):  # the same rule, with the first operand as the result
+        packet, results = packet[:-1], [call.args[0]]
+    function = RULES.get(f"{packet}.{overload}" if overload else packet) if namespace == "aten" else None
+    views = [leaf for leaf in _operands([*call.args, *call.kwargs.values(), *results]) if isinstance(leaf, View)]
+    if function is None or any(view.dtype not in NATIVE_DTYPES for view in views):
+        raise Unsupported
+    function(builder, *results, *call.args, **call.kwargs)
+
+
+def _operands(values: list[object]) -> list[object]:
+    return [item for value in values for item in (value if type(value) is list else [value])]

@@ -1,0 +1,131 @@
+"""Rules for operators that move elements about. Every index is checked before it is used."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from canter.replay.graph import Failure, View
+from canter.replay.lower.builder import Builder, rule
+from canter.replay.lower.expr import Expr, Unsupported, const, iota, load, where
+
+
+def _checked(builder: Builder, index: View, size: int, error: type[Exception], wrap: bool = False) -> Expr:
+    """The index, and a check that it is in range. It is made safe as well, so no ordering of the two can matter."""
+    if size == 0 or index.dtype not in (torch.int32, torch.int64):
+        raise Unsupported
+    value = load(index).to(torch.int64)
+    if wrap:
+        value = where(value < 0, value + size, value)
+    valid = (value >= 0) & (value < size)
+    builder.check(
+        valid, index.shape, Failure(error, f"index out of range: out of bounds for a dimension of size {size}")
+    )
+    return where(valid, value, 0)
+
+
+def _padded(view: View, before: int, after: int) -> View:
+    for _ in range(after):
+        view = view.unsqueeze(len(view.shape))
+    for _ in range(before):
+        view = view.unsqueeze(0)
+    return view
+
+
+def _take(builder: Builder, out: View, x: View, dim: int, index: View, error: type[Exception], wrap: bool) -> None:
+    """Replaces dimension `dim` of `x` by the dimensions of `index`."""
+    position = _checked(builder, _padded(index, 0, len(x.shape) - dim - 1), x.shape[dim], error, wrap)
+    rank = len(index.shape)
+    rest = x._replace(
+        shape=(*x.shape[:dim], *[1] * rank, *x.shape[dim + 1 :]),
+        strides=(*x.strides[:dim], *[0] * rank, *x.strides[dim + 1 :]),
+    )
+    builder.store(out, load(rest, position * x.strides[dim]))
+
+
+def _dim(x: View, dim: int) -> int:
+    if not x.shape:
+        raise Unsupported
+    return dim % len(x.shape)
+
+
+@rule("index_select")
+def _index_select(builder: Builder, out: View, x: View, dim: int, index: View) -> None:
+    _take(builder, out, x, _dim(x, dim), index if index.shape else index.unsqueeze(0), IndexError, wrap=False)
+
+
+@rule("embedding")
+def _embedding(builder: Builder, out: View, weight: View, index: View, *_: Any) -> None:
+    _take(builder, out, weight, 0, index, IndexError, wrap=False)
+
+
+@rule("index.Tensor")
+def _index(builder: Builder, out: View, x: View, indices: Sequence[View | None]) -> None:
+    given = [(dim, index) for dim, index in enumerate(indices) if index is not None]
+    if len(given) != 1:
+        raise Unsupported
+    _take(builder, out, x, *given[0], IndexError, wrap=True)
+
+
+@rule("gather")
+def _gather(builder: Builder, out: View, x: View, dim: int, index: View, sparse_grad: bool = False) -> None:
+    dim = _dim(x, dim)
+    if len(index.shape) != len(x.shape):
+        raise Unsupported
+    position = _checked(builder, index, x.shape[dim], RuntimeError)
+    builder.store(out, load(x._replace(shape=index.shape).narrow(dim, 0, 1), position * x.strides[dim]))
+
+
+@rule("scatter_add")
+def _scatter_add(builder: Builder, out: View, x: View, dim: int, index: View, source: View) -> None:
+    """Only with one index along `dim`, as in the gradient of picking one action from each row."""
+    dim = _dim(x, dim)
+    if index.shape != x.narrow(dim, 0, 1).shape or source.shape != index.shape:
+        raise Unsupported
+    hit = _checked(builder, index, x.shape[dim], RuntimeError).eq(iota(x.shape[dim], len(x.shape) - dim - 1))
+    builder.store(out, where(hit, load(x) + load(source), load(x)))
+
+
+@rule("index_copy")
+def _index_copy(builder: Builder, out: View, x: View, dim: int, index: View, source: View) -> None:
+    """Only in place and with one index, which is how a scan stores what an iteration returns."""
+    dim = _dim(x, dim)
+    if out != x or index.shape != (1,) or len(source.shape) != len(x.shape):
+        raise Unsupported
+    position = _checked(builder, index, x.shape[dim], IndexError)
+    builder.store(x.narrow(dim, 0, 1), load(source), offset=position * x.strides[dim])
+
+
+@rule("cat")
+def _cat(builder: Builder, out: View, parts: Sequence[View], dim: int = 0) -> None:
+    dim, start = _dim(out, dim), 0
+    for part in parts:
+        if part.size:
+            builder.store(out.narrow(dim, start, part.shape[dim]), load(part))
+            start += part.shape[dim]
+
+
+@rule("stack")
+def _stack(builder: Builder, out: View, parts: Sequence[View], dim: int = 0) -> None:
+    _cat(builder, out, [part.unsqueeze(_dim(out, dim)) for part in parts], dim)
+
+
+@rule("select_backward")
+def _select_backward(builder: Builder, out: View, grad: View, sizes: Sequence[int], dim: int, index: int) -> None:
+    dim = _dim(out, dim)
+    hit = iota(sizes[dim], len(sizes) - dim - 1).eq(index % sizes[dim])
+    builder.store(out, where(hit, load(grad.unsqueeze(dim)), 0))
+
+
+@rule("slice_backward")
+def _slice_backward(
+    builder: Builder, out: View, grad: View, sizes: Sequence[int], dim: int, start: int, end: int, step: int
+) -> None:
+    dim = _dim(out, dim)
+    taken = range(sizes[dim])[start:end:step]
+    part = out.narrow(dim, taken.start, len(taken))
+    strides = tuple(stride * step if d == dim else stride for d, stride in enumerate(part.strides))
+    builder.store(out, const(0, out.dtype))
+    builder.store(part._replace(strides=strides), load(grad))

@@ -1,0 +1,74 @@
+"""Lays buffers out in one arena, reusing the memory of those that are no longer needed."""
+
+from __future__ import annotations
+
+import bisect
+from dataclasses import dataclass
+
+from canter.replay.graph import Buffer, Graph, Node, Place, Scan
+
+ALIGNMENT = 64
+
+
+@dataclass(frozen=True)
+class Layout:
+    offsets: dict[Buffer, int]
+    """Bytes from the start of the arena."""
+    nbytes: int
+    slots: dict[Buffer, int]
+    """Where the address of each outside buffer is in the address table. Slot 0 holds the arena's."""
+
+
+def plan_memory(graph: Graph) -> Layout:
+    spans = _lifetimes(graph)
+    offsets: dict[Buffer, int] = {}
+    slots: dict[Buffer, int] = {}
+    occupied: list[tuple[int, int, int]] = []  # (first byte, end, time of the last use), by address
+    nbytes = 0
+    for buffer, (first, last) in sorted(spans.items(), key=lambda item: item[1][0]):
+        if buffer.place is Place.OUTSIDE:
+            slots[buffer] = len(slots) + 1
+            continue
+        # The extra line keeps buffers whose sizes are powers of two from competing for the same cache sets.
+        size = (buffer.nbytes // ALIGNMENT + 1) * ALIGNMENT
+        occupied = [entry for entry in occupied if entry[2] >= first]
+        start = 0
+        for begin, end, _ in occupied:
+            if begin - start >= size:
+                break
+            start = end
+        bisect.insort(occupied, (start, start + size, last))
+        offsets[buffer] = start
+        nbytes = max(nbytes, start + size)
+    return Layout(offsets, nbytes, slots)
+
+
+def _lifetimes(graph: Graph) -> dict[Buffer, tuple[int, int]]:
+    """The times of each buffer's first and last use. One that is used both in and outside a scan lasts through it."""
+    lasting = [*graph.inputs, *graph.outputs, *(draw.target for draw in graph.draws)]
+    spans = {view.buffer: (0, 0) for view in lasting}
+    scans: list[tuple[int, int]] = []
+    time = 0
+
+    def use(node: Node) -> None:
+        nonlocal time
+        time += 1
+        for buffer in node.reads() + node.writes():
+            spans[buffer] = (spans.get(buffer, (time,))[0], time)
+
+    def visit(nodes: list[Node]) -> None:
+        for node in nodes:
+            use(node)
+            if isinstance(node, Scan):
+                start = time
+                visit(node.body)
+                use(node)
+                scans.append((start, time))
+
+    visit(graph.nodes)
+    for buffer, (first, last) in spans.items():
+        for start, end in scans:
+            if (start < first < end) != (start < last < end):
+                first, last = min(first, start), max(last, end)
+        spans[buffer] = (first, last) if buffer.place is Place.TEMPORARY else (0, time)
+    return spans

@@ -1,0 +1,43 @@
+"""Random numbers as program inputs, so that every back end sees the same ones."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from canter.replay.current import active_recording, current
+
+Kind = Literal["normal", "uniform", "exponential"]
+
+
+class Noise:
+    """A seeded source for `draw`. Programs keep its generator, so seeding changes that one in place."""
+
+    def __init__(self, seed: int | Sequence[int] | None = None) -> None:
+        self.generator = np.random.default_rng(seed)
+
+    def seed(self, seed: int | Sequence[int] | None) -> None:
+        self.generator.bit_generator.state = np.random.default_rng(seed).bit_generator.state
+
+    def filler(self, kind: Kind, array: np.ndarray) -> Callable[[], object]:
+        """A function that overwrites the float32 `array` with new draws."""
+        name = {"normal": "standard_normal", "uniform": "random", "exponential": "standard_exponential"}[kind]
+        return partial(getattr(self.generator, name), dtype=np.float32, out=array)
+
+
+def draw(kind: Kind, shape: Sequence[int], *, like: Tensor) -> Tensor:
+    """Standard noise with the dtype and device of `like`: from the running step's source, else from PyTorch's."""
+    noise = current.noise
+    if noise is None:
+        empty = like.new_empty(shape)
+        return {"normal": empty.normal_, "uniform": empty.uniform_, "exponential": empty.exponential_}[kind]()
+    if recording := active_recording():
+        return recording.draw(noise, kind, tuple(shape)).to(like.dtype)
+    array = np.empty(shape, np.float32)
+    noise.filler(kind, array)()
+    return torch.from_numpy(array).to(like.device, like.dtype)

@@ -1,0 +1,237 @@
+"""One function of tensors, run by whichever back end can: recorded on first use, replayed while its guards hold."""
+
+from __future__ import annotations
+
+import functools
+import threading
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from canter.replay import jit
+from canter.replay.current import current
+from canter.replay.noise import Noise
+from canter.replay.record import LARGEST_COPIED_INPUT, Abandoned, Recording, Refusal
+from canter.replay.replayer import Replayer, as_tensor
+from canter.replay.safety.guards import Guards
+from canter.replay.tree import leaves_of, map_leaves
+
+if TYPE_CHECKING:
+    from canter.replay.runtime import Runtime
+
+CPU = torch.device("cpu")
+
+# When to stop recording again. The rule counts and never times, so a run makes the same choices each time.
+MOST_CREDIT = 12.0
+"""Recordings that a step may make in a row."""
+CREDIT_PER_REPLAYED_PASS = 1 / 2_000
+CREDIT_PER_EAGER_PASS = 1 / 50_000
+MOST_SIGNATURES = 32
+MOST_VARIANTS = 4
+"""Programs kept for one signature, so that going back and forth between two modes records nothing."""
+MOST_IDLE_BYTES = 1 << 28
+
+
+class ReplayError(RuntimeError):
+    """`backend="replay"` was asked for, and a step would have to run eagerly."""
+
+
+@dataclass
+class _Refused:
+    """A recording that is not worth repeating until `guards` fail."""
+
+    refusal: Refusal
+    guards: Guards
+
+
+def _signature(value: Any, arrays: list[np.ndarray]) -> Any:
+    """Appends the arrays in `value`, and returns a key that holds everything else about it."""
+    if isinstance(value, np.ndarray):
+        arrays.append(value)
+        return value.shape, value.dtype
+    if isinstance(value, tuple | list):
+        return type(value), *[_signature(item, arrays) for item in value]
+    if isinstance(value, dict):
+        return dict, *[(key, _signature(item, arrays)) for key, item in value.items()]
+    return _signature(value.numpy(force=True), arrays) if isinstance(value, Tensor) else value
+
+
+def _surroundings() -> str | None:
+    """A setting of the calling thread that only eager PyTorch can honour."""
+    if torch._C._len_torch_dispatch_stack() or torch._C._len_torch_function_stack():
+        return "a PyTorch dispatch or function mode is on"
+    if torch.is_autocast_enabled("cpu"):
+        return "autocast is on"
+    return "anomaly detection is on" if torch.is_anomaly_enabled() else None
+
+
+@functools.cache
+def _compiler_problem() -> str | None:
+    try:
+        jit.load("define i32 @canter_run(ptr %table, i32 %resume) nounwind {\nret i32 0\n}", jit.host_target())
+    except Exception as error:
+        return f"llvmlite cannot compile here ({type(error).__name__}: {error})"
+    return None
+
+
+@functools.cache
+def _warn_once(problem: str) -> None:
+    warnings.warn(f"canter runs eagerly, and so more slowly, because {problem}", RuntimeWarning, stacklevel=2)
+
+
+class Step:
+    """Takes NumPy arrays, alone or in tuples and dicts, and gives the function tensors; returns new arrays likewise.
+
+    Any other argument must be hashable, and is a constant of the program. Several threads may call one step.
+    """
+
+    def __init__(
+        self, runtime: Runtime, name: str, function: Callable[..., Any], grad: bool, noise: Noise | None
+    ) -> None:
+        self.runtime, self.name, self.function, self.grad, self.noise = runtime, name, function, grad, noise
+        self.recordings = 0
+        self.outcome: Replayer | str | None = None
+        """How the last call ran: by this program, or eagerly for this reason."""
+        self._variants: dict[Any, list[Replayer | _Refused]] = {}
+        self._credit, self._passes = MOST_CREDIT, 1
+        self._retried = False
+        self._lock = threading.RLock()
+
+    def __call__(self, *args: Any, device: torch.device = CPU, recheck: bool = True) -> Any:
+        """`recheck=False` skips the guards, for when no user code can have run since the last call."""
+        if self.runtime.backend == "eager":
+            self.outcome = 'backend="eager"'
+            return self._run_eagerly(args, device)
+        if recheck or type(self.outcome) is not Replayer:
+            recheck = True
+            if reason := _surroundings() if device == CPU else f"{device.type} runs eagerly":
+                return self._fall_back(reason, args, device)
+        arrays: list[np.ndarray] = []
+        key = (torch.get_default_dtype(), *[_signature(arg, arrays) for arg in args])
+        with self._lock:
+            variants = self._variants.get(key, ())
+            variant = variants[0] if variants and not recheck and variants[0] is self.outcome else self._valid(variants)
+            if variant is None:
+                return self._record(key, args, arrays)
+            if type(variant) is Replayer:
+                self.outcome = variant
+                self._credit += variant.passes * CREDIT_PER_REPLAYED_PASS
+                return variant(arrays)
+        return self._fall_back(str(variant.refusal), args, device)  # type: ignore[union-attr]
+
+    @staticmethod
+    def _valid(variants: Any) -> Replayer | _Refused | None:
+        for position, variant in enumerate(variants):
+            if variant.guards.hold():
+                if position:
+                    variants.insert(0, variants.pop(position))
+                return variant
+        return None
+
+    def _fall_back(self, reason: str, args: tuple[Any, ...], device: torch.device) -> Any:
+        self.outcome = reason
+        self.runtime.allow_fallback(self.name, reason)
+        self._credit += self._passes * CREDIT_PER_EAGER_PASS
+        return self._run_eagerly(args, device)
+
+    def _run_eagerly(self, args: tuple[Any, ...], device: torch.device) -> Any:
+        return map_leaves(_to_array, self._invoke(self.function, *map_leaves(lambda x: _to_tensor(x, device), args)))
+
+    def _invoke(self, function: Callable[..., Any], *args: Any) -> Any:
+        outer, current.noise = current.noise, self.noise
+        try:
+            with torch.set_grad_enabled(self.grad):
+                return function(*args)
+        finally:
+            current.noise = outer
+
+    def _record(self, key: Any, args: tuple[Any, ...], arrays: list[np.ndarray]) -> Any:
+        if problem := _compiler_problem():
+            self.runtime.allow_fallback(self.name, problem)
+            _warn_once(problem)
+            return self._fall_back(problem, args, CPU)
+        self._credit = min(self._credit, MOST_CREDIT)
+        if key in self._variants or len(self._variants) >= MOST_SIGNATURES:
+            if self._credit < 1:
+                variants = self._variants.get(key)
+                stale = variants[0].guards.first_change()[1] if variants else "the shape of its input"
+                return self._fall_back(f"{stale} changes too often for recording again to pay", args, CPU)
+            self._credit -= 1
+        self.recordings += 1
+
+        recording = Recording(strict=self.runtime.backend == "replay")
+        with torch.inference_mode(False):
+            tensors = map_leaves(lambda x: _to_tensor(x.numpy(force=True) if isinstance(x, Tensor) else x, CPU), args)
+            leaves = leaves_of(tensors)
+            inputs, roots = (
+                [x for x in leaves if isinstance(x, Tensor)],
+                [x for x in leaves if not isinstance(x, Tensor)],
+            )
+            try:
+                result = self._invoke(recording.run, self.function, tensors, inputs, roots)
+            except BaseException as error:
+                if not (recording.ahead or isinstance(error, Abandoned)):
+                    raise  # exactly what an eager run would have done
+                recording.restore()
+                recording.inspector.reach.guards.roll_back()
+                if not isinstance(error, Abandoned | Exception):
+                    raise
+                if recording.refusal is None:  # perhaps only because iterations were skipped: eager code will tell
+                    recording.refusal = Refusal(
+                        f"raised {type(error).__name__} while it was being recorded", may_pass=True
+                    )
+                result = None
+            replayer = None if recording.refusal else self._compile(recording, result)
+        if replayer:
+            self._keep(key, replayer)
+            self.outcome, self._passes = replayer, replayer.passes
+            return replayer(arrays)
+
+        assert recording.refusal is not None
+        if recording.refusal.may_pass and not self._retried:
+            self._retried = True
+        else:
+            self._keep(key, _Refused(recording.refusal, recording.inspector.reach.structure()))
+        if recording.was_restored:
+            return self._fall_back(str(recording.refusal), args, CPU)
+        self.outcome = str(recording.refusal)
+        return map_leaves(_to_array, result)
+
+    def _compile(self, recording: Recording, result: Any) -> Replayer | None:
+        recording.restore()
+        try:
+            return Replayer(recording, result)
+        except Exception as error:
+            recording.refusal = Refusal(f"a step could not be compiled ({type(error).__name__}: {error})")
+            if self.runtime.backend == "replay":
+                raise ReplayError(f"{self.name}: {recording.refusal}") from error
+            _warn_once(str(recording.refusal))
+            return None
+
+    def _keep(self, key: Any, variant: Replayer | _Refused) -> None:
+        """Stores `variant`, and drops the oldest others that exceed a limit."""
+        self._variants[key] = [variant, *self._variants.pop(key, [])[: MOST_VARIANTS - 1]]
+        if len(self._variants) > MOST_SIGNATURES:
+            del self._variants[next(iter(self._variants))]
+        idle = 0
+        for variants in reversed(self._variants.values()):
+            for other in [old for old in variants if type(old) is Replayer and old is not variant]:
+                idle += other.program.nbytes
+                if idle > MOST_IDLE_BYTES:
+                    variants.remove(other)
+
+
+def _to_tensor(value: Any, device: torch.device) -> Any:
+    if not isinstance(value, np.ndarray):
+        return value
+    tensor = torch.from_numpy(value.copy()) if value.nbytes <= LARGEST_COPIED_INPUT else as_tensor(value)
+    return tensor if device == CPU else tensor.to(device)
+
+
+def _to_array(value: Any) -> Any:
+    return value.numpy(force=True).copy() if isinstance(value, Tensor) else value

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Literal
 
@@ -23,6 +24,15 @@ class Noise:
 
     def seed(self, seed: int | Sequence[int] | None) -> None:
         self.generator.bit_generator.state = np.random.default_rng(seed).bit_generator.state
+
+    @contextlib.contextmanager
+    def supplying(self) -> Iterator[None]:
+        """Makes this the source of `draw` for eager code, as a step does for its function."""
+        outer, current.noise = current.noise, self
+        try:
+            yield
+        finally:
+            current.noise = outer
 
     def filler(self, kind: Kind, array: np.ndarray) -> Callable[[], object]:
         """A function that overwrites the float32 `array` with new draws."""

@@ -89,9 +89,8 @@ class Recording:
             if not small:
                 self._read_only.add(view.buffer)
         with self.inspecting():
-            self.inspector.reach.add(function)
-            for root in roots:
-                self.inspector.reach.escape(root)
+            for root in (function, *roots):
+                self.inspector.reach.add(root)
         outer, profiler = current.recording, sys.getprofile()
         current.recording = self
         try:

@@ -55,7 +55,7 @@ class Replayer:
         self.passes = _passes(recording.graph.nodes)
         self.program = program = Program(recording.graph)
         self._gradients = [_Gradient(*pair, recording) for pair in recording.gradients.items()]
-        self._scratch = list(recording.scratch_written)
+        self._scratch = list(dict.fromkeys(values for values, _ in recording.scratch_written))
         written = {buffer.storage._cdata for buffer in recording.written if buffer.storage is not None}
         self._weights = [t for t in reach.tensors if t.requires_grad and t.untyped_storage()._cdata in written]
         self._bound = [target.buffer for target in program.inputs if not isinstance(target, np.ndarray)]
@@ -70,8 +70,8 @@ class Replayer:
                 target[...] = array
             else:
                 program.bind(target.buffer, as_tensor(array).untyped_storage())
-        for values, name in self._scratch:
-            values.__dict__.pop(name, None)
+        for values in self._scratch:
+            values.__dict__.clear()
         if self._bound or self._gradients or self._weights:
             self._run_with_effects()
         else:

@@ -8,13 +8,10 @@ from typing import Any, Literal, overload
 import numpy as np
 
 from canter.envs.adapt import as_vec_env
-from canter.envs.dummy import DummyVecEnv
-from canter.envs.lookup import is_kind, is_vecenv_wrapped, vec_layers
-from canter.envs.monitor import Monitor
+from canter.envs.lookup import is_kind, vec_layers
 from canter.envs.normalize import VecNormalize
 from canter.envs.reshape import VecTransposeImage
-from canter.envs.subproc import SubprocVecEnv
-from canter.envs.vec_monitor import VecMonitor
+from canter.envs.vec_monitor import is_monitored
 
 StepObserver = Callable[[dict[str, Any], dict[str, Any]], Any]
 
@@ -86,7 +83,7 @@ def evaluate_policy(
         warn: Warn if `env` has no `Monitor`, or has a `VecNormalize` that has seen no data.
     """
     env = as_evaluation_env(env)
-    monitored = _is_monitored(env)
+    monitored = is_monitored(env)
     if warn:
         _warn_of_pitfalls(model, env, monitored)
     tally = _Tally(env.num_envs, n_eval_episodes, monitored)
@@ -180,14 +177,6 @@ def _statistics_frozen(env: Any) -> Iterator[None]:
             restore.callback(setattr, normalizer, "training", normalizer.training)
             normalizer.training = False
         yield
-
-
-def _is_monitored(env: Any) -> bool:
-    if is_vecenv_wrapped(env, VecMonitor) or set(env.env_is_wrapped(Monitor)) == {True}:
-        return True
-    # Stable-Baselines3's own VecEnvs do not know that its Monitor is the counterpart of ours.
-    core = vec_layers(env)[-1]
-    return (is_kind(core, DummyVecEnv) or is_kind(core, SubprocVecEnv)) and core.has_attr("get_episode_rewards")
 
 
 def _warn_of_pitfalls(model: Any, env: Any, monitored: bool) -> None:

@@ -105,9 +105,9 @@ def facts_of(code: CodeType) -> Facts:
             if following.name in ("STORE_ATTR", "DELETE_ATTR") and not following.is_jump_target:
                 attributes, use, position = [*attributes, following.value], Use.WRITE, position + 1
             elif by_name:
-                ends_arguments = (
-                    "CALL" in after.name or after.name == "LOAD_CONST" and "CALL" in steps[position + 2].name
-                )  # noqa: RUF021
+                ends_arguments = "CALL" in after.name or (
+                    after.name == "LOAD_CONST" and "CALL" in steps[position + 2].name
+                )
                 if following.name == "LOAD_CONST" and isinstance(following.value, str) and ends_arguments:
                     attributes.append(following.value)
                 else:

@@ -104,12 +104,12 @@ class Inspector:
         if facts.problem:
             problem, self.line = facts.problem
             raise Unsafe(problem)
-        for name, self.line in facts.loose_reads.items():  # noqa: B020
+        for name, self.line in facts.loose_reads.items():
             self.reach.loosen(name)
-        for name, self.line in facts.loose_writes.items():  # noqa: B020
+        for name, self.line in facts.loose_writes.items():
             self.reach.loosen(name, write=True)
             self.write_sites[name] = Site(code.co_filename, self.line)
-        for name, self.line in facts.imports.items():  # noqa: B020
+        for name, self.line in facts.imports.items():
             if name not in sys.modules or name.startswith("numpy.random"):
                 raise Unsafe(f"imports {name or 'a module'} as it runs")
             self.reach.escape(sys.modules[name])

@@ -72,6 +72,8 @@ def origin_of(code: CodeType) -> Origin:
 
 
 def is_inspected(frame: FrameType) -> bool:
+    if "_tuple_new" in frame.f_globals:  # the constructor that `namedtuple` writes
+        return False
     caller: FrameType | None = frame
     while caller is not None and (origin := origin_of(caller.f_code)) is Origin.STANDARD:
         caller = caller.f_back

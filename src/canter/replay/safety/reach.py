@@ -31,7 +31,7 @@ _SEE_THROUGH = (object, tuple, frozenset, types.SimpleNamespace, *CONTAINERS, co
 _SEE_THROUGH += (collections.defaultdict,)
 _LEAVES = (np.ufunc, type(np.sum), torch._ops.OpOverloadPacket, torch._ops.OpOverload, torch._ops._OpNamespace)
 _LEAVES += (Scratch, types.GenericAlias, types.UnionType, types.GetSetDescriptorType, types.MemberDescriptorType)
-_LEAVES += _C_METHODS
+_LEAVES += (*_C_METHODS, type(collections.namedtuple("Record", "field").field))
 
 
 class Unsafe(Exception):
@@ -150,7 +150,7 @@ class Reach:
             return self.guards.attribute(owner, name)
         if name in ("__dict__", "__class__"):
             return getattr(owner, name, MISSING)
-        if hasattr(type(member), "__set__"):
+        if hasattr(type(member), "__set__") and hasattr(type(member), "__get__"):
             if not library_of(type(member)) or isinstance(member, property):
                 self.add(member)
             return COMPUTED

@@ -1,0 +1,112 @@
+"""Advantage actor-critic: the synchronous form of A3C (Mnih et al. 2016)."""
+
+from typing import Any, TypeVar
+
+import torch
+
+from canter import replay
+from canter.data.rollout import RolloutBuffer
+from canter.data.samples import RolloutBufferSamples
+from canter.nets.actor_critic import ActorCriticPolicy
+from canter.ops.losses import policy_gradient, value_error
+from canter.ops.returns import standardize
+from canter.ops.schedules import Schedule
+from canter.training.callbacks import MaybeCallback
+from canter.training.minibatches import Hyper, Loss
+from canter.training.on_policy import ACTION_SPACES, Evaluation, OnPolicyAlgorithm
+
+Self = TypeVar("Self", bound="A2C")
+
+
+class A2C(OnPolicyAlgorithm):
+    """Takes one gradient step on the whole of each short rollout.
+
+    The arguments not listed here are those of `OnPolicyAlgorithm` and `BaseAlgorithm`.
+
+    :param rms_prop_eps: RMSprop's epsilon.
+    :param use_rms_prop: RMSprop, as in the paper, or else Adam. An `optimizer_class` in `policy_kwargs` overrides it.
+    :param normalize_advantage: standardise each rollout's advantages.
+    """
+
+    coefficients = ("normalize_advantage",)
+    _statistics = ("policy_loss", "value_loss")
+
+    def __init__(
+        self,
+        policy: str | type[ActorCriticPolicy],
+        env: Any,
+        learning_rate: float | Schedule = 7e-4,
+        n_steps: int = 5,
+        gamma: float | Schedule = 0.99,
+        gae_lambda: float | Schedule = 1.0,
+        ent_coef: float | Schedule = 0.0,
+        vf_coef: float | Schedule = 0.5,
+        max_grad_norm: float | Schedule = 0.5,
+        rms_prop_eps: float = 1e-5,
+        use_rms_prop: bool = True,
+        use_sde: bool = False,
+        sde_sample_freq: int = -1,
+        rollout_buffer_class: type[RolloutBuffer] | None = None,
+        rollout_buffer_kwargs: dict[str, Any] | None = None,
+        normalize_advantage: bool = False,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: torch.device | str = "auto",
+        _init_setup_model: bool = True,
+        *,
+        backend: replay.Backend | None = None,
+    ) -> None:
+        super().__init__(
+            policy,
+            env,
+            learning_rate,
+            n_steps,
+            gamma,
+            gae_lambda,
+            ent_coef,
+            vf_coef,
+            max_grad_norm,
+            use_sde,
+            sde_sample_freq,
+            rollout_buffer_class,
+            rollout_buffer_kwargs,
+            stats_window_size,
+            tensorboard_log,
+            policy_kwargs=policy_kwargs,
+            verbose=verbose,
+            seed=seed,
+            device=device,
+            _init_setup_model=False,
+            supported_action_spaces=ACTION_SPACES,
+            backend=backend,
+        )
+        self.normalize_advantage = bool(normalize_advantage)
+        if use_rms_prop and "optimizer_class" not in self.policy_kwargs:
+            options = {"alpha": 0.99, "eps": rms_prop_eps, "weight_decay": 0}
+            options |= self.policy_kwargs.get("optimizer_kwargs") or {}
+            self.policy_kwargs |= {"optimizer_class": torch.optim.RMSprop, "optimizer_kwargs": options}
+        if _init_setup_model:
+            self._setup_model()
+
+    def _policy_and_value_losses(self, batch: RolloutBufferSamples, evaluation: Evaluation, hyper: Hyper) -> Loss:
+        advantages = standardize(batch.advantages) if hyper.normalize_advantage else batch.advantages
+        policy_loss = policy_gradient(evaluation.log_prob, advantages).mean()
+        value_loss = value_error(evaluation.values, batch.returns).mean()
+        return Loss(policy_loss + hyper.vf_coef * value_loss, torch.stack([policy_loss, value_loss]).detach())
+
+    def train(self) -> None:
+        self._fit(self._hyperparameters(), epochs=1, batch_size=None)
+
+    def learn(
+        self: Self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        log_interval: int = 100,
+        tb_log_name: str = "A2C",
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> Self:
+        return super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)

@@ -1,0 +1,1 @@
+"""What matches Stable-Baselines 2."""

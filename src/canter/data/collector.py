@@ -1,0 +1,82 @@
+"""The collection loop: ask for actions, step the environments, let a callback look, and store."""
+
+from collections.abc import Callable, Iterator, MutableMapping
+from typing import Any, Protocol
+
+Variables = dict[str, Any]
+"""One step, by the names that callbacks know. It is a dict because they may read, change and add to it by name."""
+
+
+class Agent(Protocol):
+    """What the loop drives. The agent keeps the present observations, since a callback may replace them."""
+
+    def decide(self, index: int, after_user_code: bool) -> tuple[Any, Variables]:
+        """The actions for `env.step`, and what else the step should remember.
+
+        :param after_user_code: whether anything about the model can have changed since the last decision.
+        """
+
+    def count(self) -> None:
+        """Notes that every environment has taken a step."""
+
+    def store(self, step: Variables) -> None:
+        """Takes in a step, which now has `new_obs`, `rewards`, `dones` and `infos` as well."""
+
+
+def collect(env: Any, agent: Agent, steps: int, observer: Callable[[Variables], bool] | None, sealed: bool) -> bool:
+    """Returns False if `observer` did, on some step. That step is still stored.
+
+    :param sealed: whether it is certain that no user code runs in the environment, the observer or the agent.
+    """
+    decide, count, store = agent.decide, agent.count, agent.store
+    for index in range(steps):
+        actions, step = decide(index, not (sealed and index))
+        step["new_obs"], step["rewards"], step["dones"], step["infos"] = env.step(actions)
+        count()
+        go_on = observer is None or observer(step)
+        store(step)
+        if not go_on:
+            return False
+    return True
+
+
+class StepLocals(MutableMapping[str, Any]):
+    """What a callback sees as `self.locals`: one step's variables, in front of those that last for the whole run.
+
+    :param lazy: the names of variables that are held as arrays, and that `convert` makes tensors when first read.
+    """
+
+    __slots__ = ("_convert", "_lazy", "_step", "lasting")
+
+    def __init__(
+        self, step: Variables, lasting: Variables, lazy: tuple[str, ...], convert: Callable[[Any], Any]
+    ) -> None:
+        self._step, self.lasting, self._lazy, self._convert = step, lasting, lazy, convert
+
+    def __getitem__(self, name: str) -> Any:
+        if name in self._lazy and name in self._step:
+            self[name] = self._convert(self._step[name])
+        return self._step[name] if name in self._step else self.lasting[name]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if name in self._lazy:
+            self._lazy = tuple(other for other in self._lazy if other != name)
+        (self._step if name in self._step else self.lasting)[name] = value
+
+    def __delitem__(self, name: str) -> None:
+        del (self._step if name in self._step else self.lasting)[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._step or name in self.lasting
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.lasting | self._step)
+
+    def __len__(self) -> int:
+        return len(self.lasting | self._step)
+
+    def copy(self) -> Variables:
+        return dict(self)
+
+    def __repr__(self) -> str:
+        return repr(self.copy())

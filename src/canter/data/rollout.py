@@ -1,0 +1,182 @@
+"""The buffer of on-policy algorithms: one rollout, its advantages, and minibatches of it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from canter.data.buffers import BaseBuffer
+from canter.data.samples import RolloutBufferSamples
+from canter.envs.structure import is_nested, map_space
+from canter.ops.returns import generalized_advantage
+from canter.replay.tree import map_leaves
+
+_SAMPLED = ("observations", "actions", "values", "log_probs", "advantages", "returns")
+_EXACT_IN_FLOAT32 = 1 << 24
+
+
+def _as_array(values: Any) -> np.ndarray:
+    return values.numpy(force=True) if isinstance(values, Tensor) else np.asarray(values)
+
+
+def _advantages_and_returns(
+    rewards: Tensor, values: Tensor, starts: Tensor, last_values: Tensor, dones: Tensor, factors: Tensor
+) -> tuple[Tensor, Tensor]:
+    ends = torch.cat([starts[1:].float(), dones.float().reshape(1, -1)])
+    values = values.float()
+    advantages = generalized_advantage(rewards.float(), values, last_values.float().flatten(), ends, *factors.unbind())
+    return advantages, advantages + values
+
+
+def _action_dtype(space: spaces.Space) -> Any:
+    """The space's own, unless that would round what the policy chose, and so change its probability."""
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        size = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        if np.max(np.abs(space.start.astype(np.float64)) + size) > _EXACT_IN_FLOAT32:
+            raise ValueError(f"{space} has actions beyond 2**24, which minibatches, being float32, cannot tell apart.")
+    elif is_nested(space) or (isinstance(space, spaces.Box) and space.dtype != np.float64):
+        return np.float32
+    return space.dtype
+
+
+class RolloutBuffer(BaseBuffer):
+    """Its arrays are [time, env, ...] while it fills. The first `get` makes those that it samples [env * time, ...].
+
+    Dict and Tuple observations are the same nesting of arrays. `reset` makes new arrays, so any that you keep are
+    yours. `episode_starts` marks the first step of each episode.
+
+    :param gae_lambda: from 0, where an advantage is one step's error, to 1, where it is the whole return's.
+    """
+
+    observations: Any
+
+    def __init__(
+        self,
+        buffer_size: int,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        device: torch.device | str = "auto",
+        gae_lambda: float = 1,
+        gamma: float = 0.99,
+        n_envs: int = 1,
+    ) -> None:
+        super().__init__(buffer_size, observation_space, action_space, device, n_envs=n_envs)
+        self.gae_lambda = gae_lambda
+        self.gamma = gamma
+        self._action_dtype = _action_dtype(action_space)
+        self.reset()
+
+    def reset(self) -> None:
+        steps = (self.buffer_size, self.n_envs)
+        self.observations = None  # so that two rollouts of images are never held at once
+        self.observations = map_space(
+            lambda leaf: np.zeros(steps + _row_shape(leaf), leaf.dtype), self.observation_space
+        )
+        self.actions = np.zeros((*steps, self.action_dim), self._action_dtype)
+        self.rewards = np.zeros(steps, np.float32)
+        self.episode_starts = np.zeros(steps, np.float32)
+        self.values = np.zeros(steps, np.float32)
+        self.log_probs = np.zeros(steps, np.float32)
+        self.advantages = np.zeros(steps, np.float32)
+        self.returns = np.zeros(steps, np.float32)
+        self.generator_ready = False
+        super().reset()
+
+    def add(
+        self,
+        obs: Any,
+        action: np.ndarray,
+        reward: np.ndarray,
+        episode_start: np.ndarray,
+        value: Tensor | np.ndarray,
+        log_prob: Tensor | np.ndarray,
+    ) -> None:
+        """Stores one step of every environment. `value` and `log_prob` are the policy's, for `obs` and `action`."""
+        row = self.pos
+        if type(value) is not np.ndarray or type(log_prob) is not np.ndarray:
+            value, log_prob = _as_array(value), _as_array(log_prob)
+        if type(obs) is np.ndarray and obs.ndim + 1 == self.observations.ndim:
+            self.observations[row] = obs
+        else:
+            map_space(lambda _, rows, leaf: _put(rows, row, leaf), self.observation_space, self.observations, obs)
+        self.actions[row] = action if action.ndim == 2 else action.reshape(self.n_envs, -1)
+        self.rewards[row] = reward
+        self.episode_starts[row] = episode_start
+        self.values[row] = value.ravel()
+        self.log_probs[row] = log_prob if log_prob.ndim == 1 else log_prob.ravel()
+        self.pos = row + 1
+        self.full = self.pos == self.buffer_size
+
+    def compute_returns_and_advantage(self, last_values: Tensor | np.ndarray, dones: np.ndarray) -> None:
+        """Fills `advantages` by GAE, and `returns` with the value targets: advantages plus values.
+
+        :param last_values: the value of each environment's observation after the last step.
+        :param dones: whether each environment's episode ended on the last step.
+        """
+        factors = np.array([self.gamma, self.gae_lambda], np.float32)
+        arrays = self.rewards, self.values, self.episode_starts, _as_array(last_values), np.asarray(dones), factors
+        self.advantages[...], self.returns = self._runtime.step("advantages", _advantages_and_returns)(*arrays)
+
+    def flattened(self) -> RolloutBufferSamples:
+        """The whole rollout as one batch of arrays, [env * time, ...]."""
+        if not self.full:
+            raise AssertionError(f"The rollout is not whole: it has {self.pos} of {self.buffer_size} steps.")
+        attributes = vars(self)
+        if not self.generator_ready:
+            for name in _SAMPLED:
+                attributes[name] = map_leaves(self.swap_and_flatten, attributes[name])
+            self.generator_ready = True
+        return RolloutBufferSamples(*[attributes[name] for name in _SAMPLED])
+
+    def shuffled_rows(self, epochs: int) -> np.ndarray:
+        """A new order of the flattened rollout's rows for each epoch, [epochs, rows]."""
+        return np.array([self._generator.permutation(self.buffer_size * self.n_envs) for _ in range(epochs)])
+
+    def get(self, batch_size: int | None = None) -> Iterator[RolloutBufferSamples]:
+        """One epoch: every step once, shuffled, in minibatches of which the last may be short. None is one batch."""
+        self.flattened()
+        (order,) = self.shuffled_rows(1)
+        size = batch_size or len(order)
+        for start in range(0, len(order), size):
+            yield self._get_samples(order[start : start + size])
+
+    def _get_samples(self, batch_inds: np.ndarray, env: Any = None) -> RolloutBufferSamples:
+        arrays = RolloutBufferSamples(*[getattr(self, name) for name in _SAMPLED])
+        return as_minibatch(map_leaves(lambda array: self.to_torch(array[batch_inds]), arrays))
+
+
+def as_minibatch(rows: RolloutBufferSamples) -> RolloutBufferSamples:
+    """Rows of a flattened rollout in the shapes and dtypes that a loss takes."""
+    return RolloutBufferSamples(rows[0], rows[1].float(), *[column.flatten() for column in rows[2:]])
+
+
+def _row_shape(leaf: spaces.Space) -> tuple[int, ...]:
+    return leaf.shape or (1,)
+
+
+def _put(rows: np.ndarray, row: int, value: Any) -> None:
+    rows[row] = np.reshape(value, rows.shape[1:])
+
+
+class DictRolloutBuffer(RolloutBuffer):
+    """`RolloutBuffer` for Dict observations alone."""
+
+    def reset(self) -> None:
+        if not isinstance(self.observation_space, spaces.Dict):
+            raise AssertionError("DictRolloutBuffer must be used with Dict obs space only")
+        super().reset()
+
+
+_STOCK = {name: getattr(RolloutBuffer, name) for name in dir(RolloutBuffer) if callable(getattr(RolloutBuffer, name))}
+
+
+def overridden(buffer: Any, *methods: str) -> str | None:
+    """The first of these methods that is not `RolloutBuffer`'s own, on this buffer."""
+    cls, own = type(buffer), vars(buffer)
+    for name in methods:
+        if name in own or getattr(cls, name, None) is not _STOCK[name]:
+            return name
+    return None

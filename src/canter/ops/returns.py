@@ -1,0 +1,43 @@
+"""Returns and advantages."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from canter import replay
+
+
+def generalized_advantage(
+    rewards: Tensor, values: Tensor, last_values: Tensor, ends: Tensor, gamma: Tensor, gae_lambda: Tensor
+) -> Tensor:
+    """GAE (Schulman et al. 2016, eq. 16). Shapes are [time, env], and [env] for `last_values`.
+
+    :param ends: 1 where the episode ended on that step. What a truncated one was still worth belongs in `rewards`.
+    """
+    discounts = gamma * (1 - ends)
+    errors = rewards + discounts * torch.cat([values[1:], last_values[None]]) - values
+
+    def look_back(later: Tensor, step: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+        advantage = torch.addcmul(step[0], step[1], later)
+        return advantage, advantage
+
+    return replay.scan(look_back, torch.zeros_like(errors[0]), (errors, gae_lambda * discounts), reverse=True)[1]
+
+
+def standardize(advantages: Tensor) -> Tensor:
+    """To mean 0 and deviation 1. A single sample has no deviation, and is left as it is."""
+    return (advantages - advantages.mean()) / (advantages.std() + 1e-8) if len(advantages) > 1 else advantages
+
+
+def explained_variance(y_pred: np.ndarray, y_true: np.ndarray) -> float:
+    """1 - Var[y_true - y_pred] / Var[y_true]: 1 is perfect, 0 no better than a constant. NaN if `y_true` is constant."""
+    if y_pred.ndim != 1 or y_true.ndim != 1:
+        raise AssertionError(f"Expected two 1-D arrays, not shapes {y_pred.shape} and {y_true.shape}.")
+    if not len(y_true):
+        return math.nan
+    both = np.array([y_true, y_true - y_pred], np.float64)
+    both -= both.sum(1, keepdims=True) / len(y_true)  # np.var takes several times as long on a short rollout
+    spread, left = (both * both).sum(1).tolist()
+    return 1 - left / spread if spread else math.nan

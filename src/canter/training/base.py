@@ -1,0 +1,360 @@
+"""What every algorithm has: an environment, a policy, a logger, and the loop that trains it."""
+
+import difflib
+import time
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import nn
+from torch.optim import Optimizer
+
+from canter import replay
+from canter.data.buffers import BaseBuffer
+from canter.envs.adapt import as_vec_env
+from canter.envs.base import VecEnv
+from canter.envs.normalize import VecNormalize, unwrap_vec_normalize
+from canter.envs.spaces import check_for_correct_spaces
+from canter.envs.structure import leaves
+from canter.log.logger import Logger, configure_logger
+from canter.nets.device import get_device
+from canter.nets.policies import BasePolicy
+from canter.ops.learning_rate import update_learning_rate
+from canter.ops.schedules import FloatSchedule, Schedule
+from canter.training.callbacks import BaseCallback, CallbackList, MaybeCallback, as_callback
+from canter.training.engine import Engine, set_random_seed
+from canter.training.persistence import Persistent
+
+Self = TypeVar("Self", bound="BaseAlgorithm")
+
+
+def safe_mean(arr: Any) -> float:
+    """The mean, or NaN without a warning if there is nothing to average."""
+    return float(np.mean(arr)) if len(arr) else float("nan")
+
+
+class BaseAlgorithm(Persistent, ABC):
+    """The base of all algorithms. Its options are its attributes, and assigning one takes effect.
+
+    :param policy: a policy class, or its name in `policy_aliases`.
+    :param env: a Gymnasium id, `Env` or `VectorEnv`, or a `VecEnv`. None only when loading.
+    :param learning_rate: a number, or a function of the progress remaining, which falls from 1 to 0.
+    :param policy_kwargs: for the policy's constructor.
+    :param stats_window_size: how many episodes the logged means cover.
+    :param tensorboard_log: a folder for TensorBoard runs.
+    :param verbose: 0 is silent, and 1 prints the set-up and a table for each log.
+    :param device: "auto" takes a GPU only for a network that is large enough to be faster there.
+    :param support_multi_env: whether the algorithm can use several environments.
+    :param monitor_wrapper: wrap a plain environment in a `Monitor`.
+    :param seed: for the global generators, the environment and the model's own noise.
+    :param use_sde: explore with state-dependent noise (gSDE).
+    :param sde_sample_freq: steps between new gSDE matrices; -1 draws them once for each rollout.
+    :param supported_action_spaces: the kinds of space that each part of an action may have.
+    :param backend: "auto" replays what it can, "eager" nothing, and "replay" raises where "auto" would fall back.
+        The default comes from `CANTER_BACKEND`.
+    """
+
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {}
+    _expected_classes: ClassVar[Mapping[str, type]] = {
+        "policy_class": BasePolicy,
+        "rollout_buffer_class": BaseBuffer,
+        "features_extractor_class": nn.Module,
+        "activation_fn": nn.Module,
+        "optimizer_class": Optimizer,
+    }
+    policy: Any
+    observation_space: spaces.Space
+    action_space: spaces.Space
+    n_envs: int
+    lr_schedule: Schedule
+    _logger: Logger
+
+    def __init__(
+        self,
+        policy: str | type[BasePolicy],
+        env: Any,
+        learning_rate: float | Schedule,
+        policy_kwargs: dict[str, Any] | None = None,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        verbose: int = 0,
+        device: torch.device | str = "auto",
+        support_multi_env: bool = False,
+        monitor_wrapper: bool = True,
+        seed: int | None = None,
+        use_sde: bool = False,
+        sde_sample_freq: int = -1,
+        supported_action_spaces: tuple[type[spaces.Space], ...] | None = None,
+        *,
+        backend: replay.Backend | None = None,
+    ) -> None:
+        self._runtime = Engine(backend, device)
+        self.policy_class = self._get_policy_from_name(policy) if isinstance(policy, str) else policy
+        self.policy_kwargs = dict(policy_kwargs or {})
+        self.learning_rate = learning_rate
+        self.tensorboard_log = tensorboard_log
+        self.verbose = verbose
+        self.device = get_device(device)
+        self.seed = seed
+        self.use_sde = use_sde
+        self.sde_sample_freq = sde_sample_freq
+        self._stats_window_size = stats_window_size
+        self.action_noise = None
+
+        self.num_timesteps = self._total_timesteps = self._num_timesteps_at_start = 0
+        self._n_updates = self._episode_num = 0
+        self._current_progress_remaining = 1.0
+        self.start_time = 0
+        self.ep_info_buffer: Any = None
+        self.ep_success_buffer: Any = None
+        self._last_obs: Any = None
+        self._last_original_obs: Any = None
+        self._last_episode_starts: Any = None
+        self._custom_logger = False
+
+        self.env: Any = None
+        self._vec_normalize_env: VecNormalize | None = None
+        if env is not None:
+            self._use_env(self._wrap_env(env, verbose, monitor_wrapper))
+            self.observation_space, self.action_space = self.env.observation_space, self.env.action_space
+            self._check_env(policy, support_multi_env, supported_action_spaces)
+
+    def _check_env(self, policy: Any, multi_env: bool, action_kinds: tuple[type[spaces.Space], ...] | None) -> None:
+        name = type(self).__name__
+        if action_kinds and not all(isinstance(leaf, action_kinds) for _, leaf in leaves(self.action_space)):
+            kinds = ", ".join(kind.__name__ for kind in action_kinds)
+            raise AssertionError(f"{name} supports actions that are {kinds}, but {self.action_space} was provided.")
+        if self.n_envs > 1 and not multi_env:
+            raise ValueError(f"{name} does not support multiple envs, and was given {self.n_envs}.")
+        if policy in ("MlpPolicy", "CnnPolicy") and isinstance(self.observation_space, spaces.Dict):
+            raise ValueError(f"You must use `MultiInputPolicy` when working with dict observation space, not {policy}.")
+        if self.use_sde and not isinstance(self.action_space, spaces.Box):
+            raise ValueError(f"gSDE (use_sde=True) can only be used with continuous actions, not {self.action_space}.")
+        for _, leaf in leaves(self.action_space):
+            if isinstance(leaf, spaces.Box) and not np.isfinite([leaf.low, leaf.high]).all():
+                raise AssertionError(
+                    f"Continuous action space must have a finite lower and upper bound, unlike {leaf}."
+                )
+
+    def _get_policy_from_name(self, policy_name: str) -> type[BasePolicy]:
+        if policy_name not in self.policy_aliases:
+            nearest = difflib.get_close_matches(policy_name, self.policy_aliases, 1)
+            hint = f"Did you mean {nearest[0]}?" if nearest else f"The names are {', '.join(self.policy_aliases)}."
+            raise ValueError(f"Policy {policy_name} unknown. {hint}")
+        return self.policy_aliases[policy_name]
+
+    @abstractmethod
+    def _setup_model(self) -> None:
+        """Makes the networks, the optimizers and the buffer."""
+
+    def _place_policy(self) -> None:
+        """Moves a new policy to its device, and has it share the model's back end."""
+        self.device = self._runtime.place(self.policy, self.device)
+        self.policy = self.policy.to(self.device)
+        if self.verbose >= 1:
+            print(self._describe_device())
+
+    def _describe_device(self) -> str:
+        reason = self._runtime.device_reason
+        return f"Using {self.device} device" + (f" ({reason})" if reason else "")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        object.__setattr__(self, name, value)
+        if name == "learning_rate" and "lr_schedule" in vars(self):
+            self._setup_lr_schedule()
+        elif name == "policy" and isinstance(value, BasePolicy):
+            value._runtime = self._runtime
+
+    # The back end
+
+    @property
+    def backend(self) -> replay.Backend:
+        return self._runtime.backend
+
+    @backend.setter
+    def backend(self, backend: replay.Backend | None) -> None:
+        self._runtime.backend = replay.resolve_backend(backend)
+
+    def backend_report(self) -> replay.BackendReport:
+        """How each piece of the work last ran: replayed, or eagerly and why. Print it, or read its `pieces`."""
+        return replay.BackendReport(f'backend="{self.backend}". {self._describe_device()}.', self._runtime.pieces())
+
+    # The environment
+
+    @staticmethod
+    def _wrap_env(env: Any, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+        return as_vec_env(env, verbose=verbose, monitor_wrapper=monitor_wrapper)
+
+    def _use_env(self, env: VecEnv) -> None:
+        self.env, self.n_envs, self._vec_normalize_env = env, env.num_envs, unwrap_vec_normalize(env)
+
+    def get_env(self) -> VecEnv | None:
+        return self.env
+
+    def get_vec_normalize_env(self) -> VecNormalize | None:
+        return self._vec_normalize_env
+
+    def set_env(self, env: Any, force_reset: bool = True) -> None:
+        """Trains on `env` from now on. It needs the same spaces, and may have another number of environments.
+
+        :param force_reset: start new episodes at the next `learn`, and not go on from the last observation.
+        """
+        env = self._wrap_env(env, self.verbose)
+        check_for_correct_spaces(env, self.observation_space, self.action_space)
+        if force_reset or env.num_envs != self.n_envs:
+            self._last_obs = None
+        self._use_env(env)
+
+    # Seeds
+
+    def set_random_seed(self, seed: int | None = None) -> None:
+        """Seeds the global generators, the environment, the action space and the model's own noise."""
+        if seed is not None:
+            set_random_seed(seed, using_cuda=self.device.type == "cuda")
+            self._seed_own_generators(seed, 0)
+
+    def _seed_own_generators(self, seed: int | None, steps: int | None = None) -> None:
+        """A loaded model mixes in its step count, so that it does not meet the same episodes and noise again."""
+        if seed is not None:
+            seed = int(seed) + (self.num_timesteps if steps is None else steps)
+            self._runtime.noise.seed([seed, 1])  # not the stream that the same seed gives an environment
+            self.action_space.seed(seed)
+            if self.env is not None:
+                self.env.seed(seed)
+
+    # Logging
+
+    @property
+    def logger(self) -> Logger:
+        if "_logger" not in vars(self):
+            self._logger = configure_logger(self.verbose)
+        return self._logger
+
+    def set_logger(self, logger: Logger) -> None:
+        """Logs to `logger` from now on, whatever `verbose` and `tensorboard_log` say."""
+        self._logger, self._custom_logger = logger, True
+
+    def _update_info_buffer(self, infos: list[dict[str, Any]], dones: np.ndarray | None = None) -> None:
+        """Keeps the statistics of the episodes that have just ended."""
+        for index, info in enumerate(infos):
+            if "episode" in info and info["episode"] is not None:
+                self.ep_info_buffer.append(info["episode"])
+            if "is_success" in info and info["is_success"] is not None and dones is not None and dones[index]:
+                self.ep_success_buffer.append(info["is_success"])
+
+    def dump_logs(self) -> None:
+        """Records episode statistics and timings, and writes out everything recorded."""
+        logger, seconds = self.logger, max((time.time_ns() - self.start_time) / 1e9, 1e-9)
+        if self.ep_info_buffer and self.ep_info_buffer[0]:
+            for key, name in (("r", "rollout/ep_rew_mean"), ("l", "rollout/ep_len_mean")):
+                logger.record(name, safe_mean([episode[key] for episode in self.ep_info_buffer]))
+        if self.ep_success_buffer:
+            logger.record("rollout/success_rate", safe_mean(self.ep_success_buffer))
+        logger.record("time/fps", int((self.num_timesteps - self._num_timesteps_at_start) / seconds))
+        logger.record("time/time_elapsed", int(seconds), exclude="tensorboard")
+        logger.record("time/total_timesteps", self.num_timesteps, exclude="tensorboard")
+        logger.dump(step=self.num_timesteps)
+
+    # Schedules
+
+    def _setup_lr_schedule(self) -> None:
+        self.lr_schedule = FloatSchedule(self.learning_rate)
+
+    def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
+        """The last rollout may overshoot, and a schedule must not be driven past its end."""
+        self._current_progress_remaining = min(max(1.0 - num_timesteps / total_timesteps, 0.0), 1.0)
+
+    def _update_learning_rate(self, optimizers: Optimizer | Iterable[Optimizer]) -> None:
+        rate = self.lr_schedule(self._current_progress_remaining)
+        self.logger.record("train/learning_rate", rate)
+        for optimizer in optimizers if isinstance(optimizers, Iterable) else [optimizers]:
+            nominal = self.lr_schedule(1.0) if len(optimizer.param_groups) > 1 else None
+            update_learning_rate(optimizer, rate, nominal=nominal)
+
+    # Training
+
+    def _init_callback(self, callback: MaybeCallback, progress_bar: bool = False) -> BaseCallback:
+        ready = as_callback(callback, progress_bar)
+        ready = CallbackList([]) if ready is None else ready
+        ready.init_callback(self)
+        return ready
+
+    def _setup_learn(
+        self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        reset_num_timesteps: bool = True,
+        tb_log_name: str = "run",
+        progress_bar: bool = False,
+    ) -> tuple[int, BaseCallback]:
+        """Gets counters, environment, logger and callback ready. Returns the step count to stop at, and the callback."""
+        if self.env is None:
+            raise AssertionError("The model has no environment to learn in: pass env= to load, or call set_env.")
+        self.start_time = time.time_ns()
+        if reset_num_timesteps:
+            self.num_timesteps = self._episode_num = 0
+            self._current_progress_remaining = 1.0
+        if reset_num_timesteps or self.ep_info_buffer is None:
+            self.ep_info_buffer, self.ep_success_buffer = (deque(maxlen=self._stats_window_size) for _ in range(2))
+        self._num_timesteps_at_start = self.num_timesteps
+        self._total_timesteps = self.num_timesteps + total_timesteps
+        if self.seed is None:  # so that seeding the process makes a run repeatable, as with PyTorch's own noise
+            self._runtime.noise.seed(torch.randint(1 << 62, (2,), device="cpu").tolist())
+        if reset_num_timesteps or self._last_obs is None:
+            self._last_obs, self._last_episode_starts = self.env.reset(), np.ones(self.env.num_envs, bool)
+            if self._vec_normalize_env is not None:
+                self._last_original_obs = self._vec_normalize_env.get_original_obs()
+        if not self._custom_logger:
+            self.logger.close()
+            self._logger = configure_logger(self.verbose, self.tensorboard_log, tb_log_name, reset_num_timesteps)
+        return self._total_timesteps, self._init_callback(callback, progress_bar)
+
+    def _iterate(self, callback: BaseCallback, iteration: int, log_interval: int | None) -> bool:
+        """Collects, logs and updates once. False if a callback has stopped training."""
+        raise NotImplementedError(f"{type(self).__name__} must define `learn` or `_iterate`")
+
+    def learn(
+        self: Self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        log_interval: int = 100,
+        tb_log_name: str = "run",
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> Self:
+        """Trains for at least `total_timesteps` steps, counted over all environments, and returns the model.
+
+        :param callback: a callback, a function of `(locals, globals)`, or a list of those.
+        :param log_interval: iterations between logs.
+        :param tb_log_name: the name of the run's folder under `tensorboard_log`.
+        :param reset_num_timesteps: start counting from 0, with new episodes. If false, carry on.
+        :param progress_bar: show steps, return, speed and time left.
+        """
+        total_timesteps, ready = self._setup_learn(
+            total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
+        )
+        variables = locals() | {"callback": ready, "iteration": 0}
+        try:
+            ready.on_training_start(variables, globals())
+            iteration = 1
+            while self.num_timesteps < total_timesteps and self._iterate(ready, iteration, log_interval):
+                iteration += 1
+        except BaseException:
+            ready.on_training_aborted()
+            raise
+        ready.on_training_end()
+        return self
+
+    def predict(
+        self,
+        observation: Any,
+        state: tuple[np.ndarray, ...] | None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+    ) -> tuple[Any, tuple[np.ndarray, ...] | None]:
+        """The action for an observation, or actions for a batch, and `state`. See `BasePolicy.predict`."""
+        return self.policy.predict(observation, state, episode_start, deterministic)

@@ -1,0 +1,53 @@
+"""How one model runs: its back end, its own generator and its device. None of this is saved with the model."""
+
+import random
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from canter import replay
+from canter.nets.device import get_device
+
+LARGEST_CPU_NETWORK = 500_000
+"""Parameters. Up to about here a compiled CPU update takes less time than launching the same operators on a GPU."""
+
+
+class Engine(replay.Runtime):
+    def __init__(self, backend: str | None = None, device: torch.device | str = "auto") -> None:
+        super().__init__(backend)
+        self.noise = replay.Noise()
+        self.chooses_device = device == "auto"
+        self.device_reason = ""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        kept = {name: getattr(self, name) for name in ("noise", "chooses_device", "device_reason")}
+        return *super().__reduce__(), kept
+
+    def place(self, network: nn.Module, asked_for: torch.device) -> torch.device:
+        """The device for `network`: the one asked for or, with "auto", wherever it should be faster."""
+        if not self.chooses_device:
+            return asked_for
+        if not torch.cuda.is_available():
+            self.device_reason = "there is no CUDA device"
+        elif is_small(network):
+            self.device_reason = 'a network this small is faster there than on a GPU; device="cuda" overrides that'
+        else:
+            self.device_reason = "the network is large or convolutional"
+            return get_device("cuda")
+        return torch.device("cpu")
+
+
+def is_small(network: nn.Module) -> bool:
+    has_convolutions = any(isinstance(module, nn.Conv2d | nn.Conv3d) for module in network.modules())
+    sizes = [parameter.numel() for parameter in network.parameters() if not nn.parameter.is_lazy(parameter)]
+    return not has_convolutions and sum(sizes) <= LARGEST_CPU_NETWORK
+
+
+def set_random_seed(seed: int, using_cuda: bool = False) -> None:
+    """Seeds the global generators of Python, NumPy and PyTorch. `using_cuda` makes cuDNN deterministic too."""
+    for seed_generator in (random.seed, np.random.seed, torch.manual_seed):
+        seed_generator(int(seed))
+    if using_cuda:
+        torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False

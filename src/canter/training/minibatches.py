@@ -1,0 +1,174 @@
+"""Epochs of minibatch gradient steps over one rollout, for any loss."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from canter import replay
+from canter.data.rollout import as_minibatch, overridden
+from canter.data.samples import RolloutBufferSamples
+from canter.ops import optimizers
+from canter.ops.gradients import clipped_backward
+from canter.replay.tree import map_leaves
+from canter.training.engine import Engine
+
+Hyper = SimpleNamespace
+"""The hyperparameters of one update, by name. Numbers are 0-d tensors; switches and None stay as they are."""
+
+
+class Loss(NamedTuple):
+    total: Tensor
+    statistics: Tensor
+    """Numbers to log, [count]."""
+    stop: Tensor | None = None
+    """If true, neither this minibatch nor any later one is learned from."""
+
+
+LossFunction = Callable[[RolloutBufferSamples, Hyper], Loss]
+
+
+class Fit(NamedTuple):
+    statistics: np.ndarray
+    """A row for each minibatch whose loss was computed."""
+    last_epoch: int
+    """The row at which the last epoch began."""
+    epochs: int
+    """How many were begun."""
+    stopped: bool
+
+
+@dataclass(frozen=True)
+class _Job:
+    """What is constant in a program."""
+
+    loss: LossFunction
+    optimizer: Optimizer
+    statistics: int
+    names: tuple[str, ...]
+    fixed: tuple[tuple[str, Any], ...]
+
+
+def fit(
+    engine: Engine,
+    loss: LossFunction,
+    statistics: int,
+    optimizer: Optimizer,
+    buffer: Any,
+    hyper: dict[str, Any],
+    epochs: int,
+    batch_size: int | None,
+    device: torch.device,
+) -> Fit:
+    """Descends `loss`, which reports this many `statistics`. Gradients are clipped to `hyper["max_grad_norm"]`."""
+    numbers = {name: value for name, value in hyper.items() if type(value) is float}
+    fixed = tuple([item for item in hyper.items() if item[0] not in numbers])
+    job, values = _Job(loss, optimizer, statistics, tuple(numbers), fixed), np.array([*numbers.values()], np.float32)
+
+    method = overridden(buffer, "get", "_get_samples", "to_torch")
+    in_python = optimizers.why_not_recordable(optimizer)
+    engine.note("minibatches", method and f"{type(buffer).__name__}.{method} is not the built-in one")
+    engine.note("optimizer", in_python)
+    if method or in_python or device.type != "cpu":
+        return _fit_from_python(engine, job, values, buffer, epochs, batch_size, device, native_step=not in_python)
+
+    rollout = buffer.flattened()
+    rows = len(rollout.returns)
+    size = min(batch_size or rows, rows)
+    order = buffer.shuffled_rows(epochs) if size < rows else np.arange(rows)[None].repeat(epochs, 0)
+    update = engine.step("update", _all_epochs, grad=True, noise=engine.noise)
+    table, evaluated, learned = update(job, values, *optimizers.read_options(optimizer), rollout, order, size)
+    count, per_epoch = int(evaluated), -(-rows // size)
+    begun = -(-count // per_epoch)
+    return Fit(table[:count], (begun - 1) * per_epoch, begun, int(learned) < count)
+
+
+def _hyper(job: _Job, values: Tensor) -> Hyper:
+    return Hyper(**dict(job.fixed), **dict(zip(job.names, values.unbind())))
+
+
+def _descend(loss: Loss, optimizer: Optimizer, hyper: Hyper) -> None:
+    if loss.stop is not None:
+        replay.stop_if(loss.stop)
+    clipped_backward(loss.total, optimizer, hyper.max_grad_norm)
+
+
+def _all_epochs(
+    job: _Job,
+    values: Tensor,
+    settings: Tensor,
+    switches: tuple[optimizers.Switches, ...],
+    rollout: RolloutBufferSamples,
+    order: Tensor,
+    size: int,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """A whole update as one step. `order` is [epoch, row]. Returns the statistics, and counts of losses and steps."""
+    hyper, (epochs, rows) = _hyper(job, values), order.shape
+    whole = rows - rows % size
+    table = values.new_zeros((epochs * -(-rows // size), job.statistics))
+    evaluated, learned = order.new_zeros(1), order.new_zeros(())
+
+    def minibatch(_: None, chosen: Tensor) -> tuple[None, None]:
+        loss = job.loss(as_minibatch(map_leaves(lambda column: column.index_select(0, chosen), rollout)), hyper)
+        table.index_copy_(0, evaluated, loss.statistics.detach().to(table.dtype)[None])
+        evaluated.add_(1)
+        _descend(loss, job.optimizer, hyper)
+        optimizers.step(job.optimizer, settings, switches)
+        learned.add_(1)
+        return None, None
+
+    def epoch(_: None, shuffled: Tensor) -> tuple[None, None]:
+        replay.scan(minibatch, None, shuffled[:whole].view(-1, size))
+        return minibatch(None, shuffled[whole:]) if whole < rows else (None, None)
+
+    replay.scan(epoch, None, order)
+    return table, evaluated[0], learned
+
+
+def _one_minibatch(
+    job: _Job, values: Tensor, settings: Tensor | None, switches: tuple[optimizers.Switches, ...], batch: Any
+) -> tuple[Tensor, Tensor]:
+    """Returns the statistics, and whether there is a gradient. Without `settings` the optimizer is left to the caller."""
+    hyper, statistics = _hyper(job, values), values.new_zeros(job.statistics)
+
+    def attempt(_: Tensor, succeeded: Tensor) -> tuple[Tensor, None]:
+        loss = job.loss(batch, hyper)
+        statistics.copy_(loss.statistics.detach())
+        _descend(loss, job.optimizer, hyper)
+        if settings is not None:
+            optimizers.step(job.optimizer, settings, switches)
+        return succeeded, None
+
+    return statistics, replay.scan(attempt, values.new_zeros(()), values.new_ones(1))[0]
+
+
+def _fit_from_python(
+    engine: Engine,
+    job: _Job,
+    values: np.ndarray,
+    buffer: Any,
+    epochs: int,
+    batch_size: int | None,
+    device: torch.device,
+    native_step: bool,
+) -> Fit:
+    """One step for each minibatch, with the user's buffer or optimizer running between them."""
+    update = engine.step("update", _one_minibatch, grad=True, noise=engine.noise)
+    table: list[np.ndarray] = []
+    last_epoch = 0
+    for epoch in range(epochs):
+        last_epoch = len(table)
+        for batch in buffer.get(batch_size):
+            options = optimizers.read_options(job.optimizer) if native_step else (None, ())
+            statistics, learned = update(job, values, *options, batch, device=device)
+            table.append(statistics)
+            if not learned:
+                return Fit(np.array(table), last_epoch, epoch + 1, True)
+            if not native_step:
+                job.optimizer.step()
+    return Fit(np.array(table).reshape(-1, job.statistics), last_epoch, epochs, False)

@@ -1,0 +1,276 @@
+"""The base of algorithms that learn from each rollout and then drop it."""
+
+import warnings
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from canter import replay
+from canter.data.buffers import BaseBuffer
+from canter.data.rollout import DictRolloutBuffer, RolloutBuffer
+from canter.data.samples import RolloutBufferSamples
+from canter.nets.actor_critic import ActorCriticCnnPolicy, ActorCriticPolicy, MultiInputActorCriticPolicy
+from canter.nets.policies import BasePolicy
+from canter.ops.returns import explained_variance
+from canter.ops.schedules import Schedule, value_at
+from canter.training.base import BaseAlgorithm
+from canter.training.callbacks import BaseCallback, MaybeCallback
+from canter.training.engine import is_small
+from canter.training.minibatches import Fit, Hyper, Loss, fit
+from canter.training.rollouts import Rollout
+
+Self = TypeVar("Self", bound="OnPolicyAlgorithm")
+ACTION_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+
+
+class Evaluation(NamedTuple):
+    """What the policy now makes of a minibatch. All shapes are [batch]."""
+
+    values: Tensor
+    log_prob: Tensor
+    entropy: Tensor
+    """Estimated as `-log_prob` where the distribution has no formula for it."""
+
+
+def check_count(name: str, value: Any) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
+        raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}.")
+    return int(value)
+
+
+class OnPolicyAlgorithm(BaseAlgorithm):
+    """The arguments not listed here are `BaseAlgorithm`'s. Each coefficient may be a schedule, like the learning rate.
+
+    :param n_steps: steps of each environment in one rollout.
+    :param gamma: the discount.
+    :param gae_lambda: how far advantages look ahead, from 0 (one step) to 1 (the whole return).
+    :param ent_coef: the weight of the entropy bonus.
+    :param vf_coef: the weight of the value loss.
+    :param max_grad_norm: gradients are scaled down to this joint norm.
+    :param rollout_buffer_class: built with `rollout_buffer_kwargs`; the default suits the observation space.
+    """
+
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
+        "MlpPolicy": ActorCriticPolicy,
+        "CnnPolicy": ActorCriticCnnPolicy,
+        "MultiInputPolicy": MultiInputActorCriticPolicy,
+    }
+    coefficients: ClassVar[tuple[str, ...]] = ("ent_coef", "vf_coef", "max_grad_norm")
+    """Attributes that the loss gets in `hyper`. A subclass lists only those that it adds."""
+    _all_coefficients: ClassVar[tuple[str, ...]] = coefficients
+    _statistics: ClassVar[tuple[str, ...]] = ()
+    """The names of what `_policy_and_value_losses` reports."""
+    rollout_buffer: Any
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        names = [name for base in reversed(cls.__mro__) for name in vars(base).get("coefficients", ())]
+        cls._all_coefficients = tuple(dict.fromkeys(names))
+        cls._schedule_names = tuple(dict.fromkeys([*cls._schedule_names, "gamma", "gae_lambda", *names]))
+
+    def __init__(
+        self,
+        policy: str | type[ActorCriticPolicy],
+        env: Any,
+        learning_rate: float | Schedule,
+        n_steps: int,
+        gamma: float | Schedule,
+        gae_lambda: float | Schedule,
+        ent_coef: float | Schedule,
+        vf_coef: float | Schedule,
+        max_grad_norm: float | Schedule,
+        use_sde: bool,
+        sde_sample_freq: int,
+        rollout_buffer_class: type[RolloutBuffer] | None = None,
+        rollout_buffer_kwargs: dict[str, Any] | None = None,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        monitor_wrapper: bool = True,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: torch.device | str = "auto",
+        _init_setup_model: bool = True,
+        supported_action_spaces: tuple[type[spaces.Space], ...] | None = None,
+        *,
+        backend: replay.Backend | None = None,
+    ) -> None:
+        super().__init__(
+            policy,
+            env,
+            learning_rate,
+            policy_kwargs,
+            stats_window_size,
+            tensorboard_log,
+            verbose,
+            device,
+            True,
+            monitor_wrapper,
+            seed,
+            use_sde,
+            sde_sample_freq,
+            supported_action_spaces,
+            backend=backend,
+        )
+        self.n_steps = check_count("n_steps", n_steps)
+        self.gamma = gamma
+        self.gae_lambda = gae_lambda
+        self.ent_coef = ent_coef
+        self.vf_coef = vf_coef
+        self.max_grad_norm = max_grad_norm
+        self.rollout_buffer_class = rollout_buffer_class
+        self.rollout_buffer_kwargs = dict(rollout_buffer_kwargs or {})
+        if _init_setup_model:
+            self._setup_model()
+
+    def _setup_model(self) -> None:
+        if "observation_space" not in vars(self):
+            raise ValueError(
+                f"{type(self).__name__} needs an environment. To use a saved model without one, `load` it."
+            )
+        self._setup_lr_schedule()
+        self.set_random_seed(self.seed)
+        spaces_ = self.observation_space, self.action_space
+        self.policy = self.policy_class(*spaces_, self.lr_schedule, use_sde=self.use_sde, **self.policy_kwargs)
+        self._place_policy()
+        self._maybe_recommend_cpu()
+        if self.rollout_buffer_class is None:
+            self.rollout_buffer_class = DictRolloutBuffer if isinstance(spaces_[0], spaces.Dict) else RolloutBuffer
+        factors = {name: value_at(getattr(self, name), 1.0) for name in ("gamma", "gae_lambda")}
+        self.rollout_buffer = self.rollout_buffer_class(
+            self.n_steps, *spaces_, device=self.device, n_envs=self.n_envs, **factors, **self.rollout_buffer_kwargs
+        )
+
+    def _maybe_recommend_cpu(self, mlp_class_name: str = "ActorCriticPolicy") -> None:
+        if self.device.type != "cpu" and self.policy_class.__name__ == mlp_class_name and is_small(self.policy):
+            warnings.warn(
+                f"You are trying to run {type(self).__name__} on the GPU, where it runs eagerly. "
+                'A network this small is faster compiled for the CPU: pass device="cpu" or "auto".',
+                stacklevel=2,
+            )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in ("gamma", "gae_lambda") and vars(self).get("rollout_buffer") is not None:
+            setattr(self.rollout_buffer, name, value_at(value, self._current_progress_remaining))
+
+    # Collecting
+
+    def _act(self, obs: Any) -> tuple[Tensor, Tensor, Tensor]:
+        return self.policy(obs)
+
+    def _estimate_values(self, obs: Any) -> Tensor:
+        return self.policy.predict_values(obs)
+
+    def _reset_noise(self, n_envs: int) -> None:
+        self.policy.reset_noise(n_envs)
+
+    def _attach(self, buffer: Any) -> None:
+        if isinstance(buffer, BaseBuffer):
+            buffer.attach(self._runtime, self._runtime.noise)
+
+    def collect_rollouts(self, env: Any, callback: BaseCallback, rollout_buffer: Any, n_rollout_steps: int) -> bool:
+        """Fills `rollout_buffer` with this many steps of each environment. False if the callback stopped it first."""
+        if self._last_obs is None:
+            raise AssertionError("There is no observation to act on yet: `_setup_learn` resets the environment.")
+        self.policy.set_training_mode(False)
+        if rollout_buffer is self.rollout_buffer and n_rollout_steps == self.n_steps:  # either may have been changed
+            rollout_buffer.buffer_size, rollout_buffer.n_envs = check_count("n_steps", n_rollout_steps), env.num_envs
+        self._attach(rollout_buffer)
+        rollout_buffer.reset()
+        return Rollout(self, env, callback, rollout_buffer, n_rollout_steps).run()
+
+    # Updating
+
+    def extra_loss(self, batch: RolloutBufferSamples, evaluation: Evaluation, hyper: Hyper) -> Tensor | None:
+        """Override this to add a term to the loss. Return a scalar, or one value for each sample, to be averaged.
+
+        It is replayed with the rest of the update, and logged as `train/extra_loss`. Name any weight that changes
+        during the run in `coefficients`, and read it from `hyper`.
+        """
+        return None
+
+    def _policy_and_value_losses(self, batch: RolloutBufferSamples, evaluation: Evaluation, hyper: Hyper) -> Loss:
+        """The algorithm's own loss without the entropy bonus, with a statistic for each of `_statistics`."""
+        raise NotImplementedError(f"{type(self).__name__} must define `train` or `_policy_and_value_losses`")
+
+    def _loss(self, batch: RolloutBufferSamples, hyper: Hyper) -> Loss:
+        actions = batch.actions.long().flatten() if isinstance(self.action_space, spaces.Discrete) else batch.actions
+        values, log_prob, entropy = self.policy.evaluate_actions(batch.observations, actions)
+        evaluation = Evaluation(values.flatten(), log_prob, -log_prob if entropy is None else entropy)
+        own, statistics, stop = self._policy_and_value_losses(batch, evaluation, hyper)
+        entropy_loss = -evaluation.entropy.mean()
+        total = own + hyper.ent_coef * entropy_loss
+        extra = self.extra_loss(batch, evaluation, hyper)
+        if extra is not None:
+            extra = extra.mean()
+            total = total + extra
+        with torch.no_grad():
+            shared = torch.stack([entropy_loss, total, torch.full_like(total, torch.nan) if extra is None else extra])
+            return Loss(total, torch.cat([statistics, shared]), stop)
+
+    def _hyperparameters(self) -> dict[str, Any]:
+        """The present value of each coefficient, as a float, or as it is if it is None or a switch."""
+        hyper = {}
+        for name in self._all_coefficients:
+            value = getattr(self, name)
+            is_switch = value is None or isinstance(value, bool | np.bool_)
+            hyper[name] = value if is_switch else value_at(value, self._current_progress_remaining)
+        return hyper
+
+    def _fit(self, hyper: dict[str, Any], epochs: int, batch_size: int | None) -> tuple[Fit, dict[str, np.ndarray]]:
+        """Learns from the rollout, and logs what all algorithms do. Also returns each statistic's column, by name."""
+        policy, buffer, record = self.policy, self.rollout_buffer, self.logger.record
+        policy.set_training_mode(True)
+        self._update_learning_rate(policy.optimizer)
+        self._attach(buffer)
+        names = (*self._statistics, "entropy_loss", "loss", "extra_loss")
+        result = fit(
+            self._runtime, self._loss, len(names), policy.optimizer, buffer, hyper, epochs, batch_size, self.device
+        )
+        self._n_updates += result.epochs
+
+        table = result.statistics
+        means = dict(zip(names, (table.sum(0, np.float64) / len(table)).tolist()))
+        if getattr(self.extra_loss, "__func__", None) is OnPolicyAlgorithm.extra_loss:
+            del means["extra_loss"]
+        del means["loss"]
+        for name, mean in means.items():
+            record(f"train/{name}", mean)
+        record("train/explained_variance", explained_variance(buffer.values.ravel(), buffer.returns.ravel()))
+        record("train/n_updates", self._n_updates, exclude="tensorboard")
+        if (log_std := policy._parameters.get("log_std", vars(policy).get("log_std"))) is not None:
+            record("train/std", float(np.exp(log_std.numpy(force=True)).sum()) / log_std.numel())
+        return result, dict(zip(names, table.T))
+
+    def train(self) -> None:
+        """Learns from the rollout in `rollout_buffer`."""
+        raise NotImplementedError
+
+    def dump_logs(self, iteration: int = 0) -> None:
+        if iteration > 0:
+            self.logger.record("time/iterations", iteration, exclude="tensorboard")
+        super().dump_logs()
+
+    def _iterate(self, callback: BaseCallback, iteration: int, log_interval: int | None) -> bool:
+        if not self.collect_rollouts(self.env, callback, self.rollout_buffer, n_rollout_steps=self.n_steps):
+            return False
+        self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
+        if log_interval and iteration % log_interval == 0:
+            self.dump_logs(iteration)
+        self.train()
+        return True
+
+    def learn(
+        self: Self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        log_interval: int = 1,
+        tb_log_name: str = "OnPolicyAlgorithm",
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> Self:
+        return super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)

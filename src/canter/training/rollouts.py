@@ -1,0 +1,151 @@
+"""The on-policy side of the collection loop: act, and write what happened into a rollout buffer."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from canter import replay
+from canter.data.collector import StepLocals, Variables, collect
+from canter.data.rollout import overridden
+from canter.envs.base import finished
+from canter.envs.sealed import is_sealed
+from canter.nets.device import obs_as_tensor
+from canter.nets.observations import as_batch
+from canter.nets.policies import BasePolicy
+from canter.ops.schedules import value_at
+from canter.training.base import BaseAlgorithm
+from canter.training.callbacks import CallbackList, ProgressBarCallback, reads_locals
+
+if TYPE_CHECKING:
+    from canter.training.on_policy import OnPolicyAlgorithm
+
+_TENSORS = ("obs_tensor", "values", "log_probs")
+_STOCK_INFO_BUFFER, _STOCK_ENV_ACTIONS = BaseAlgorithm._update_info_buffer, BasePolicy.to_env_actions
+
+
+def _only_draws(callback: Any) -> bool:
+    """Whether a callback is nothing but progress bars, which cannot change the model."""
+    if type(callback) is CallbackList:
+        return all(map(_only_draws, callback.callbacks))
+    return type(callback) is ProgressBarCallback
+
+
+class Rollout:
+    """Collects one rollout. This runs for every step of every environment, so each microsecond here shows."""
+
+    def __init__(self, model: OnPolicyAlgorithm, env: Any, callback: Any, buffer: Any, steps: int) -> None:
+        self.model, self.env, self.callback, self.buffer, self.steps = model, env, callback, buffer, steps
+        self.state = vars(model)  # which spares the model's `__setattr__`
+        self.n_envs = env.num_envs
+        self.act = model._runtime.step("act", model._act, noise=model._runtime.noise)
+        self.lasting: Variables = {}
+        self.last_step: Variables = {}
+        self.shows_steps = False
+        self.adds_arrays = not overridden(buffer, "add")
+
+    def run(self) -> bool:
+        """False if the callback has stopped training."""
+        model, callback = self.model, self.callback
+        if model.use_sde:
+            with model._runtime.noise.supplying():  # eagerly, since the matrices may have to change shape
+                model.policy.reset_noise(self.n_envs)
+        callback.on_rollout_start()
+
+        silent = type(callback) is CallbackList and not callback.callbacks
+        self.shows_steps = not silent and reads_locals(callback)
+        if self.shows_steps:
+            shown = getattr(callback, "locals", {})
+            self.lasting = shown.lasting if isinstance(shown, StepLocals) else dict(shown)
+            self.lasting.update(self=model, env=self.env, rollout_buffer=self.buffer, n_rollout_steps=self.steps)
+        sealed = not self.shows_steps and _only_draws(callback) and self._is_stock() and is_sealed(self.env)
+        if not collect(self.env, self, self.steps, None if silent else self._observe, sealed):
+            return False
+
+        values = self._values(self.state["_last_obs"])
+        for name in ("gamma", "gae_lambda"):
+            if callable(schedule := getattr(model, name)):
+                setattr(self.buffer, name, value_at(schedule, model._current_progress_remaining))
+        is_stock = not overridden(self.buffer, "compute_returns_and_advantage")
+        last_values = values if is_stock else self._to_tensor(values)
+        self.buffer.compute_returns_and_advantage(last_values=last_values, dones=self.state["_last_episode_starts"])
+        if self.shows_steps:
+            self._show(self.last_step | {"values": values, "n_steps": self.steps})
+        callback.on_rollout_end()
+        return True
+
+    def _is_stock(self) -> bool:
+        """Whether the methods that run outside programs on each step are all canter's own."""
+        model, policy = self.model, self.model.policy
+        return (
+            self.adds_arrays
+            and getattr(model._update_info_buffer, "__func__", None) is _STOCK_INFO_BUFFER
+            and getattr(policy.to_env_actions, "__func__", None) is _STOCK_ENV_ACTIONS
+            and not policy.squash_output
+        )
+
+    def decide(self, index: int, after_user_code: bool) -> tuple[Any, Variables]:
+        state = self.state
+        if state["use_sde"] and index and state["sde_sample_freq"] > 0 and index % state["sde_sample_freq"] == 0:
+            engine = self.model._runtime
+            resample = engine.step("gSDE noise", self.model._reset_noise, noise=engine.noise)
+            resample(self.n_envs, device=state["device"], recheck=after_user_code or index == state["sde_sample_freq"])
+        obs = state["_last_obs"]
+        actions, values, log_probs = self.act(obs, device=state["device"], recheck=after_user_code)
+        clipped = state["policy"].to_env_actions(actions)
+        return clipped, {
+            "obs_tensor": obs,
+            "actions": actions,
+            "clipped_actions": clipped,
+            "values": values,
+            "log_probs": log_probs,
+            "n_steps": index,
+        }
+
+    def count(self) -> None:
+        self.state["num_timesteps"] += self.n_envs
+
+    def _to_tensor(self, arrays: Any) -> Any:
+        return obs_as_tensor(arrays, self.state["device"])
+
+    def _show(self, step: Variables) -> None:
+        self.callback.update_locals(StepLocals(step, self.lasting, _TENSORS, self._to_tensor))
+
+    def _observe(self, step: Variables) -> bool:
+        if self.shows_steps:
+            self._show(step)
+            self.last_step = step
+            if isinstance(distribution := vars(self.state["policy"]).get("action_dist"), replay.HasScratch):
+                distribution.refill_on_demand(functools.partial(self._refill_distribution, step["obs_tensor"]))
+        go_on = self.callback.on_step()
+        self.adds_arrays = not overridden(self.buffer, "add")
+        return go_on
+
+    def _refill_distribution(self, obs: Any) -> None:
+        with torch.no_grad():
+            self.model.policy.get_distribution(self._to_tensor(obs))
+
+    def _values(self, obs: Any) -> np.ndarray:
+        engine = self.model._runtime
+        return engine.step("values", self.model._estimate_values, noise=engine.noise)(obs, device=self.state["device"])
+
+    def store(self, step: Variables) -> None:
+        model, state = self.model, self.state
+        rewards, dones, infos = step["rewards"], step["dones"], step["infos"]
+        model._update_info_buffer(infos, dones)
+        for index in finished(dones):
+            final = infos[index].get("terminal_observation")
+            if final is not None and infos[index].get("TimeLimit.truncated"):
+                # The episode was cut short, not over: it was still worth the value of where it had got to.
+                worth = self._values(as_batch(final, model.observation_space)[0]).item()
+                rewards = np.array(rewards, np.float32)
+                rewards[index] += value_at(model.gamma, model._current_progress_remaining) * worth
+        actions, values, log_probs = step["actions"], step["values"], step["log_probs"]
+        if not self.adds_arrays:
+            actions = actions.reshape(-1, 1) if actions.ndim == 1 else actions
+            values, log_probs = self._to_tensor((values, log_probs))
+        self.buffer.add(state["_last_obs"], actions, rewards, state["_last_episode_starts"], values, log_probs)
+        state["_last_obs"], state["_last_episode_starts"] = step["new_obs"], dones

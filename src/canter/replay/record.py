@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -91,7 +92,8 @@ class Recording:
         with self.inspecting():
             for root in (function, *roots):
                 self.inspector.reach.add(root)
-        outer, profiler = current.recording, sys.getprofile()
+        outer, profiler, collecting = current.recording, sys.getprofile(), gc.isenabled()
+        gc.disable()  # its callbacks and finalizers would be taken for the function's own code
         current.recording = self
         try:
             with ValueReadMode(self), OperatorMode(self):
@@ -107,6 +109,8 @@ class Recording:
                         profiler.enable()  # type: ignore[union-attr]
         finally:
             current.recording = outer
+            if collecting:
+                gc.enable()
         return result
 
     def _run_recorded(self, function: Callable[..., Any], args: Sequence[Any]) -> Any:
@@ -156,8 +160,9 @@ class Recording:
     def refuse(self, reason: str, site: Site | None = None, may_pass: bool = False) -> None:
         """`reason` completes a sentence about the line at fault."""
         if self.refusal is None:
-            site = site or responsible_site(sys._getframe()) or self.inspector.last_user_site
-            self.refusal = Refusal(reason, site, may_pass)
+            with self.paused():
+                site = site or responsible_site(sys._getframe()) or self.inspector.last_user_site
+                self.refusal = Refusal(reason, site, may_pass)
             if self.strict or self.ahead:
                 raise Abandoned
 
@@ -273,6 +278,7 @@ class Recording:
             raise Unsafe(f"runs {operator.overloadpacket} in a way that cannot be replayed")
         operands = {name: self._operand(value) for name, value in kwargs.items()}
         call = Call(operator, tuple(map(self._operand, args)), operands, [], [], torch.is_grad_enabled())
+        self.inspector.reach.depends_on_autograd |= call.grad_enabled
         call.removable = operator.namespace == "aten" and (bool(schema.returns) or schema.is_mutable)
         if torch.Tag.nondeterministic_seeded in tags:
             call.removable = False
@@ -299,11 +305,14 @@ class Recording:
             self.on_restore(buffer, lambda: lambda old=storage.clone(): storage.copy_(old))  # type: ignore[misc]  # noqa: B008
 
     def _after(self, call: Call, returned: Any) -> None:
+        fresh = set()  # several results may be parts of one new storage
         for result in flatten_results(returned):
             if isinstance(result, Tensor):
                 is_new = result.layout == torch.strided and result.untyped_storage()._cdata not in self._buffers
                 view = self.adopt(result, Place.TEMPORARY) if is_new else self.view(result)
-                call.results.append(view if is_new else None)
+                if is_new:
+                    fresh.add(view.buffer)
+                call.results.append(view if view.buffer in fresh else None)
             elif result is None:
                 call.results.append(None)
             elif call.operator is not torch.ops.aten.is_same_size.default:

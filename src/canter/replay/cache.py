@@ -14,7 +14,10 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("CANTER_CACHE_DIR") or platformdirs.user_cache_dir("canter")).expanduser()
+    try:
+        return Path(os.environ.get("CANTER_CACHE_DIR") or platformdirs.user_cache_dir("canter")).expanduser()
+    except RuntimeError as error:  # a container's user may have no home
+        raise FileNotFoundError(f"there is no cache folder: {error}") from error
 
 
 def _digest(key: str, code: bytes) -> bytes:
@@ -33,8 +36,8 @@ def read_entry(key: str) -> bytes | None:
 
 def write_entry(key: str, code: bytes) -> None:
     """Writers of one key write the same bytes, and each renames a whole file into place. The digest replaces a sync."""
-    folder = cache_folder()
     with contextlib.suppress(OSError):
+        folder = cache_folder()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         handle, name = tempfile.mkstemp(dir=folder, suffix=".part")
         try:

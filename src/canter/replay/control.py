@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -56,19 +57,19 @@ def stop_if(condition: Tensor) -> None:
 def scan(
     body: Body, carry: Any, xs: Any, *, reverse: bool = False, parameters: Sequence[Tensor] = ()
 ) -> tuple[Any, Any]:
-    """Runs `carry, y = body(carry, x)` for each `x` along the first axis of `xs`; returns the carry and the stacked `y`.
+    """Runs `carry, y = body(carry, x)` for each `x` along the first axis of `xs`; returns the carry and every `y`.
 
-    Each of the three is a tensor, None, or tuples and dicts of them. A recording holds the body once, whatever the
-    length, so the body must do the same each time, and change neither Python state nor its arguments.
+    Each of the three is a tensor, None, or tuples and dicts of them; the `y` come stacked. A recording holds the body
+    once, whatever the length, so it must do the same each time, and change neither Python state nor its arguments.
 
     :param reverse: go from the last `x` to the first. The `y` stay in the order of `xs`.
     :param parameters: the tensors outside `carry` and `xs` that gradients have to reach.
     """
-    length = len(_tensors(xs)[0])
+    length = len(tensors_of(xs)[0])
     order = range(length)[:: -1 if reverse else 1]
     recording = active_recording()
     if recording and length and torch.is_grad_enabled():
-        tensors = [*_tensors(carry), *_tensors(xs), *parameters]
+        tensors = [*tensors_of(carry), *tensors_of(xs), *parameters]
         if any(tensor.requires_grad for tensor in tensors):
             from canter.replay.scan_gradient import differentiable_scan
 
@@ -81,9 +82,9 @@ def scan(
             if recording.active:
                 return carry, y
             ys.append(y)
-        columns = [tensor.unbind() for tensor in _tensors(xs)]
+        columns = [tensor.unbind() for tensor in tensors_of(xs)]
         for position in order[len(ys) :]:
-            carry, y = body(carry, _with_tensors(xs, [column[position] for column in columns]))
+            carry, y = body(carry, with_tensors(xs, [column[position] for column in columns]))
             ys.append(y)
     except _Stop:
         if current.scan_depth > 1:
@@ -91,44 +92,57 @@ def scan(
         return carry, None
     finally:
         current.scan_depth -= 1
-    stacked = [torch.stack(column[::-1] if reverse else column) for column in zip(*map(_tensors, ys))]
-    return carry, _with_tensors(ys[0], stacked) if ys else None
+    stacked = [torch.stack(column[::-1] if reverse else column) for column in zip(*map(tensors_of, ys))]
+    return carry, with_tensors(ys[0], stacked) if ys else None
 
 
-def _tensors(tree: Any) -> list[Tensor]:
+def tensors_of(tree: Any) -> list[Tensor]:
     return [tree] if type(tree) is Tensor else [leaf for leaf in leaves_of(tree) if leaf is not None]
 
 
-def _with_tensors(tree: Any, tensors: Sequence[Tensor]) -> Any:
+def with_tensors(tree: Any, tensors: Sequence[Tensor]) -> Any:
     remaining = iter(tensors)
     return map_leaves(lambda leaf: None if leaf is None else next(remaining), tree)
 
 
+def _outline(tree: Any) -> Any:
+    if isinstance(tree, dict):
+        return [(key, _outline(value)) for key, value in tree.items()]
+    if isinstance(tree, tuple | list):
+        return [_outline(item) for item in tree]
+    return None if tree is None else (tree.shape, tree.dtype)
+
+
+def refuse_changed_carry(recording: Recording, carry: Any, following: Any) -> None:
+    """A program hands the carry on by position, so even the order of a dict's keys has to stay."""
+    if _outline(following) != _outline(carry):
+        recording.refuse("has a scan whose carry changes its structure, shape or dtype")
+
+
 def _record_scan(recording: Recording, body: Body, carry: Any, xs: Any, order: range) -> tuple[Any, Any]:
     """Returns the whole scan's results or, if the recording is refused on the way, those of the first iteration."""
-    state, stops = [tensor.clone() for tensor in _tensors(carry)], recording.stops
+    state, stops = [tensor.clone() for tensor in tensors_of(carry)], recording.stops
     with recording.scanning(len(order), order.step < 0) as counter:
-        x = _with_tensors(xs, [tensor.index_select(0, counter).squeeze(0) for tensor in _tensors(xs)])
-        following, y = body(_with_tensors(carry, state), x)
+        x = with_tensors(xs, [tensor.index_select(0, counter).squeeze(0) for tensor in tensors_of(xs)])
+        following, y = body(with_tensors(carry, state), x)
         recording.verify()
-        results = _tensors(following)
-        if any(tensor.requires_grad for tensor in results + _tensors(y)):
+        results = tensors_of(following)
+        if any(tensor.requires_grad for tensor in results + tensors_of(y)):
             recording.refuse("needs gradients from a scan for tensors that are not among its `parameters`")
-        if [(t.shape, t.dtype) for t in results] != [(t.shape, t.dtype) for t in state]:
-            recording.refuse("has a scan whose carry changes its shape or dtype")
-        if recording.stops > stops and _tensors(y):
+        refuse_changed_carry(recording, carry, following)
+        if recording.stops > stops and tensors_of(y):
             recording.refuse("stacks the results of a scan that may stop early")
         if not recording.active:
             return following, y
         recording.ahead |= len(order) > 1
-        stacked = [row.new_empty((len(order), *row.shape)) for row in _tensors(y)]
-        for rows, row in zip(stacked, _tensors(y)):
+        stacked = [row.new_empty((len(order), *row.shape)) for row in tensors_of(y)]
+        for rows, row in zip(stacked, tensors_of(y)):
             with recording.paused():  # what follows in the recording should see plausible numbers
                 rows.copy_(row)
             rows.index_copy_(0, counter, row.unsqueeze(0))
         for old, new in zip(state, [tensor.clone() for tensor in results]):
             old.copy_(new)
-    return _with_tensors(following, state), _with_tensors(y, stacked)
+    return with_tensors(following, state), with_tensors(y, stacked)
 
 
 def backward(loss: Tensor, parameters: Sequence[Tensor]) -> None:
@@ -138,7 +152,7 @@ def backward(loss: Tensor, parameters: Sequence[Tensor]) -> None:
     if recording:
         with recording.paused():
             for parameter, old in zip(parameters, before):
-                recording.on_restore((id(parameter), "grad"), lambda p=parameter, g=old: lambda: setattr(p, "grad", g))  # type: ignore[misc]
+                recording.on_restore((id(parameter), "grad"), partial(partial, setattr, parameter, "grad", old))
             recording.in_backward = True
     for parameter in parameters:
         parameter.grad = None

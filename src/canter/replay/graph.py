@@ -8,6 +8,7 @@ into `Loop`s, and simplification merges those.
 from __future__ import annotations
 
 import enum
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -98,6 +99,15 @@ class Access(NamedTuple):
         last = self.offset + sum((count - 1) * stride for count, stride in self.walk)
         return self.offset * self.dtype.itemsize, (last + 1) * self.dtype.itemsize
 
+    def overlaps(self, other: Access) -> bool:
+        """Whether the two, in one buffer, may touch the same byte."""
+        if self.walk and (self.dtype, self.walk) == (other.dtype, other.walk) and (period := self.walk[0][1]):
+            width = 1 + sum((count - 1) * stride for count, stride in self.walk[1:])
+            if width <= (other.offset - self.offset) % period <= period - width:  # other columns of the same rows
+                return False
+        (start, end), (other_start, other_end) = self.byte_range(), other.byte_range()
+        return start < other_end and other_start < end
+
 
 class Failure(NamedTuple):
     """What a failed check raises."""
@@ -172,7 +182,7 @@ class Loop:
         if self.product:
             return self.product.left.shape[0], self.product.right.shape[1]
         cuts = sorted(self.cuts(), reverse=True)
-        return tuple(outer // inner for outer, inner in zip(cuts, cuts[1:]))
+        return tuple(outer // inner for outer, inner in itertools.pairwise(cuts))
 
 
 def strides_of(walk: Walk, shape: Shape) -> Shape:
@@ -256,6 +266,8 @@ class Scan:
     reverse: bool
     counter: View
     body: list[Node] = field(default_factory=list)
+    allocated_before: list[Buffer] = field(default_factory=list)
+    """Memory from `empty`. No node before the scan need touch it, yet it lasts from one iteration to the next."""
 
     def reads(self) -> list[Buffer]:
         return [self.counter.buffer]

@@ -37,8 +37,18 @@ def host_target() -> Target:
 
 
 def _machine(target: Target) -> Any:
-    kind = _llvm().Target.from_triple(target.triple)
-    return kind.create_target_machine(cpu=target.cpu, features=target.features, opt=2, jit=True)
+    """Code for Windows is compiled as for Linux, and only its entry point follows the rules of Windows.
+
+    llvmlite loads ELF there in any case. Under Windows' own name, a large stack frame would call `__chkstk`, and on
+    arm64 LLVM would abort the process.
+    """
+    triple, features = target.triple, target.features
+    if target.is_windows:
+        triple = f"{triple.partition('-')[0]}-unknown-linux-gnu"
+        if target.is_arm:
+            features = f"{features},+reserve-x18".lstrip(",")  # Windows keeps its thread's data there
+    kind = _llvm().Target.from_triple(triple)
+    return kind.create_target_machine(cpu=target.cpu, features=features, opt=2, jit=True)
 
 
 def object_code(text: str, target: Target) -> bytes:

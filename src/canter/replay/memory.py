@@ -64,6 +64,8 @@ def _lifetimes(graph: Graph) -> dict[Buffer, tuple[int, int]]:
                 visit(node.body)
                 use(node)
                 scans.append((start, time))
+                for buffer in spans.keys() & set(node.allocated_before):
+                    spans[buffer] = (min(spans[buffer][0], start), spans[buffer][1])
 
     visit(graph.nodes)
     for buffer, (first, last) in spans.items():

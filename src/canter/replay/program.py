@@ -49,11 +49,12 @@ class Program:
         self.outputs = [self._array(view) for view in graph.outputs]
 
     def tensor(self, view: View) -> Tensor:
-        storage, offset = view.buffer.storage, view.offset
+        storage = view.buffer.storage
         if view.buffer.place is not Place.OUTSIDE:
-            storage, offset = self._arena, offset + self._layout.offsets[view.buffer] // view.dtype.itemsize
+            start = self._layout.offsets[view.buffer]
+            storage = self._arena[start : start + view.buffer.nbytes]  # some operators address the whole storage
         assert storage is not None
-        return torch.empty(0, dtype=view.dtype, device="cpu").set_(storage, offset, view.shape, view.strides)
+        return torch.empty(0, dtype=view.dtype, device="cpu").set_(storage, view.offset, view.shape, view.strides)
 
     def _array(self, view: View) -> np.ndarray:
         return self.tensor(view).numpy()

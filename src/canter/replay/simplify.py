@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -128,7 +129,7 @@ class _Group:
         if not self.size or self.size != other.size or self.op_count + other.op_count > MOST_OPS:
             return False
         cuts, reduced = sorted(self.cuts | other.cuts), self.reduced | other.reduced
-        if any(outer % inner for inner, outer in zip(cuts, cuts[1:])) or len(reduced) > 1:
+        if any(outer % inner for inner, outer in itertools.pairwise(cuts)) or len(reduced) > 1:
             return False
         for one, two in ((self, other), (other, self)):
             if one.has_product and (two.has_product or reduced or len(cuts) > len(one.cuts)):
@@ -166,8 +167,7 @@ def _clash(a: _Touch, b: _Touch) -> bool:
         return True
     if a.access == b.access and a.elementwise and b.elementwise:
         return False
-    (a_start, a_end), (b_start, b_end) = a.access.byte_range(), b.access.byte_range()
-    return a_start < b_end and b_start < a_end
+    return a.access.overlaps(b.access)
 
 
 def fuse(nodes: list[Node]) -> list[Node]:

@@ -23,6 +23,10 @@ class Target:
     def is_arm(self) -> bool:
         return self.triple.startswith(("aarch64", "arm64"))
 
+    @property
+    def is_windows(self) -> bool:
+        return "windows" in self.triple
+
     def has(self, feature: str) -> bool:
         return f"+{feature}," in f"{self.features},"
 

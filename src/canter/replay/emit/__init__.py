@@ -70,11 +70,10 @@ class _Writer:
         ]
         parts = [f"define internal i32 {name}{text}" for text, name in self.kernels.items()]
         parts.append("define internal i32 @nodes(ptr %table, i32 %resume) #0 {\n" + "\n".join(code.lines) + "\n}")
-        parts += [
-            self._entry_point(),
-            *sorted(code.declarations),
-            'attributes #0 = { noinline nounwind "no-builtins" }',
-        ]
+        parts += [self._entry_point(), *sorted(code.declarations)]
+        # Windows grows a stack page by page, and may overwrite whatever lies beyond its pointer.
+        stack = 'noredzone "probe-stack"="inline-asm"' if self.target.is_windows else ""
+        parts.append(f'attributes #0 = {{ noinline nounwind "no-builtins" {stack} }}')
         return Module("\n".join(parts), self.pauses, self.failures)
 
     def _entry_point(self) -> str:
@@ -104,7 +103,8 @@ class _Writer:
             ]
             leave = ["call void @llvm.aarch64.set.fpcr(i64 %mode)"]
         lines = [*enter, "%status = call i32 @nodes(ptr %table, i32 %resume)", *leave, "ret i32 %status"]
-        return f"define i32 @{ENTRY}(ptr %table, i32 %resume) #0 {{\n" + "\n".join(lines) + "\n}"
+        convention = "win64cc " if self.target.is_windows and self.target.is_x86 else ""
+        return f"define {convention}i32 @{ENTRY}(ptr %table, i32 %resume) #0 {{\n" + "\n".join(lines) + "\n}"
 
     def _value(self, text: str, dtype: torch.dtype = torch.int64) -> Value:
         return self.code.emit(text, dtype, pure=False)

@@ -60,6 +60,8 @@ class Value:
     def __add__(self, other: Operand) -> Value:
         return self.code.binary("add", self, other)
 
+    __radd__ = __add__
+
     def __sub__(self, other: Operand) -> Value:
         return self.code.binary("sub", self, other)
 

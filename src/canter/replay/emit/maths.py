@@ -5,10 +5,12 @@ Each is a range reduction followed by a truncated series, with as many terms as 
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from canter.replay.emit.ir import Value
@@ -22,11 +24,14 @@ class _Format(NamedTuple):
     log_terms: int
     tanh_limit: float
     """Past this, tanh rounds to 1."""
+    erf_terms: int
+    erfc_degree: int
+    erf_limit: float
 
 
 _FORMATS = {
-    torch.float32: _Format(torch.int32, 23, 127, 7, 5, 10.0),
-    torch.float64: _Format(torch.int64, 52, 1023, 13, 11, 20.0),
+    torch.float32: _Format(torch.int32, 23, 127, 7, 5, 10.0, 10, 6, 4.0),
+    torch.float64: _Format(torch.int64, 52, 1023, 13, 11, 20.0, 18, 15, 6.0),
 }
 _LN2_HIGH = 355 / 512
 """Few enough bits that its product with any exponent is exact."""
@@ -118,10 +123,62 @@ def floor(x: Value) -> Value:
     return x.code.select(nearest > x, nearest - 1, nearest)
 
 
+@functools.cache
+def _scaled_erfc(form: _Format) -> tuple[list[float], float, float]:
+    """exp(x**2) * erfc(x) from 1 to the limit, as a polynomial in `shift + scale / (x + 2)`, from -1 to 1."""
+    scale = 2 / (1 / 3 - 1 / (form.erf_limit + 2))
+    shift = 1 - scale / 3
+
+    # Chebyshev's nodes, moved to where their squares are exact.
+    nodes = scale / (np.cos(np.linspace(0, math.pi, form.erfc_degree + 1)) - shift) - 2
+    xs = np.round(nodes * 2**20) / 2**20
+    powers = np.vander(shift + scale / (xs + 2), increasing=True)
+    return np.linalg.solve(powers, [math.exp(x * x) * math.erfc(x) for x in xs]).tolist(), shift, scale
+
+
+def erf(x: Value) -> Value:
+    code, form = x.code, _FORMATS[x.dtype]
+    magnitude = code.extreme("min", code.intrinsic("fabs", x), form.erf_limit)
+    square = magnitude * magnitude
+    series = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(form.erf_terms)]
+    coefficients, shift, scale = _scaled_erfc(form)
+    tail = _polynomial(code.binary("div", scale, magnitude + 2) + shift, coefficients) * exp(square * -1)
+    result = code.select(magnitude < 1, magnitude * _polynomial(square, series), code.binary("sub", 1, tail))
+    return code.intrinsic("copysign", result, x)
+
+
+@functools.cache
+def _turns_per_radian() -> list[float]:
+    """1 / (2 pi) in pieces of 29 bits, whose products with a float32 are exact in float64."""
+    one, bits = 1 << 256, 29
+
+    def arctan_of_inverse(n: int) -> int:
+        return sum((-1) ** k * (one // n ** (2 * k + 1) // (2 * k + 1)) for k in range(60))
+
+    digits = one * one // (32 * arctan_of_inverse(5) - 8 * arctan_of_inverse(239))  # Machin's formula
+    return [((digits << bits * piece) // one % (1 << bits)) / (1 << bits * piece) for piece in range(1, 8)]
+
+
+def _sine(x: Value, turns_ahead: float) -> Value:
+    """Only for float32. Whole turns are dropped from each exact product, so that no angle is too large."""
+    code, wide = x.code, x.code.cast(x, torch.float64)
+    turns = code.const(turns_ahead, torch.float64)
+    for piece in _turns_per_radian():
+        turns = turns + (wide * piece - round_to_even(wide * piece))
+    turns = turns - round_to_even(turns)
+    mirrored = code.intrinsic("copysign", 0.5, turns) - turns
+    angle = code.select(code.intrinsic("fabs", turns) > 0.25, mirrored, turns) * math.tau
+    series = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)]
+    return code.cast(angle * _polynomial(angle * angle, series), x.dtype)
+
+
 FUNCTIONS: dict[str, Callable[[Value], Value]] = {
     "exp": exp,
     "expm1": expm1,
     "tanh": tanh,
+    "erf": erf,
+    "sin": lambda x: _sine(x, 0),
+    "cos": lambda x: _sine(x, 0.25),
     "log": log,
     "log1p": log1p,
     "round": round_to_even,
@@ -130,5 +187,16 @@ FUNCTIONS: dict[str, Callable[[Value], Value]] = {
     "abs": lambda x: x.code.intrinsic("fabs", x),
     "neg": lambda x: x.code.emit(f"fneg {x}", x.dtype, x.lanes),
 }
-COSTS = {"exp": 18, "expm1": 30, "tanh": 22, "log": 24, "log1p": 30, "sqrt": 4, "div": 4}
+COSTS = {
+    "exp": 18,
+    "expm1": 30,
+    "tanh": 22,
+    "log": 24,
+    "log1p": 30,
+    "sqrt": 4,
+    "div": 4,
+    "erf": 45,
+    "sin": 90,
+    "cos": 90,
+}
 """Roughly, in instructions. Any other operation counts as 1."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from canter.replay.emit.body import Body, Index, Position
 from canter.replay.emit.ir import Value
 from canter.replay.graph import Loop, View
@@ -32,22 +34,29 @@ class ProductKernel(Body):
         heights = range(tallest, min(tallest, -(-8 // vectors)) - 1, -1)
         height = next((height for height in heights if rows % height == 0), tallest)
         self.spill = self.code.emit(f"alloca i8, i32 {height * vectors * 64}, align 64", left.dtype, pure=False).text
-        for start, stop, width in _spans(columns, vectors * self.lanes):
 
-            def panel(column: Index, _: list[Value], width: int = width) -> list[Value]:
-                for first, last, tall in _spans(rows, height):
-                    self.code.loop(
-                        first, last, tall, lambda row, _, tall=tall: self._tile(row, column, tall, width), []
-                    )  # type: ignore[misc]
-                return []
+        def panel(column: Index, width: int) -> None:
+            self._in_steps(rows, height, lambda row, tall: self._tile(row, column, tall, width))
 
-            self.code.loop(start, stop, width, panel, [])
+        self._in_steps(columns, vectors * self.lanes, panel)
+
+    def _in_steps(self, size: int, step: int, body: Callable[[Index, int], None]) -> None:
+        """Covers `size` with `body(start, length)`: in whole steps, then what is left in one."""
+
+        def whole_step(start: Index, _: list[Value]) -> list[Value]:
+            body(start, step)
+            return []
+
+        whole = size - size % step
+        self.code.loop(0, whole, step, whole_step, [])
+        if whole < size:
+            body(whole, size - whole)
 
     def _element(self, view: View, row: Index, column: Index, rows_on: int = 0) -> str:
         moving, fixed = self.offset(view.offset + rows_on * view.strides[0], view.strides, {0: row, 1: column})
         return self.pointer(view.buffer, view.dtype, moving, fixed)
 
-    def _tile(self, row: Index, column: Index, height: int, width: int) -> list[Value]:
+    def _tile(self, row: Index, column: Index, height: int, width: int) -> None:
         code, dtype = self.code, self.left.dtype
         wide = -(-width // self.lanes) * self.lanes if self.padded else width
 
@@ -61,16 +70,16 @@ class ProductKernel(Body):
         if self.cost <= _SHORT_EPILOGUE and all(not s or s[self.column_dim] <= 1 for s in self.strides):
             for r, total in enumerate(sums):
                 self._epilogue(row + r, column, code.resize(total, width))
-            return []
+            return
 
         def one_row(r: Index, _: list[Value]) -> list[Value]:
             total = code.load(code.address(self.spill, dtype, r * wide), dtype, width)
-            self._epilogue(row + r if isinstance(row, Value) else r + row, column, total)
+            self._epilogue(row + r, column, total)
             return []
 
         for r, total in enumerate(sums):  # through memory, so that a long epilogue is compiled once
             code.store(total, code.address(self.spill, dtype, r * wide))
-        return code.loop(0, height, 1, one_row, [])
+        code.loop(0, height, 1, one_row, [])
 
     def _epilogue(self, row: Index, column: Index, total: Value) -> None:
         at = Position({self.row_dim: row, self.column_dim: column}, self.column_dim, total.lanes)
@@ -80,9 +89,3 @@ class ProductKernel(Body):
                 values[number] = total
             else:
                 self.evaluate(number, at, values)
-
-
-def _spans(size: int, step: int) -> list[tuple[int, int, int]]:
-    """Ranges that cover `size`: whole steps, then what is left in one."""
-    whole = size - size % step
-    return [span for span in [(0, whole, step), (whole, size, size - whole)] if span[0] < span[1]]

@@ -5,16 +5,16 @@ from __future__ import annotations
 import torch
 
 from canter.replay.graph import Buffer, Call, Graph, Loop, Node, Require, Scan, View, rewrite_blocks
-from canter.replay.lower import indexing, pointwise, products, reductions
+from canter.replay.lower import activations, indexing, pointwise, products, reductions
 from canter.replay.lower.builder import RULES, Builder, constant_filled_by
 from canter.replay.lower.expr import Expr, Unsupported, load
 from canter.replay.target import Target
 
-__all__ = ["indexing", "lower", "pointwise", "products", "reductions"]
+__all__ = ["activations", "indexing", "lower", "pointwise", "products", "reductions"]
 
 NATIVE_DTYPES = {torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
 NATIVE_DTYPES |= {torch.float32, torch.float64}
-ALLOCATIONS = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+ALLOCATIONS = {f"aten::{name}" for name in ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")}
 
 
 def lower(graph: Graph, target: Target) -> None:
@@ -24,16 +24,25 @@ def lower(graph: Graph, target: Target) -> None:
 def _lower_block(nodes: list[Node], target: Target) -> list[Node]:
     lowered: list[Node] = []
     constants: dict[Buffer, Expr] = {}
+    allocated: list[Buffer] = []
     for node in nodes:
+        if isinstance(node, Call) and _only_allocates(node):
+            allocated += node.writes()
+            continue
         for new in _lower_node(node, Builder(target, constants)):
             lowered.append(new)
             if isinstance(new, Scan):
                 constants.clear()
+                new.allocated_before = list(allocated)
             for buffer in new.writes():
                 constants.pop(buffer, None)
                 if isinstance(new, Loop) and (value := constant_filled_by(new)):
                     constants[buffer] = value
     return lowered
+
+
+def _only_allocates(call: Call) -> bool:
+    return call.operator.name().partition(".")[0] in ALLOCATIONS and not call.mutated
 
 
 def _lower_node(node: Node, builder: Builder) -> list[Node]:
@@ -52,17 +61,16 @@ def _lower_node(node: Node, builder: Builder) -> list[Node]:
 def _apply_rule(call: Call, builder: Builder) -> None:
     namespace, _, name = call.operator.name().partition("::")
     packet, _, overload = name.partition(".")
-    if namespace == "aten" and packet in ALLOCATIONS and not call.mutated:
-        return
     results = call.results
     if packet.endswith("_") and not packet.endswith("__"):  # the same rule, with the first operand as the result
         packet, results = packet[:-1], [call.args[0]]
     function = RULES.get(f"{packet}.{overload}" if overload else packet) if namespace == "aten" else None
-    views = [leaf for leaf in _operands([*call.args, *call.kwargs.values(), *results]) if isinstance(leaf, View)]
-    if function is None or any(view.dtype not in NATIVE_DTYPES for view in views):
+    if function is None or not all(map(_is_native, [*call.args, *call.kwargs.values(), *results])):
         raise Unsupported
     function(builder, *results, *call.args, **call.kwargs)
 
 
-def _operands(values: list[object]) -> list[object]:
-    return [item for value in values for item in (value if type(value) is list else [value])]
+def _is_native(operand: object) -> bool:
+    if type(operand) is list:
+        return all(map(_is_native, operand))
+    return operand.dtype in NATIVE_DTYPES if isinstance(operand, View) else not isinstance(operand, complex)

@@ -122,8 +122,10 @@ def _refuse_overlap(loop: Loop) -> None:
     if loop.product and buffer in (loop.product.left.buffer, loop.product.right.buffer):
         raise Unsupported
     for op in loop.ops:
-        if op.code == "load" and op.attr.buffer is buffer and (op.attr != last.attr or op.args or len(last.args) > 1):
-            raise Unsupported
+        if op.code == "load" and op.attr.buffer is buffer:
+            indexed = op.args or len(last.args) > 1
+            if indexed or (op.attr != last.attr and op.attr.overlaps(last.attr)):
+                raise Unsupported
 
 
 def constant_filled_by(loop: Loop) -> Expr | None:

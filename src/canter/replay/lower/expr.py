@@ -45,7 +45,7 @@ class Expr:
 
     def apply(self, code: str) -> Expr:
         """A function of one floating-point number."""
-        if not self.dtype.is_floating_point:
+        if not self.dtype.is_floating_point or (code in ("sin", "cos") and self.dtype != torch.float32):
             raise Unsupported
         return Expr(code, self.dtype, (self,))
 
@@ -131,8 +131,6 @@ Operand = Expr | Number
 
 
 def const(value: Number, dtype: torch.dtype) -> Expr:
-    if isinstance(value, complex):
-        raise Unsupported
     if dtype == torch.bool:
         return Expr("const", dtype, attr=bool(value))
     if dtype.is_floating_point:

@@ -9,7 +9,8 @@ import torch
 
 from canter.replay.graph import Failure, View
 from canter.replay.lower.builder import Builder, rule
-from canter.replay.lower.expr import Expr, Unsupported, const, iota, load, where
+from canter.replay.lower.expr import Expr, Number, Unsupported, const, iota, load, where
+from canter.replay.lower.pointwise import operand
 
 
 def _checked(builder: Builder, index: View, size: int, error: type[Exception], wrap: bool = False) -> Expr:
@@ -53,7 +54,9 @@ def _dim(x: View, dim: int) -> int:
 
 @rule("index_select")
 def _index_select(builder: Builder, out: View, x: View, dim: int, index: View) -> None:
-    _take(builder, out, x, _dim(x, dim), index if index.shape else index.unsqueeze(0), IndexError, wrap=False)
+    dim = _dim(x, dim)
+    error = RuntimeError if dim else IndexError  # as ATen's two kernels do
+    _take(builder, out, x, dim, index if index.shape else index.unsqueeze(0), error, wrap=False)
 
 
 @rule("embedding")
@@ -78,14 +81,22 @@ def _gather(builder: Builder, out: View, x: View, dim: int, index: View, sparse_
     builder.store(out, load(x._replace(shape=index.shape).narrow(dim, 0, 1), position * x.strides[dim]))
 
 
+def _scattered_to(builder: Builder, x: View, dim: int, index: View, source: View | Number) -> Expr:
+    """Whether an element is written. Only with one index along `dim`, as in the gradient of a choice from each row."""
+    dim = _dim(x, dim)
+    if index.shape != x.narrow(dim, 0, 1).shape or (isinstance(source, View) and source.shape != index.shape):
+        raise Unsupported
+    return _checked(builder, index, x.shape[dim], RuntimeError).eq(iota(x.shape[dim], len(x.shape) - dim - 1))
+
+
 @rule("scatter_add")
 def _scatter_add(builder: Builder, out: View, x: View, dim: int, index: View, source: View) -> None:
-    """Only with one index along `dim`, as in the gradient of picking one action from each row."""
-    dim = _dim(x, dim)
-    if index.shape != x.narrow(dim, 0, 1).shape or source.shape != index.shape:
-        raise Unsupported
-    hit = _checked(builder, index, x.shape[dim], RuntimeError).eq(iota(x.shape[dim], len(x.shape) - dim - 1))
-    builder.store(out, where(hit, load(x) + load(source), load(x)))
+    builder.store(out, where(_scattered_to(builder, x, dim, index, source), load(x) + load(source), load(x)))
+
+
+@rule("scatter.src", "scatter.value")
+def _scatter(builder: Builder, out: View, x: View, dim: int, index: View, source: View | Number) -> None:
+    builder.store(out, where(_scattered_to(builder, x, dim, index, source), operand(source, x.dtype), load(x)))
 
 
 @rule("index_copy")

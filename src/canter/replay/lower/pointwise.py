@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -26,8 +27,8 @@ def formula(*names: str, dtype: Callable[..., torch.dtype] | None = None) -> Cal
     def register(function: Formula) -> Formula:
         @rule(*names)
         def apply(builder: Builder, out: View, *args: Any, **kwargs: Any) -> None:
-            common = dtype(*args) if dtype else out.dtype
-            operands = [operand(arg, common) if isinstance(arg, View | Number | complex) else arg for arg in args]
+            common = dtype(*args) if dtype else _working_dtype(out, args)
+            operands = [operand(arg, common) if isinstance(arg, View | Number) else arg for arg in args]
             builder.store(out, function(*operands, **kwargs))
 
         return function
@@ -35,9 +36,16 @@ def formula(*names: str, dtype: Callable[..., torch.dtype] | None = None) -> Cal
     return register
 
 
+def _working_dtype(out: View, args: tuple[Any, ...]) -> torch.dtype:
+    """The result's, unless an operator in place narrows what it has computed."""
+    if out != args[0]:
+        return out.dtype
+    return functools.reduce(torch.promote_types, [_promoted(out, arg) for arg in args if isinstance(arg, View)])
+
+
 def _promoted(left: View | Number, right: View | Number) -> torch.dtype:
     stand_ins: list[Any] = [
-        torch.empty(x.shape[:1] and 0, dtype=x.dtype) if isinstance(x, View) else x for x in (left, right)
+        torch.empty(x.shape[:1] and 0, dtype=x.dtype, device="cpu") if isinstance(x, View) else x for x in (left, right)
     ]
     return torch.result_type(*stand_ins)
 
@@ -98,9 +106,27 @@ formula("minimum")(Expr.min)
 formula("clamp_min", "clamp_min.Tensor")(Expr.max)
 formula("clamp_max", "clamp_max.Tensor")(Expr.min)
 formula("sign", "sgn")(lambda x: (x > 0).to(x.dtype) - (x < 0).to(x.dtype))
+formula("log2")(lambda x: x.log() * (1 / math.log(2)))
+formula("log10")(lambda x: x.log() * (1 / math.log(10)))
 formula("ceil")(lambda x: -(-x).apply("floor"))
-for _name in ("exp", "expm1", "log", "log1p", "sqrt", "tanh", "floor", "round"):
+for _name in ("exp", "expm1", "log", "log1p", "sqrt", "tanh", "erf", "sin", "cos", "floor", "round"):
     formula(_name)(operator.methodcaller("apply", _name))
+
+
+@formula("atanh")
+def _atanh(x: Expr) -> Expr:
+    size = abs(x)
+    result = (2 * size / (1 - size)).apply("log1p") * 0.5
+    return where(size > 1, math.nan, where(x < 0, -result, result))
+
+
+@formula("nan_to_num")
+def _nan_to_num(x: Expr, nan: Expr | None = None, high: Expr | None = None, low: Expr | None = None) -> Expr:
+    if not x.dtype.is_floating_point:
+        raise Unsupported
+    largest = torch.finfo(x.dtype).max
+    finite = where(x.eq(math.inf), high or largest, where(x.eq(-math.inf), low or -largest, x))
+    return where(x.ne(x), nan or 0, finite)
 
 
 @formula("clamp", "clamp.Tensor")
@@ -142,10 +168,10 @@ def _remainder(x: Expr, divisor: Expr) -> Expr:
 
 # Comparisons and logic
 
-for _name, _test in dict(
-    eq=Expr.eq, ne=Expr.ne, lt=operator.lt, le=operator.le, gt=operator.gt, ge=operator.ge
-).items():
-    formula(*_both(_name), dtype=_promoted)(_test)  # type: ignore[type-var]
+for _name in ("lt", "le", "gt", "ge"):
+    formula(*_both(_name), dtype=_promoted)(getattr(operator, _name))
+formula(*_both("eq"), dtype=_promoted)(Expr.eq)
+formula(*_both("ne"), dtype=_promoted)(Expr.ne)
 for _name, _logic in {"and": operator.and_, "or": operator.or_, "xor": operator.xor}.items():
     formula(*_both(f"bitwise_{_name}"))(_logic)
     formula(f"logical_{_name}", dtype=lambda *_: torch.bool)(_logic)
@@ -163,48 +189,3 @@ def _where(builder: Builder, out: View, condition: View, if_true: View | Number,
 @rule(*_both("masked_fill"))
 def _masked_fill(builder: Builder, out: View, source: View, mask: View, value: View | Number) -> None:
     _where(builder, out, mask, value, source)
-
-
-# Activations and their gradients
-
-
-@formula("sigmoid")
-def sigmoid(x: Expr) -> Expr:
-    return 1 / (1 + (-x).exp())
-
-
-formula("relu")(lambda x: x.max(0))
-formula("threshold_backward")(lambda grad, x, threshold: where(x <= threshold, 0, grad))
-formula("tanh_backward")(lambda grad, y: grad * (1 - y * y))
-formula("sigmoid_backward")(lambda grad, y: grad * (1 - y) * y)
-formula("hardtanh")(lambda x, low=-1, high=1: x.max(low).min(high))
-formula("leaky_relu")(lambda x, slope=0.01: where(x > 0, x, x * slope))
-formula("leaky_relu_backward")(lambda grad, x, slope, is_result: where(x > 0, grad, grad * slope))
-formula("silu")(lambda x: x * sigmoid(x))
-
-
-@formula("silu_backward")
-def _silu_backward(grad: Expr, x: Expr) -> Expr:
-    gate = sigmoid(x)
-    return grad * gate * (1 + x * (1 - gate))
-
-
-@formula("elu")
-def _elu(x: Expr, alpha: Expr | Number = 1, scale: Expr | Number = 1, input_scale: Expr | Number = 1) -> Expr:
-    return where(x > 0, x, (x * input_scale).apply("expm1") * alpha) * scale
-
-
-@formula("elu_backward")
-def _elu_backward(grad: Expr, alpha: Expr, scale: Expr, input_scale: Expr, is_result: Expr, x: Expr) -> Expr:
-    curve = x + alpha * scale if is_result.attr else alpha * scale * (x * input_scale).exp()
-    return grad * where(x <= 0, input_scale * curve, scale)
-
-
-@formula("softplus")
-def _softplus(x: Expr, beta: Expr | Number = 1, threshold: Expr | Number = 20) -> Expr:
-    return where(x * beta > threshold, x, (x * beta).exp().apply("log1p") / beta)
-
-
-@formula("softplus_backward")
-def _softplus_backward(grad: Expr, x: Expr, beta: Expr, threshold: Expr) -> Expr:
-    return where(x * beta > threshold, grad, grad * sigmoid(x * beta))

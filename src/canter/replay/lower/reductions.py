@@ -9,12 +9,13 @@ from typing import Any
 import torch
 
 from canter.replay.graph import Shape, View
+from canter.replay.lower.activations import log_sigmoid
 from canter.replay.lower.builder import Builder, rule
 from canter.replay.lower.expr import Expr, Number, Unsupported, iota, load, where
 from canter.replay.lower.pointwise import operand
 
 Dims = int | Sequence[int] | None
-LONGEST_SUM = 1 << 16
+LONGEST_SUM = 1 << 12
 """Beyond this many terms, ATen's cascaded float32 sum is noticeably more exact than a running one."""
 
 
@@ -240,6 +241,29 @@ def _mse_backward(builder: Builder, out: View, grad: View, x: View, target: View
     builder.store(out, (operand(x, out.dtype) - load(target)) * factor * load(grad))
 
 
+def _huber(name: str, divisor: Callable[[float], float]) -> None:
+    """Huber's loss, over `divisor(delta)`."""
+
+    @rule(name)
+    def forward(builder: Builder, out: View, x: View, target: View, reduction: int = 1, delta: float = 1.0) -> None:
+        if not delta:
+            raise Unsupported
+        error = abs(operand(x, out.dtype) - operand(target, out.dtype))
+        loss = where(error < delta, 0.5 * error * error, delta * (error - 0.5 * delta))
+        _finish_loss(builder, out, x, target, loss / divisor(delta), reduction)
+
+    @rule(f"{name}_backward")
+    def backward(builder: Builder, out: View, grad: View, x: View, target: View, reduction: int, delta: float) -> None:
+        if not delta:
+            raise Unsupported
+        factor = 1 / divisor(delta) / (max(x.size, 1) if reduction == 1 else 1)
+        builder.store(out, (operand(x, out.dtype) - load(target)).max(-delta).min(delta) * factor * load(grad))
+
+
+_huber("huber_loss", lambda delta: 1)
+_huber("smooth_l1_loss", lambda delta: delta)
+
+
 @rule("binary_cross_entropy_with_logits")
 def _logit_cross_entropy(
     builder: Builder,
@@ -253,5 +277,4 @@ def _logit_cross_entropy(
     if weight or positive_weight:
         raise Unsupported
     logit = operand(x, out.dtype)
-    log_sigmoid = logit.min(0) - (-abs(logit)).exp().apply("log1p")
-    _finish_loss(builder, out, x, target, (1 - operand(target, out.dtype)) * logit - log_sigmoid, reduction)
+    _finish_loss(builder, out, x, target, (1 - operand(target, out.dtype)) * logit - log_sigmoid(logit), reduction)

@@ -1,9 +1,35 @@
 """Reinforcement learning with the Stable-Baselines3 API, replayed as machine code."""
 
-from canter.a2c import A2C
-from canter.ppo import PPO
-from canter.replay import ReplayError
-from canter.training.system import get_system_info
+import importlib
+import importlib.util
+from typing import TYPE_CHECKING
+
 from canter.version import __version__
 
 __all__ = ["A2C", "PPO", "ReplayError", "__version__", "get_system_info"]
+
+
+def _submodule(package: str, name: str) -> object:
+    """Lets `canter.common.vec_env` be reached after a bare `import canter`."""
+    if name.isidentifier() and not name.startswith("_") and importlib.util.find_spec(f"{package}.{name}"):
+        return importlib.import_module(f"{package}.{name}")
+    raise AttributeError(f"module {package!r} has no attribute {name!r}")
+
+
+if TYPE_CHECKING:
+    from canter.a2c import A2C
+    from canter.ppo import PPO
+    from canter.replay import ReplayError
+    from canter.training.system import get_system_info
+else:
+    # Imported on first use: PyTorch takes seconds to load, and `canter --help` has no need of it.
+    _HOMES = {"A2C": "a2c", "PPO": "ppo", "ReplayError": "replay", "get_system_info": "training.system"}
+
+    def __getattr__(name: str) -> object:
+        if name in _HOMES:
+            globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+            return globals()[name]
+        return _submodule(__name__, name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

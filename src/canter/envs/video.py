@@ -11,6 +11,27 @@ from canter.envs.base import VecEnv, VecEnvObs, VecEnvStepReturn, VecEnvWrapper
 from canter.log.optional import require, require_installed
 
 
+class VideoFile:
+    """Encodes RGB frames as they come. The first one sets the size, and there is no file before it."""
+
+    def __init__(self, path: str | os.PathLike, frames_per_sec: float, codec: str = "libx264") -> None:
+        self._path, self._frames_per_sec, self._codec = os.fspath(path), frames_per_sec, codec
+        self._encoder: Any = None
+
+    def write(self, frame: Any) -> None:
+        frame = np.asarray(frame, np.uint8)
+        # Most players want H.264 in 4:2:0, which has no odd sizes.
+        frame = np.pad(frame, [(0, frame.shape[0] % 2), (0, frame.shape[1] % 2), (0, 0)])
+        if self._encoder is None:
+            writer = require("moviepy.video.io.ffmpeg_writer", "video").FFMPEG_VideoWriter
+            self._encoder = writer(self._path, (frame.shape[1], frame.shape[0]), self._frames_per_sec, self._codec)
+        self._encoder.write_frame(frame)
+
+    def close(self) -> None:
+        if self._encoder is not None:
+            self._encoder.close()
+
+
 class VecVideoRecorder(VecEnvWrapper):
     """Writes clips of the environments, tiled, as `<name_prefix>-step-<first>-to-step-<last>.mp4`.
 
@@ -75,13 +96,9 @@ class VecVideoRecorder(VecEnvWrapper):
         self._capture_frame()
 
     def _capture_frame(self) -> None:
-        frame = np.asarray(self.venv.render(), np.uint8)
-        # Most players want H.264 in 4:2:0, which has no odd sizes.
-        frame = np.pad(frame, [(0, frame.shape[0] % 2), (0, frame.shape[1] % 2), (0, 0)])
         if self._encoder is None:
-            writer = require("moviepy.video.io.ffmpeg_writer", "video").FFMPEG_VideoWriter
-            self._encoder = writer(self.video_path, (frame.shape[1], frame.shape[0]), self.frames_per_sec)
-        self._encoder.write_frame(frame)
+            self._encoder = VideoFile(self.video_path, self.frames_per_sec)
+        self._encoder.write(self.venv.render())
         self._frame_count += 1
         if self._frame_count > self.video_length:
             self._stop_recording()

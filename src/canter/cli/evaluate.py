@@ -1,0 +1,54 @@
+"""`canter eval`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from canter.cli.output import counted, number, say, say_facts
+from canter.cli.parameters import Deterministic, Episodes, MaxSteps, RunArgument, Seed, Trust
+from canter.experiment.folder import Run, open_run
+from canter.experiment.values import as_count, as_seed
+
+if TYPE_CHECKING:
+    from canter.experiment import playing
+
+LONGEST_EPISODE = 30_000
+"""For an environment with no time limit. An Atari game ends by itself after 27,000 steps."""
+
+
+def evaluate(
+    run: RunArgument,
+    episodes: Episodes = "10",
+    deterministic: Deterministic = True,
+    seed: Seed = "0",
+    max_steps: MaxSteps = None,
+    trust: Trust = False,
+) -> None:
+    """Measure the return of a trained agent."""
+    count, first_seed = as_count("--episodes", episodes), as_seed("--seed", seed)
+    limit = None if max_steps is None else as_count("--max-steps", max_steps)
+    opened = open_run(run)
+
+    from canter.experiment.playing import open_player
+
+    with open_player(opened, first_seed, trust=trust, max_steps=limit, fallback_limit=LONGEST_EPISODE) as player:
+        report(opened, player, player.play(count, deterministic), deterministic)
+
+
+def report(run: Run, player: playing.Player, played: playing.Episodes, deterministic: bool) -> None:
+    import numpy as np
+
+    returns, lengths = np.array(played.returns), played.lengths
+    say(
+        f"{run.settings.algorithm.upper()} on {run.settings.env}, trained for "
+        f"{counted(player.model.num_timesteps, 'step')}: {counted(len(returns), 'episode')} "
+        f"with {'deterministic' if deterministic else 'sampled'} actions."
+    )
+    spread = f" +/- {number(returns.std())}, from {number(returns.min())} to {number(returns.max())}"
+    facts = {
+        "return": number(returns.mean()) + (spread if len(returns) > 1 else ""),
+        "length": f"{number(float(np.mean(lengths)))} steps",
+    }
+    if player.added_limit is not None and (cut := lengths.count(player.added_limit)):
+        facts["cut short"] = f"{counted(cut, 'episode')}, at {player.added_limit:,} steps (see --max-steps)"
+    say_facts(facts)

@@ -1,0 +1,22 @@
+"""The algorithms that a run can name."""
+
+import importlib
+from typing import Any
+
+from canter.experiment.errors import RunError, shown, suggestion
+
+ALGORITHMS = {"ppo": "PPO", "a2c": "A2C"}
+"""Each one's class, by the name of its package."""
+
+
+def algorithm_name(typed: str) -> str:
+    """The usual spelling of a name in any letter case."""
+    name = typed.strip().lower()
+    if name not in ALGORITHMS:
+        raise RunError(f"There is no algorithm {shown(typed)}. {suggestion(typed, ALGORITHMS)}")
+    return name
+
+
+def algorithm_class(typed: str) -> Any:
+    name = algorithm_name(typed)
+    return getattr(importlib.import_module(f"canter.{name}"), ALGORITHMS[name])

@@ -1,0 +1,103 @@
+"""Training a run: settling its settings, building its model, and saving what was learned."""
+
+import contextlib
+import dataclasses
+import secrets
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from gymnasium import spaces
+
+from canter import replay
+from canter.envs.normalize import VecNormalize
+from canter.envs.spaces import is_image_space
+from canter.envs.structure import is_nested
+from canter.experiment.algorithms import algorithm_class, algorithm_name
+from canter.experiment.environments import make_envs, resolve_env
+from canter.experiment.errors import RunError, described
+from canter.experiment.folder import Run
+from canter.experiment.options import as_data, model_arguments, normalize_arguments
+from canter.experiment.settings import Settings
+from canter.experiment.values import as_count, as_seed
+from canter.log.csv_format import CSVOutputFormat
+from canter.log.logger import configure_logger
+from canter.log.optional import require_installed
+from canter.ops.schedules import value_at
+from canter.training.system import get_system_info
+
+_SMALLEST_CNN_IMAGE = 36
+
+
+def resolve_settings(algorithm: str, env: str, steps: int, options: Mapping[str, Any]) -> Settings:
+    """Checks what was asked for and fills in the rest. Nothing is written.
+
+    :param options: any of the constructor's arguments, and `n_envs` and `normalize`, as plain data.
+    """
+    options = dict(options)
+    seed, n_envs, normalize = options.pop("seed", None), options.pop("n_envs", 1), options.pop("normalize", False)
+    arguments = model_arguments(algorithm_class(algorithm), options)
+    try:
+        arguments["backend"] = replay.resolve_backend(arguments["backend"])
+    except ValueError as error:
+        raise RunError(str(error)) from error
+    settings = Settings(
+        algorithm=algorithm_name(algorithm),
+        env=resolve_env(env),
+        steps=steps,
+        seed=secrets.randbelow(1_000_000) if seed is None else as_seed("seed", seed),
+        n_envs=as_count("n_envs", n_envs),
+        normalize=normalize_arguments(normalize, value_at(arguments["gamma"], 1.0)) or False,
+        options=as_data(arguments),
+        versions=get_system_info(print_info=False)[0],
+    )
+    # Only the constructors know which options go together, and with which spaces, so a model is built to find out.
+    with contextlib.closing(_training_envs(settings, None)) as envs:
+        settings.options["policy"] = arguments["policy"] or _policy_for(envs.observation_space)
+        _construct(dataclasses.replace(settings, options=settings.options | {"verbose": 0}), envs)
+    return settings
+
+
+def build_model(run: Run) -> Any:
+    """The run's untrained model, which logs into the run's folder."""
+    model = _construct(run.settings, _training_envs(run.settings, run.logs))
+    logger = configure_logger(model.verbose, model.tensorboard_log, run.folder.resolve().name)
+    logger.output_formats.append(CSVOutputFormat(run.logs / "progress.csv"))
+    model.set_logger(logger)
+    return model
+
+
+def save_model(run: Run, model: Any) -> None:
+    """The statistics go first, so that a folder with a model has all that the model needs."""
+    if run.settings.normalize:
+        model.get_vec_normalize_env().save(run.statistics_file)
+    model.save(run.model_file)
+
+
+def _policy_for(space: spaces.Space) -> str:
+    if is_nested(space):
+        return "MultiInputPolicy"
+    has_room_for_kernels = is_image_space(space) and sorted(space.shape or ())[1] >= _SMALLEST_CNN_IMAGE
+    return "CnnPolicy" if has_room_for_kernels else "MlpPolicy"
+
+
+def _training_envs(settings: Settings, monitor_dir: Path | None) -> Any:
+    envs = make_envs(settings.env, settings.n_envs, settings.seed, monitor_dir=monitor_dir)
+    arguments = normalize_arguments(settings.normalize, 0.99)
+    try:
+        return envs if arguments is None else VecNormalize(envs, **arguments)
+    except (ValueError, KeyError) as error:
+        envs.close()
+        advice = "Its arguments are set as normalize.norm_obs=false"
+        raise RunError(f"Cannot normalize {settings.env}: {described(error)}. {advice}.") from error
+
+
+def _construct(settings: Settings, envs: Any) -> Any:
+    algorithm = algorithm_class(settings.algorithm)
+    arguments = model_arguments(algorithm, settings.options)
+    if arguments["tensorboard_log"] is not None:
+        require_installed("tensorboard", "tensorboard", purpose="tensorboard_log")
+    try:
+        return algorithm(env=envs, seed=settings.seed, **arguments)
+    except Exception as error:
+        raise RunError(f"Cannot set up {algorithm.__name__} on {settings.env}: {described(error)}.") from error

@@ -40,15 +40,19 @@ class OperatorMode(TorchDispatchMode):
         recording, kwargs = self._recording, kwargs or {}
         if recording.busy or recording.refusal is not None or operator.namespace == "profiler":
             return operator(*args, **kwargs)
-        recording.busy = True
+        recording.busy, profiler = True, sys.getprofile()
+        sys.setprofile(None)  # the recorder's own calls outnumber the step's ten to one
         try:
             if operator is torch.ops.aten._local_scalar_dense.default and (failure := _validation(sys._getframe())):
                 with recording.inspecting():
                     recording.add(Require(recording.view(args[0]), failure))
-                return operator(*args)
+                if not operator(*args):
+                    raise failure.error(failure.message)
+                return True
             return recording.record_operator(operator, args, kwargs)
         finally:
             recording.busy = False
+            sys.setprofile(profiler)
 
 
 def _validation(frame: FrameType | None) -> Failure | None:

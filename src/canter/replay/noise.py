@@ -45,7 +45,7 @@ def draw(kind: Kind, shape: Sequence[int], *, like: Tensor) -> Tensor:
     noise = current.noise
     if noise is None:
         empty = like.new_empty(shape)
-        return {"normal": empty.normal_, "uniform": empty.uniform_, "exponential": empty.exponential_}[kind]()
+        return empty.normal_() if kind == "normal" else empty.uniform_() if kind == "uniform" else empty.exponential_()
     if recording := active_recording():
         return recording.draw(noise, kind, tuple(shape)).to(like.dtype)
     array = np.empty(shape, np.float32)

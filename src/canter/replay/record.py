@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -24,10 +25,8 @@ from canter.replay.safety.guards import IMMUTABLE
 from canter.replay.safety.inspector import Inspector
 from canter.replay.safety.origins import Origin, Site, origin_of, responsible_site
 from canter.replay.safety.reach import Unsafe
-from canter.replay.tree import map_leaves
+from canter.replay.tree import leaves_of, map_leaves
 
-LARGEST_COPIED_INPUT = 1 << 14
-"""Bytes. Copying such an input takes less time than finding its address."""
 _UNDECLARED_WRITES = {"aten::native_batch_norm": (3, 4), "aten::batch_norm_update_stats": (1, 2)}
 """Running statistics that these update although their schemas do not say so."""
 
@@ -81,10 +80,14 @@ class Recording:
 
     # Running
 
-    def run(self, function: Callable[..., Any], args: Sequence[Any], inputs: Sequence[Tensor], roots: list[Any]) -> Any:
-        """Returns what `function(*args)` does. `inputs` are the tensors in `args` that change from run to run."""
-        for tensor in inputs:
-            small = tensor.nbytes <= LARGEST_COPIED_INPUT
+    def run(self, function: Callable[..., Any], args: Sequence[Any], largest_copied: float = math.inf) -> Any:
+        """Returns what `function(*args)` does. The tensors in `args` are inputs, which change from run to run.
+
+        :param largest_copied: bytes. The program reads a larger input where it lies, and may not change it.
+        """
+        roots = [leaf for leaf in leaves_of(args) if not isinstance(leaf, Tensor)]
+        for tensor in (leaf for leaf in leaves_of(args) if isinstance(leaf, Tensor)):
+            small = tensor.nbytes <= largest_copied
             view = self.adopt(tensor, Place.PINNED if small else Place.OUTSIDE)
             self.graph.inputs.append(view)
             if not small:
@@ -278,7 +281,8 @@ class Recording:
             raise Unsafe(f"runs {operator.overloadpacket} in a way that cannot be replayed")
         operands = {name: self._operand(value) for name, value in kwargs.items()}
         call = Call(operator, tuple(map(self._operand, args)), operands, [], [], torch.is_grad_enabled())
-        self.inspector.reach.depends_on_autograd |= call.grad_enabled
+        if call.grad_enabled and any(buffer.place is Place.OUTSIDE for buffer in call.reads()):
+            self.inspector.reach.depends_on_autograd = True
         call.removable = operator.namespace == "aten" and (bool(schema.returns) or schema.is_mutable)
         if torch.Tag.nondeterministic_seeded in tags:
             call.removable = False

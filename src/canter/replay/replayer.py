@@ -52,6 +52,8 @@ class Replayer:
     def __init__(self, recording: Recording, result: Any) -> None:
         reach = recording.inspector.reach
         self.guards = reach.guards
+        if not reach.depends_on_autograd:
+            self.guards.ignore_autograd()
         self.passes = _passes(recording.graph.nodes)
         self.program = program = Program(recording.graph)
         self._gradients = [_Gradient(*pair, recording) for pair in recording.gradients.items()]
@@ -66,7 +68,7 @@ class Replayer:
     def __call__(self, arrays: Sequence[np.ndarray]) -> Any:
         program = self.program
         for target, array in zip(program.inputs, arrays):
-            if type(target) is np.ndarray:
+            if isinstance(target, np.ndarray):
                 target[...] = array
             else:
                 program.bind(target.buffer, as_tensor(array).untyped_storage())

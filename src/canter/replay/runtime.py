@@ -65,15 +65,24 @@ class Runtime:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.backend,)
 
-    def step(self, name: str, function: Callable[..., Any], *, grad: bool = False, noise: Noise | None = None) -> Step:
+    def step(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        *,
+        grad: bool = False,
+        noise: Noise | None = None,
+        borrow: bool = False,
+    ) -> Step:
         """The step of this name. It keeps its programs for as long as it is asked for with the same function.
 
         :param grad: whether the function runs with gradients enabled.
         :param noise: where `draw` gets its numbers; by default, from PyTorch's generator.
+        :param borrow: read large inputs where they lie. The function must not change them.
         """
         step = self._steps.get(name)
         if step is None or step.function != function or step.noise is not noise:
-            step = self._steps[name] = Step(self, name, function, grad, noise)
+            step = self._steps[name] = Step(self, name, function, grad, noise, borrow)
         return step
 
     def allow_fallback(self, name: str, reason: str) -> None:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import gc
+import math
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -16,15 +19,17 @@ from torch import Tensor
 from canter.replay import jit
 from canter.replay.current import current
 from canter.replay.noise import Noise
-from canter.replay.record import LARGEST_COPIED_INPUT, Abandoned, Recording, Refusal
+from canter.replay.record import Abandoned, Recording, Refusal
 from canter.replay.replayer import Replayer, as_tensor
 from canter.replay.safety.guards import Guards
-from canter.replay.tree import leaves_of, map_leaves
+from canter.replay.tree import map_leaves
 
 if TYPE_CHECKING:
     from canter.replay.runtime import Runtime
 
 CPU = torch.device("cpu")
+SMALLEST_BORROWED = 1 << 14
+"""Bytes. Copying a smaller input takes less time than finding its address."""
 
 # When to stop recording again. The rule counts and never times, so a run makes the same choices each time.
 MOST_CREDIT = 12.0
@@ -84,6 +89,18 @@ def _warn_once(problem: str) -> None:
     warnings.warn(f"canter runs eagerly, and so more slowly, because {problem}", RuntimeWarning, stacklevel=2)
 
 
+@contextlib.contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """A finaliser that happened to run during a recording would be taken for part of the step."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Step:
     """Takes NumPy arrays, alone or in tuples and dicts, and gives the function tensors; returns new arrays likewise.
 
@@ -91,9 +108,10 @@ class Step:
     """
 
     def __init__(
-        self, runtime: Runtime, name: str, function: Callable[..., Any], grad: bool, noise: Noise | None
+        self, runtime: Runtime, name: str, function: Callable[..., Any], grad: bool, noise: Noise | None, borrow: bool
     ) -> None:
         self.runtime, self.name, self.function, self.grad, self.noise = runtime, name, function, grad, noise
+        self._largest_copied = SMALLEST_BORROWED if borrow else math.inf
         self.recordings = 0
         self.outcome: Replayer | str | None = None
         """How the last call ran: by this program, or eagerly for this reason."""
@@ -140,7 +158,20 @@ class Step:
         return self._run_eagerly(args, device)
 
     def _run_eagerly(self, args: tuple[Any, ...], device: torch.device) -> Any:
-        return map_leaves(_to_array, self._invoke(self.function, *map_leaves(lambda x: _to_tensor(x, device), args)))
+        return map_leaves(_to_array, self._invoke(self.function, *self._to_tensors(args, device)))
+
+    def _to_tensors(self, args: tuple[Any, ...], device: torch.device) -> Any:
+        def convert(value: Any) -> Any:
+            if not isinstance(value, np.ndarray):
+                return value
+            tensor = (
+                torch.from_numpy(np.array(value, order="C"))
+                if value.nbytes <= self._largest_copied
+                else as_tensor(value)
+            )
+            return tensor if device == CPU else tensor.to(device)
+
+        return map_leaves(convert, args)
 
     def _invoke(self, function: Callable[..., Any], *args: Any) -> Any:
         outer, current.noise = current.noise, self.noise
@@ -165,34 +196,19 @@ class Step:
         self.recordings += 1
 
         recording = Recording(strict=self.runtime.backend == "replay")
-        with torch.inference_mode(False):
-            tensors = map_leaves(lambda x: _to_tensor(x.numpy(force=True) if isinstance(x, Tensor) else x, CPU), args)
-            leaves = leaves_of(tensors)
-            inputs, roots = (
-                [x for x in leaves if isinstance(x, Tensor)],
-                [x for x in leaves if not isinstance(x, Tensor)],
-            )
-            try:
-                result = self._invoke(recording.run, self.function, tensors, inputs, roots)
-            except BaseException as error:
-                if not (recording.ahead or isinstance(error, Abandoned)):
-                    raise  # exactly what an eager run would have done
-                recording.restore()
-                recording.inspector.reach.guards.roll_back()
-                if not isinstance(error, Abandoned | Exception):
-                    raise
-                if recording.refusal is None:  # perhaps only because iterations were skipped: eager code will tell
-                    recording.refusal = Refusal(
-                        f"raised {type(error).__name__} while it was being recorded", may_pass=True
-                    )
-                result = None
-            replayer = None if recording.refusal else self._compile(recording, result)
+        with torch.inference_mode(False), _no_garbage_collection():
+            result = self._trace(recording, args)
+            replayer = None if recording.refusal or recording.was_restored else self._compile(recording, result)
         if replayer:
             self._keep(key, replayer)
             self.outcome, self._passes = replayer, replayer.passes
             return replayer(arrays)
+        if recording.refusal is None:  # it raised, perhaps only because iterations were skipped: eager code will tell
+            self.outcome = "it raised an error while it was being recorded"
+            result = self._run_eagerly(args, CPU)
+            self._keep(key, _Refused(Refusal(self.outcome), recording.inspector.reach.structure()))
+            return result
 
-        assert recording.refusal is not None
         if recording.refusal.may_pass and not self._retried:
             self._retried = True
         else:
@@ -201,6 +217,20 @@ class Step:
             return self._fall_back(str(recording.refusal), args, CPU)
         self.outcome = str(recording.refusal)
         return map_leaves(_to_array, result)
+
+    def _trace(self, recording: Recording, args: tuple[Any, ...]) -> Any:
+        """Runs the function under `recording`. If that cannot finish as eager code would, all that it did is undone."""
+        tensors = self._to_tensors(map_leaves(lambda x: x.numpy(force=True) if isinstance(x, Tensor) else x, args), CPU)
+        try:
+            return self._invoke(recording.run, self.function, tensors, self._largest_copied)
+        except BaseException as error:
+            if not (recording.ahead or isinstance(error, Abandoned)):
+                raise
+            recording.restore()
+            recording.inspector.reach.guards.roll_back()
+            if not isinstance(error, Abandoned | Exception):
+                raise
+            return None
 
     def _compile(self, recording: Recording, result: Any) -> Replayer | None:
         recording.restore()
@@ -224,13 +254,6 @@ class Step:
                 idle += other.program.nbytes
                 if idle > MOST_IDLE_BYTES:
                     variants.remove(other)
-
-
-def _to_tensor(value: Any, device: torch.device) -> Any:
-    if not isinstance(value, np.ndarray):
-        return value
-    tensor = torch.from_numpy(value.copy()) if value.nbytes <= LARGEST_COPIED_INPUT else as_tensor(value)
-    return tensor if device == CPU else tensor.to(device)
 
 
 def _to_array(value: Any) -> Any:

@@ -81,7 +81,7 @@ def fit(
     rows = len(rollout.returns)
     size = min(batch_size or rows, rows)
     order = buffer.shuffled_rows(epochs) if size < rows else np.arange(rows)[None].repeat(epochs, 0)
-    update = engine.step("update", _all_epochs, grad=True, noise=engine.noise)
+    update = engine.step("update", _all_epochs, grad=True, noise=engine.noise, borrow=True)
     table, evaluated, learned = update(job, values, *optimizers.read_options(optimizer), rollout, order, size)
     count, per_epoch = int(evaluated), -(-rows // size)
     begun = -(-count // per_epoch)

@@ -6,7 +6,7 @@ import dis
 import enum
 import functools
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, NamedTuple
@@ -75,19 +75,20 @@ def nested_code(code: CodeType) -> Iterator[CodeType]:
             yield from nested_code(constant)
 
 
-def _assigned(code: CodeType) -> set[str]:
-    return {step.value for step in _instructions(code) if step.name in ("STORE_FAST", "DELETE_FAST")}
+def _assigned(steps: Iterable[_Instruction]) -> set[str]:
+    return {step.value for step in steps if step.name in ("STORE_FAST", "DELETE_FAST")}
 
 
 @functools.lru_cache(maxsize=2048)
 def facts_of(code: CodeType) -> Facts:
     flags = sum(bool(code.co_flags & flag) for flag in (inspect.CO_VARARGS, inspect.CO_VARKEYWORDS))
     given = {*code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + flags], *code.co_freevars}
-    reassigned = _assigned(code)
-    for inner in nested_code(code):
-        reassigned |= _assigned(inner) & set(inner.co_freevars)
-    facts = Facts(chains=[Chain(False, name, (), Use.READ, code.co_firstlineno) for name in given & reassigned])
     steps = [*_instructions(code), *[_Instruction("END", None, 0, True)] * 2]
+    reassigned = _assigned(steps)
+    for inner in nested_code(code):
+        if shared := given.intersection(inner.co_freevars):
+            reassigned |= _assigned(_instructions(inner)) & shared
+    facts = Facts(chains=[Chain(False, name, (), Use.READ, code.co_firstlineno) for name in given & reassigned])
     position, by_name = 0, False
     while position < len(steps) - 2:
         name, value, line, _ = steps[position]

@@ -27,6 +27,7 @@ IMMUTABLE = (
     *(enum.Enum, pathlib.PurePath, np.generic, np.dtype),
     *(torch.dtype, torch.device, torch.layout, torch.memory_format, torch.Size, torch.finfo, torch.iinfo),
 )
+_AUTOGRAD = ("requires_grad", "_backward_hooks", "_post_accumulate_grad_hooks")
 _shape = attrgetter("shape")
 
 
@@ -122,9 +123,15 @@ class Guards:
         self._aliases.append(tensor.detach())  # while the old memory is kept, new memory cannot get its address
         for measures, value in zip(self._measures[1:], (tensor.data_ptr(), tensor.shape, tensor.stride())):
             measures.append(value)
-        if self.attribute(tensor, "requires_grad"):
-            self.attribute(tensor, "_backward_hooks")
-            self.attribute(tensor, "_post_accumulate_grad_hooks")
+        for name in _AUTOGRAD if tensor.requires_grad else _AUTOGRAD[:1]:
+            self.attribute(tensor, name)
+
+    def ignore_autograd(self) -> None:
+        """Drops what matters only to a step that computes gradients."""
+        rows = zip(self._owners, self._names, self._attributes)
+        kept = [row for row in rows if not (isinstance(row[0], Tensor) and row[1] in _AUTOGRAD)]
+        self._owners, self._names, self._attributes = ([row[column] for row in kept] for column in range(3))
+        self._identities = None
 
     def array(self, array: np.ndarray) -> None:
         if self._is_new(array):

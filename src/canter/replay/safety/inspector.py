@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from types import CodeType, FrameType, ModuleType
 from typing import Any
@@ -17,8 +18,9 @@ from canter.replay.safety.reach import COMPUTED, CONTAINERS, Reach, Unsafe
 
 _TAKES_VALUE = frozenset({"item", "tolist", "numpy", "data_ptr", "untyped_storage", "apply_", "map_", "map2_"})
 _MUTATORS = frozenset(
-    """add append appendleft clear difference_update discard extend extendleft fill insert intersection_update move_to_end
-    partition pop popitem popleft put remove resize reverse rotate setdefault sort update""".split()  # noqa: SIM905
+    """add append appendleft clear difference_update discard extend extendleft fill insert intersection_update
+    move_to_end partition pop popitem popleft put remove resize reverse rotate setdefault sort update
+    """.split()  # noqa: SIM905
 )
 
 
@@ -48,11 +50,15 @@ class Inspector:
         elif event == "call":
             if frame.f_code.co_name == "_find_and_load":
                 self._importing = frame
-            elif is_inspected(frame):
+            elif self._inspects(frame):
                 self._enter(frame)
         elif event == "c_call":
             self.line = frame.f_lineno
             self._check_builtin(frame, arg)
+
+    def _inspects(self, frame: FrameType) -> bool:
+        code = frame.f_code
+        return is_inspected(frame) or (code in self.reach.functions and origin_of(code) is Origin.STANDARD)
 
     def _check_builtin(self, frame: FrameType, function: Any) -> None:
         owner, name = getattr(function, "__self__", None), function.__name__
@@ -61,11 +67,14 @@ class Inspector:
                 raise Unsafe(f"takes a tensor's value with .{name}()")
         elif isinstance(owner, torch.Generator):
             raise Unsafe("reads or sets the state of a random generator")
-        elif not is_inspected(frame):
+        elif not self._inspects(frame):
             return
         elif isinstance(owner, (*CONTAINERS, np.ndarray)):
             if name in _MUTATORS and id(owner) in self.reach.known:
                 raise Unsafe(f"changes Python state with {type(owner).__name__}.{name}()")
+        elif isinstance(owner, str):
+            if name.startswith("format") and re.search(r"\{\w*\.[^}]*\}", owner):
+                raise Unsafe("reads an attribute through str.format()")
         elif owner is None or isinstance(owner, ModuleType):
             library = library_of(function)
             if library is None or (library == "builtins" and name not in PURE_BUILTINS):
@@ -79,8 +88,15 @@ class Inspector:
         if code not in reach.functions and code not in self._nested:
             raise Unsafe(f"runs {code.co_name}(), which it reaches in a way that cannot be traced")
         for function in list(reach.functions.get(code, ())):
-            reach.escape(function.__defaults__)
-            reach.escape(function.__kwdefaults__)
+            if origin_of(code) is Origin.USER:  # reloading a module in a notebook replaces these in place
+                reach.guards.attribute(function, "__code__")
+            for name in ("__defaults__", "__kwdefaults__"):
+                if getattr(function, name):
+                    reach.escape(
+                        reach.guards.attribute(function, name)
+                        if origin_of(code) is Origin.USER
+                        else getattr(function, name)
+                    )
             for cell in function.__closure__ or ():
                 reach.add(reach.guards.attribute(cell, "cell_contents") if _is_filled(cell) else None)
         if code not in self._entered:
@@ -117,6 +133,9 @@ class Inspector:
 
     def _follow(self, thing: Any, chain: Chain) -> None:
         reach, names = self.reach, list(chain.attributes)
+        if isinstance(thing, Tensor):
+            for name in names:
+                reach.tensor_attribute(name)
         if isinstance(thing, (*IMMUTABLE, Tensor)):
             return
         if id(thing) not in reach.known:

@@ -28,8 +28,8 @@ IMPURE_NAMES = {
 """What those libraries have that reads or changes the world, or reads attributes out of our sight."""
 
 PURE_BUILTINS = frozenset(
-    """abs all any bin callable chr divmod format getattr hasattr hash hex isinstance issubclass iter len max min next ord
-    pow repr round sorted sum""".split()  # noqa: SIM905
+    """abs all any bin callable chr divmod format getattr hasattr hash hex isinstance issubclass iter len max min next
+    ord pow repr round sorted sum""".split()  # noqa: SIM905
 )
 
 

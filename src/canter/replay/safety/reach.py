@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from canter.replay.safety.guards import IMMUTABLE, MISSING, Guards
-from canter.replay.safety.origins import IMPURE_NAMES, LIBRARIES, library_of
+from canter.replay.safety.origins import IMPURE_NAMES, LIBRARIES, Site, library_of
 from canter.replay.scratch import Scratch
 
 MOST_ITEMS = 10_000
@@ -27,11 +27,16 @@ HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backwa
 _MEMBERS = ("_parameters", "_buffers", "_modules")
 _BOOKKEEPING = frozenset(vars(nn.Module()))
 _C_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
-_SEE_THROUGH = (object, tuple, frozenset, types.SimpleNamespace, *CONTAINERS, collections.OrderedDict)
-_SEE_THROUGH += (collections.defaultdict,)
-_LEAVES = (np.ufunc, type(np.sum), torch._ops.OpOverloadPacket, torch._ops.OpOverload, torch._ops._OpNamespace)
-_LEAVES += (Scratch, types.GenericAlias, types.UnionType, types.GetSetDescriptorType, types.MemberDescriptorType)
-_LEAVES += (*_C_METHODS, type(collections.namedtuple("Record", "field").field))
+_SEE_THROUGH = (
+    *(object, tuple, frozenset, types.SimpleNamespace),
+    *(*CONTAINERS, collections.OrderedDict, collections.defaultdict),
+)
+_LEAVES: tuple[type, ...] = (
+    *(np.ufunc, type(np.sum), torch._ops.OpOverloadPacket, torch._ops.OpOverload, torch._ops._OpNamespace),
+    *(Scratch, types.GenericAlias, types.UnionType, types.GetSetDescriptorType, types.MemberDescriptorType),
+    *(*_C_METHODS, type(vars(Site)["line"])),
+)
+"""Things with no state of their own. The last is the descriptor of a named tuple's field."""
 
 
 class Unsafe(Exception):
@@ -89,6 +94,7 @@ class Reach:
         self.tensors: list[Tensor] = []
         self.storages: set[int] = set()
         self.functions: dict[types.CodeType, dict[types.FunctionType, None]] = collections.defaultdict(dict)
+        self.depends_on_autograd = False
         self._escaped: dict[int, Any] = {}
         self._loose_reads: set[str] = set()
         self._loose_writes: set[str] = set()
@@ -101,12 +107,15 @@ class Reach:
             return
         self.add(thing)
         self._escaped[id(thing)] = thing
+        if isinstance(thing, types.SimpleNamespace):  # its `repr` and `==` read every attribute from C
+            self.read_everything(thing)
         self._try_names(thing, set(self._loose_reads), set(self._loose_writes))
 
     def loosen(self, name: str, *, write: bool = False) -> None:
         names = self._loose_writes if write else self._loose_reads
         if name not in names:
             names.add(name)
+            self.tensor_attribute(name)
             for thing in list(self._escaped.values()):
                 self._try_names(thing, *((set(), {name}) if write else ({name}, set())))
 
@@ -118,9 +127,10 @@ class Reach:
         from_library = isinstance(thing, Tensor) or (library_of(cls) and not own)
         if from_library or (library_of(cls) and thing is cls):
             return
-        for name in reads:
-            if name in own or (not library_of(_on_class(cls, name)[1] or object)):
-                self.escape(self.attribute(thing, name))
+        holders = [own, *(vars(base) for base in cls.__mro__ if not library_of(base))]
+        holders += [own[kind] for kind in _MEMBERS] if isinstance(thing, nn.Module) else []
+        for name in sorted(name for holder in holders for name in reads.intersection(holder)):
+            self.escape(self.attribute(thing, name))
         for name in writes if not isinstance(thing, types.FunctionType) else ():
             self.attribute(thing, name)
 
@@ -141,11 +151,15 @@ class Reach:
             if name in IMPURE_NAMES.get(library, ()):
                 raise Unsafe(f"uses {owner.__name__}.{name}")
             return getattr(owner, name, MISSING) if library in LIBRARIES else self.guards.entry(vars(owner), name)
+        if isinstance(owner, Tensor):
+            self.tensor_attribute(name)
         if isinstance(owner, (*IMMUTABLE, Tensor, np.ndarray, *_LEAVES)):
             return COMPUTED
-        member = self.class_attribute(owner if isinstance(owner, type) else type(owner), name)
         if isinstance(owner, type):
-            return member
+            return self.class_attribute(owner, name)
+        member = _on_class(type(owner), name)[0]
+        if member is not MISSING:
+            self.class_attribute(type(owner), name)
         if isinstance(member, types.MemberDescriptorType):
             return self.guards.attribute(owner, name)
         if name in ("__dict__", "__class__"):
@@ -158,8 +172,16 @@ class Reach:
         if isinstance(own, dict) and (value := self.guards.entry(own, name)) is not MISSING:
             return value
         if member is MISSING and isinstance(owner, nn.Module):
-            return next((vars(owner)[kind][name] for kind in _MEMBERS if name in vars(owner)[kind]), MISSING)
-        return member
+            for kind in _MEMBERS:
+                if name in vars(owner)[kind]:
+                    return vars(owner)[kind][name]
+        return self.class_attribute(type(owner), name)
+
+    def tensor_attribute(self, name: str) -> None:
+        """Notes that code may read this attribute from a tensor."""
+        if name in ("grad", "_version"):
+            raise Unsafe(f"reads a tensor's .{name}")
+        self.depends_on_autograd |= name == "requires_grad"
 
     def class_attribute(self, cls: type, name: str) -> Any:
         member, base = _on_class(cls, name)
@@ -231,7 +253,7 @@ class Reach:
         return True
 
     def _add_instance(self, thing: Any) -> None:
-        cls = type(thing)
+        cls: type = type(thing)
         if cls.__module__ == "typing":
             return
         if _hides_state(cls):
@@ -248,7 +270,7 @@ class Reach:
             self._add_module(thing)
         elif _library_reads_attributes(cls):
             self.read_everything(thing)
-        if not library_of(cls):
+        if not library_of(cls) or isinstance(thing, nn.Module):
             self.guards.attribute(thing, "__class__")
 
     def _add_module(self, module: nn.Module) -> None:

@@ -136,6 +136,15 @@ def test_an_unread_lookup_is_still_checked():
         step(np.zeros(3), np.array([3]))
 
 
+def test_storages_that_share_memory_are_not_taken_for_separate():
+    memory = np.arange(40.0)
+    later, earlier = torch.from_numpy(memory[1:]), torch.from_numpy(memory[:-1])
+    assert make_step(lambda: later - earlier)().tolist() == [1] * 39
+    with pytest.raises(replay.ReplayError, match="memory another shares"):
+        make_step(lambda: later.copy_(earlier * 2))()
+    assert memory.tolist() == list(range(40))
+
+
 def test_memory_is_reused():
     def deep(x):
         for _ in range(20):

@@ -12,7 +12,7 @@ EPILOGUES = [
     torch.relu,
     lambda y: (y / 20).tanh() * y,
     lambda y: y.t().contiguous() + 1,
-    lambda y: y.double().sum(0),
+    lambda y: y.double().sum(0).to(y.dtype),
 ]
 
 

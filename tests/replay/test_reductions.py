@@ -88,6 +88,11 @@ def test_long_sums_stay_accurate(length):
     np.testing.assert_allclose(found, length / 10, rtol=5e-5)
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_equal_numbers_have_no_spread(dtype):
+    assert not make_step(lambda x: x.std(1))(np.linspace(0.1, 9, 20, dtype=dtype)[:, None].repeat(17, 1)).any()
+
+
 def test_a_large_mean_does_not_swamp_the_spread():
     agree(torch.std, lambda rng: [(1e4 + rng.normal(size=300) / 10).astype("f")])
 

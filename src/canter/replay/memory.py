@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 from dataclasses import dataclass
 
-from canter.replay.graph import Buffer, Graph, Node, Place, Scan
+from canter.replay.graph import Buffer, Graph, Node, Place, Scan, every_node
 
 ALIGNMENT = 64
 
@@ -41,6 +41,20 @@ def plan_memory(graph: Graph) -> Layout:
         offsets[buffer] = start
         nbytes = max(nbytes, start + size)
     return Layout(offsets, nbytes, slots)
+
+
+def refuse_shared_memory(graph: Graph) -> None:
+    """Every pass takes two buffers for separate memory, but two storages made from one NumPy array are not."""
+    nodes = list(every_node(graph.nodes))
+    written = {buffer for node in nodes for buffer in node.writes()}
+    used = written.union(*(node.reads() for node in nodes))
+    spans = [(b.storage.data_ptr(), b.nbytes, b in written) for b in used if b.storage is not None and b.nbytes]
+    end_of_any = end_of_written = 0
+    for start, nbytes, is_written in sorted(spans):
+        if start < (end_of_any if is_written else end_of_written):
+            raise ValueError("it changes a tensor whose memory another shares without being a view of it")
+        end_of_any = max(end_of_any, start + nbytes)
+        end_of_written = max(end_of_written, start + nbytes if is_written else 0)
 
 
 def _lifetimes(graph: Graph) -> dict[Buffer, tuple[int, int]]:

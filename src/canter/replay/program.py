@@ -14,7 +14,7 @@ from canter.replay import jit
 from canter.replay.emit import emit
 from canter.replay.graph import Buffer, Call, Draw, Graph, Loop, Place, View, every_node
 from canter.replay.lower import lower
-from canter.replay.memory import plan_memory
+from canter.replay.memory import plan_memory, refuse_shared_memory
 from canter.replay.simplify import simplify
 from canter.replay.target import Target
 
@@ -24,6 +24,7 @@ class Program:
 
     def __init__(self, graph: Graph, target: Target | None = None) -> None:
         target = target or jit.host_target()
+        refuse_shared_memory(graph)
         lower(graph, target)
         simplify(graph)
         self._layout = plan_memory(graph)

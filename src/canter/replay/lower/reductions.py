@@ -89,6 +89,8 @@ def _spread(name: str, finish: Callable[[Expr], Expr]) -> None:
     ) -> None:
         over = Reducer(builder, x.shape, dims)
         value = load(x).to(torch.float64)  # as ATen does; in float32 a large mean swamps a small spread
+        if x.dtype == torch.float64:  # their mean is rounded, yet equal numbers must have no spread
+            value = value - load(x._replace(shape=over.kept(out).shape))
         deviation = value - over.mean(value)
         freedom = max(over.count - (1 if correction is None else correction), 0)
         over.finish(out, finish(over("sum", deviation * deviation) / freedom))

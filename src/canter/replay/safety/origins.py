@@ -36,7 +36,7 @@ PURE_BUILTINS = frozenset(
 class Origin(enum.Enum):
     TRUSTED = enum.auto()
     STANDARD = enum.auto()
-    """The rest of the standard library: trusted when trusted code calls it, and otherwise inspected."""
+    """The rest of the standard library, and what PyTorch depends on: trusted only when trusted code calls it."""
     CANTER = enum.auto()
     USER = enum.auto()
 
@@ -52,6 +52,7 @@ class Site(NamedTuple):
 _REPLAY = Path(__file__).parents[1]
 _TRUSTED_FOLDERS = tuple(f"{folder}{os.sep}" for folder in (*torch.__path__, *numpy.__path__, _REPLAY))
 _STANDARD_FOLDER = f"{sysconfig.get_path('stdlib')}{os.sep}"
+_HELPERS_OF_TORCH = frozenset({"typing_extensions.py", "sympy", "mpmath", "opt_einsum"})
 _trusted_code: set[CodeType] = set()
 
 
@@ -61,6 +62,8 @@ def _origin_of_file(file: str) -> Origin:
         return Origin.TRUSTED
     if file.startswith(f"{_REPLAY.parent}{os.sep}"):
         return Origin.CANTER
+    if not _HELPERS_OF_TORCH.isdisjoint(Path(file).parts):
+        return Origin.STANDARD
     name = file.removeprefix(_STANDARD_FOLDER).removeprefix("<frozen ")
     if name == file or name.startswith(("site-packages", "dist-packages")):
         return Origin.USER

@@ -26,7 +26,7 @@ COMPUTED: Any = object()
 HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 _MEMBERS = ("_parameters", "_buffers", "_modules")
 _BOOKKEEPING = frozenset(vars(nn.Module()))
-_C_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
+_C_METHODS = (types.MethodDescriptorType, types.ClassMethodDescriptorType, types.WrapperDescriptorType)
 _SEE_THROUGH = (
     *(object, tuple, frozenset, types.SimpleNamespace),
     *(*CONTAINERS, collections.OrderedDict, collections.defaultdict),

@@ -100,6 +100,12 @@ def normal(*shapes, dtype="float32"):
     return lambda rng: [values(rng, shape, dtype) for shape in shapes]
 
 
+@replay.trusted
+def gradients_of(parameters):
+    """Only trusted code may read `.grad` in a step."""
+    return [parameter.grad for parameter in parameters]
+
+
 def with_gradients(function):
     """Also returns the gradient, for each floating-point argument, of a weighted sum of the first result."""
 

@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from canter import replay
-from tests.replay.oracle import agree, assert_same, make_step, normal
+from tests.replay.oracle import agree, assert_same, gradients_of, make_step, normal
 
 
 class Attention(nn.Module):
@@ -56,7 +56,7 @@ def test_networks_match_with_their_gradients_and_statistics(name, training):
             y = y[0] if isinstance(y, tuple) else y
             if training:
                 replay.backward(y.tanh().square().mean(), parameters)
-            return y + 1, [parameter.grad for parameter in parameters]
+            return y + 1, gradients_of(parameters)
 
         step = make_step(function, backend, grad=training)
         results = [step(*normal(shape)(rng)) for _ in range(3)]

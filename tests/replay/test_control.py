@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from canter import replay
-from tests.replay.oracle import agree, assert_same, few, make_step, normal, shapes, with_gradients
+from tests.replay.oracle import agree, assert_same, few, gradients_of, make_step, normal, shapes, with_gradients
 
 
 def discounted(rewards, reverse=True):
@@ -67,7 +67,7 @@ def test_gradients_pass_through_a_recurrent_cell(cell_class):
         state = (start, start) if cell_class is nn.LSTMCell else start
         _, (ys, counts) = replay.scan(body, (torch.tensor(0), state), (xs, xs[..., :1] > 0), parameters=parameters * 2)
         replay.backward(ys.square().sum(), parameters)
-        return counts, [parameter.grad for parameter in parameters]
+        return counts, gradients_of(parameters)
 
     agree(function, normal((6, 3, 5), (3, 8)), grad=True)
 
@@ -187,8 +187,8 @@ def test_training_inside_a_scan_matches():
             loss = net(batch).square().mean()
             replay.backward(loss, parameters)
             with torch.no_grad():
-                for parameter in parameters:
-                    parameter.sub_(parameter.grad, alpha=0.1)
+                for parameter, gradient in zip(parameters, gradients_of(parameters)):
+                    parameter.sub_(gradient, alpha=0.1)
             return carry, loss.detach()
 
         step, rng = make_step(lambda xs: replay.scan(update, None, xs)[1], backend, grad=True), np.random.default_rng(0)

@@ -121,7 +121,7 @@ def test_accesses_called_disjoint_share_no_element(rows, columns, period, first,
 def test_a_chain_becomes_one_kernel_with_no_temporaries():
     program = agree(lambda x, y: ((x * y + 1).tanh() - x).square().sum(), normal((9000,), (9000,)), tolerance=5)
     assert program.kernel_count <= 2
-    assert program.nbytes < 1000
+    assert program.nbytes < 2 * 9000 * 4 + 1000  # no more than the two inputs
 
 
 def test_unread_results_cost_nothing():

@@ -10,6 +10,9 @@ from gymnasium.vector import VectorEnv
 from canter.envs.base import VecEnv, VecEnvObs, VecEnvStepReturn, VecEnvWrapper
 from canter.log.optional import require, require_installed
 
+# FFmpeg's stock GIF palette turns black lines yellow. One for each frame needs no frames held back.
+_OWN_PALETTES = ["-vf", "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1"]
+
 
 class VideoFile:
     """Encodes RGB frames as they come. The first one sets the size, and there is no file before it."""
@@ -24,7 +27,8 @@ class VideoFile:
         frame = np.pad(frame, [(0, frame.shape[0] % 2), (0, frame.shape[1] % 2), (0, 0)])
         if self._encoder is None:
             writer = require("moviepy.video.io.ffmpeg_writer", "video").FFMPEG_VideoWriter
-            self._encoder = writer(self._path, (frame.shape[1], frame.shape[0]), self._frames_per_sec, self._codec)
+            size, options = (frame.shape[1], frame.shape[0]), _OWN_PALETTES if self._codec == "gif" else None
+            self._encoder = writer(self._path, size, self._frames_per_sec, self._codec, ffmpeg_params=options)
         self._encoder.write_frame(frame)
 
     def close(self) -> None:

@@ -1,6 +1,8 @@
 """Puts the commands together, and turns whatever the user can put right into one line and an exit status."""
 
+import io
 import os
+import sys
 import warnings
 from collections.abc import Sequence
 from typing import Annotated, Any
@@ -56,6 +58,8 @@ def main(args: Sequence[str] | None = None) -> int:
     """Runs the command in `args`, by default the process's own, and returns its exit status."""
     os.environ["MPLBACKEND"] = "Agg"  # pictures only go to files
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the encoding of a pipe
     with warnings.catch_warnings():
         warnings.showwarning = _OncePerWarning()
         try:

@@ -26,7 +26,7 @@ class Outcome(NamedTuple):
 
 
 def learn_and_save(run: Run, model: Any) -> Outcome:
-    callbacks = CallbackList([ProgressBarCallback()] if sys.stdout.isatty() else [])
+    callbacks = CallbackList([ProgressBarCallback()])
     if not sys.stdout.isatty():
         model.logger.output_formats.append(_ProgressLines(run.settings.steps))
     stop = _Stop(model, callbacks)
@@ -37,19 +37,22 @@ def learn_and_save(run: Run, model: Any) -> Outcome:
         except KeyboardInterrupt:
             stop.signal = stop.signal or signal.SIGINT
         except Exception as error:
+            raise _failure(run, model, error) from error
+        finally:  # also when the bar exits because its reader has gone, as `tee` does on Ctrl-C
             stop.is_saving = True
+            seconds = time.perf_counter() - start
             save_model(run, model)
-            report = run.logs / "error.txt"
-            report.write_text(traceback.format_exc(), encoding="utf-8")
-            raise RunError(
-                f"Training failed at step {model.num_timesteps:,}: {type(error).__name__}: {described(error)}. "
-                f"The model is saved as it was then, and the traceback is in {report}"
-            ) from error
-        stop.is_saving = True
-        seconds = time.perf_counter() - start
-        save_model(run, model)
         model.dump_logs()  # the last update's statistics are otherwise never written
     return Outcome(seconds, stop.signal)
+
+
+def _failure(run: Run, model: Any, error: Exception) -> RunError:
+    report = run.logs / "error.txt"
+    report.write_text(traceback.format_exc(), encoding="utf-8")
+    return RunError(
+        f"Training failed at step {model.num_timesteps:,}: {type(error).__name__}: {described(error)}. "
+        f"The model is saved as it was then, and the traceback is in {report}"
+    )
 
 
 class _Stop(BaseCallback):

@@ -4,29 +4,25 @@ import os
 import re
 import shlex
 import subprocess
-import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TextIO
 
 import typer
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
-def _printable(text: str, stream: TextIO) -> str:
-    text = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in _COLOUR.sub("", text))
-    encoding = getattr(stream, "encoding", None) or "utf-8"
-    return text.encode(encoding, "backslashreplace").decode(encoding)
+def _printable(text: str) -> str:
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in _COLOUR.sub("", text))
 
 
 def say(line: str = "") -> None:
-    typer.echo(_printable(line, sys.stdout))
+    typer.echo(_printable(line))
 
 
 def complain(kind: str, message: str) -> None:
     """One line on standard error."""
-    typer.echo(f"{kind}: {_printable(' '.join(message.split()), sys.stderr)}", err=True)
+    typer.echo(f"{kind}: {_printable(' '.join(message.split()))}", err=True)
 
 
 def say_facts(facts: Mapping[str, str]) -> None:

@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from canter.experiment.errors import RunError, shown, suggestion
+from canter.experiment.errors import RunError, nearest, shown
 
 ALGORITHMS = {"ppo": "PPO", "a2c": "A2C"}
 """Each one's class, by the name of its package."""
@@ -13,7 +13,9 @@ def algorithm_name(typed: str) -> str:
     """The usual spelling of a name in any letter case."""
     name = typed.strip().lower()
     if name not in ALGORITHMS:
-        raise RunError(f"There is no algorithm {shown(typed)}. {suggestion(typed, ALGORITHMS)}")
+        # All are listed: among names this short, the nearest to one that canter lacks is another algorithm.
+        hint = f" Did you mean {match}?" if (match := nearest(typed, ALGORITHMS)) else ""
+        raise RunError(f"There is no algorithm {shown(typed)}; canter has {', '.join(ALGORITHMS)}.{hint}")
     return name
 
 

@@ -34,6 +34,7 @@ def save_curves(runs: Sequence[Run], path: Path) -> None:
             plot_curves(curves, X_TIMESTEPS, _title(runs), (8, 4.5), labels=_labels(runs) if len(runs) > 1 else None)
             figure = pyplot.gcf()
             figure.gca().xaxis.set_major_formatter("{x:,.0f}")
+            figure.gca().set_ylabel("Return of each episode (dots) and running mean")
             figure.tight_layout()
             path.parent.mkdir(parents=True, exist_ok=True)
             with atomic_write(path) as file:

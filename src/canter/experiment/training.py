@@ -88,7 +88,7 @@ def _training_envs(settings: Settings, monitor_dir: Path | None) -> Any:
         return envs if arguments is None else VecNormalize(envs, **arguments)
     except (ValueError, KeyError) as error:
         envs.close()
-        advice = "Its arguments are set as normalize.norm_obs=false"
+        advice = "To scale only rewards, set normalize.norm_obs=false"
         raise RunError(f"Cannot normalize {settings.env}: {described(error)}. {advice}.") from error
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import gc
 import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -95,8 +94,7 @@ class Recording:
         with self.inspecting():
             for root in (function, *roots):
                 self.inspector.reach.add(root)
-        outer, profiler, collecting = current.recording, sys.getprofile(), gc.isenabled()
-        gc.disable()  # its callbacks and finalizers would be taken for the function's own code
+        outer, profiler = current.recording, sys.getprofile()
         current.recording = self
         try:
             with ValueReadMode(self), OperatorMode(self):
@@ -112,8 +110,6 @@ class Recording:
                         profiler.enable()  # type: ignore[union-attr]
         finally:
             current.recording = outer
-            if collecting:
-                gc.enable()
         return result
 
     def _run_recorded(self, function: Callable[..., Any], args: Sequence[Any]) -> Any:

@@ -102,6 +102,8 @@ class _Group:
         self.touches: dict[Buffer, set[_Touch]] = defaultdict(set)
         self.reads, self.writes = set(node.reads()), set(node.writes())
         self.size, self.op_count, self.has_product = 0, 0, False
+        self.streams: set[Access] = set()
+        """What it reads along the whole loop, and so could share with another."""
         self.cuts: set[int] = set()
         self.reduced: set[tuple[Any, ...]] = set()
         if isinstance(node, Loop):
@@ -122,6 +124,8 @@ class _Group:
                 indexed = len(op.args) > (op.code != "load")
                 touch = _Touch(None if indexed else op.attr, op.code != "load", op.code not in REDUCTIONS)
                 self.touches[op.attr.buffer].add(touch)
+                if op.code == "load" and touch.access and any(stride for _, stride in op.attr.walk):
+                    self.streams.add(op.attr)
             if op.code in REDUCTIONS:
                 self.reduced.add(_reduced_pattern(op.attr))
 
@@ -145,6 +149,7 @@ class _Group:
             self.touches[buffer] |= touches
         self.reads |= other.reads
         self.writes |= other.writes
+        self.streams |= other.streams
         self.cuts |= other.cuts
         self.reduced |= other.reduced
         self.op_count += other.op_count
@@ -176,8 +181,9 @@ def fuse(nodes: list[Node]) -> list[Node]:
     stretch: list[_Group] = []
     for node in [*nodes, None]:
         if node is None or isinstance(node, Scan | StopIf):
-            for backwards in (False, True, False):
-                stretch = _sweep(stretch[::-1], True)[::-1] if backwards else _sweep(stretch, False)
+            # Producers meet their consumers first. Loops that only share an operand would otherwise pull them apart.
+            stretch = _sweep(_sweep(stretch)[::-1], backwards=True)[::-1]
+            stretch = _sweep(stretch, siblings=True)
             fused += [_joined(group.nodes) for group in stretch] + ([node] if node else [])
             stretch = []
         else:
@@ -185,8 +191,8 @@ def fuse(nodes: list[Node]) -> list[Node]:
     return fused
 
 
-def _sweep(groups: Iterable[_Group], backwards: bool) -> list[_Group]:
-    """Moves each group towards the start of the list, as far as it may go, and merges it there if it can."""
+def _sweep(groups: Iterable[_Group], backwards: bool = False, siblings: bool = False) -> list[_Group]:
+    """Merges each group into the last one before it that it depends on or, with `siblings`, a later related one."""
     placed: list[_Group] = []
     last_read: dict[Buffer, int] = {}
     last_write: dict[Buffer, int] = {}
@@ -203,7 +209,7 @@ def _sweep(groups: Iterable[_Group], backwards: bool) -> list[_Group]:
         candidates = same_size[bisect.bisect_left(same_size, max(barrier, last_call)) :]
         for position in candidates[:8]:
             host = placed[position]
-            related = position == barrier or group.size == 1 or not (host.reads - {_CHECKS}).isdisjoint(group.reads)
+            related = position == barrier or (siblings and (group.size == 1 or host.streams & group.streams))
             if related and host.accepts(group):
                 host.absorb(group, before=backwards)
                 break

@@ -152,7 +152,7 @@ def _switches(group: dict[str, Any], rule: _Rule) -> Switches:
 def _members(optimizer: Optimizer, group: dict[str, Any], rule: _Rule, switches: Switches) -> list[Member]:
     """The parameters that have a gradient, with any missing state made as the optimizer itself would make it."""
     wanted = rule.state | dict.fromkeys(
-        rule.variant_state * switches.variant + ("momentum_buffer",) * switches.momentum, 0
+        ("momentum_buffer",) * switches.momentum + rule.variant_state * switches.variant, 0
     )
     members = []
     for parameter in group["params"]:

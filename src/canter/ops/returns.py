@@ -32,7 +32,7 @@ def standardize(advantages: Tensor) -> Tensor:
 
 
 def explained_variance(y_pred: np.ndarray, y_true: np.ndarray) -> float:
-    """1 - Var[y_true - y_pred] / Var[y_true]: 1 is perfect, 0 no better than a constant. NaN if `y_true` is constant."""
+    """1 - Var[y_true - y_pred] / Var[y_true]: 1 is perfect, 0 no better than a constant, NaN if `y_true` is one."""
     if y_pred.ndim != 1 or y_true.ndim != 1:
         raise AssertionError(f"Expected two 1-D arrays, not shapes {y_pred.shape} and {y_true.shape}.")
     if not len(y_true):

@@ -83,7 +83,7 @@ class A2C(OnPolicyAlgorithm):
             supported_action_spaces=ACTION_SPACES,
             backend=backend,
         )
-        self.normalize_advantage = bool(normalize_advantage)
+        self.normalize_advantage = normalize_advantage
         if use_rms_prop and "optimizer_class" not in self.policy_kwargs:
             options = {"alpha": 0.99, "eps": rms_prop_eps, "weight_decay": 0}
             options |= self.policy_kwargs.get("optimizer_kwargs") or {}

@@ -102,7 +102,7 @@ class RolloutBuffer(BaseBuffer):
             self.observations[row] = obs
         else:
             map_space(lambda _, rows, leaf: _put(rows, row, leaf), self.observation_space, self.observations, obs)
-        self.actions[row] = action if action.ndim == 2 else action.reshape(self.n_envs, -1)
+        self.actions[row] = action.reshape(self.n_envs, -1)
         self.rewards[row] = reward
         self.episode_starts[row] = episode_start
         self.values[row] = value.ravel()

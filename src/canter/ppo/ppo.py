@@ -97,7 +97,7 @@ class PPO(OnPolicyAlgorithm):
         self.n_epochs = check_count("n_epochs", n_epochs)
         self.clip_range: Any = clip_range
         self.clip_range_vf: Any = clip_range_vf
-        self.normalize_advantage = bool(normalize_advantage)
+        self.normalize_advantage = normalize_advantage
         self.target_kl = target_kl
         self._check_batches()
         if _init_setup_model:
@@ -110,8 +110,8 @@ class PPO(OnPolicyAlgorithm):
             raise AssertionError(f"{what} must be greater than 1: one advantage alone cannot be normalised.")
         if rollout and rollout % self.batch_size:
             warnings.warn(
-                f"A rollout has n_steps * n_envs = {rollout} steps, which batch_size={self.batch_size} does not divide: "
-                f"in each epoch there will be a truncated mini-batch of size {rollout % self.batch_size}.",
+                f"A rollout has n_steps * n_envs = {rollout} steps, which batch_size={self.batch_size} does not "
+                f"divide: in each epoch there will be a truncated mini-batch of size {rollout % self.batch_size}.",
                 stacklevel=3,
             )
 

@@ -2,6 +2,7 @@
 
 import difflib
 import time
+import warnings
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterable, Mapping
@@ -94,6 +95,8 @@ class BaseAlgorithm(Persistent, ABC):
     ) -> None:
         self._runtime = Engine(backend, device)
         self.policy_class = self._get_policy_from_name(policy) if isinstance(policy, str) else policy
+        if isinstance(policy, nn.Module) or not callable(self.policy_class):
+            raise TypeError(f'policy must be a name such as "MlpPolicy" or a class, not a {type(policy).__name__}.')
         self.policy_kwargs = dict(policy_kwargs or {})
         self.learning_rate = learning_rate
         self.tensorboard_log = tensorboard_log
@@ -103,6 +106,7 @@ class BaseAlgorithm(Persistent, ABC):
         self.use_sde = use_sde
         self.sde_sample_freq = sde_sample_freq
         self._stats_window_size = stats_window_size
+        self._support_multi_env = support_multi_env
         self.action_noise = None
 
         self.num_timesteps = self._total_timesteps = self._num_timesteps_at_start = 0
@@ -119,17 +123,16 @@ class BaseAlgorithm(Persistent, ABC):
         self.env: Any = None
         self._vec_normalize_env: VecNormalize | None = None
         if env is not None:
-            self._use_env(self._wrap_env(env, verbose, monitor_wrapper))
-            self.observation_space, self.action_space = self.env.observation_space, self.env.action_space
-            self._check_env(policy, support_multi_env, supported_action_spaces)
+            env = self._wrap_env(env, verbose, monitor_wrapper)
+            self._use_env(env)
+            self.observation_space, self.action_space = env.observation_space, env.action_space
+            self._check_env(policy, supported_action_spaces)
 
-    def _check_env(self, policy: Any, multi_env: bool, action_kinds: tuple[type[spaces.Space], ...] | None) -> None:
+    def _check_env(self, policy: Any, action_kinds: tuple[type[spaces.Space], ...] | None) -> None:
         name = type(self).__name__
         if action_kinds and not all(isinstance(leaf, action_kinds) for _, leaf in leaves(self.action_space)):
             kinds = ", ".join(kind.__name__ for kind in action_kinds)
             raise AssertionError(f"{name} supports actions that are {kinds}, but {self.action_space} was provided.")
-        if self.n_envs > 1 and not multi_env:
-            raise ValueError(f"{name} does not support multiple envs, and was given {self.n_envs}.")
         if policy in ("MlpPolicy", "CnnPolicy") and isinstance(self.observation_space, spaces.Dict):
             raise ValueError(f"You must use `MultiInputPolicy` when working with dict observation space, not {policy}.")
         if self.use_sde and not isinstance(self.action_space, spaces.Box):
@@ -163,11 +166,22 @@ class BaseAlgorithm(Persistent, ABC):
         return f"Using {self.device} device" + (f" ({reason})" if reason else "")
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name == "policy":
+            self._share_runtime(vars(self).get(name), value)
         object.__setattr__(self, name, value)
         if name == "learning_rate" and "lr_schedule" in vars(self):
             self._setup_lr_schedule()
-        elif name == "policy" and isinstance(value, BasePolicy):
-            value._runtime = self._runtime
+
+    def _share_runtime(self, old_policy: Any, new_policy: Any) -> None:
+        """A runtime holds one policy's `predict`. Two policies that took turns on it would record on every call."""
+        if isinstance(old_policy, BasePolicy) and old_policy._runtime is self._runtime:
+            old_policy._runtime = replay.Runtime(self.backend)
+        if isinstance(new_policy, BasePolicy):
+            new_policy._runtime = self._runtime
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, like a loaded model, makes a logger of its own: open files cannot be copied."""
+        return {name: value for name, value in vars(self).items() if name != "_logger"} | {"_custom_logger": False}
 
     # The back end
 
@@ -190,7 +204,14 @@ class BaseAlgorithm(Persistent, ABC):
         return as_vec_env(env, verbose=verbose, monitor_wrapper=monitor_wrapper)
 
     def _use_env(self, env: VecEnv) -> None:
+        if env.num_envs > 1 and not self._support_multi_env:
+            raise ValueError(f"{type(self).__name__} does not support multiple envs, and was given {env.num_envs}.")
         self.env, self.n_envs, self._vec_normalize_env = env, env.num_envs, unwrap_vec_normalize(env)
+
+    def _start_episodes(self) -> None:
+        self._last_obs, self._last_episode_starts = self.env.reset(), np.ones(self.env.num_envs, bool)
+        if self._vec_normalize_env is not None:
+            self._last_original_obs = self._vec_normalize_env.get_original_obs()
 
     def get_env(self) -> VecEnv | None:
         return self.env
@@ -205,9 +226,10 @@ class BaseAlgorithm(Persistent, ABC):
         """
         env = self._wrap_env(env, self.verbose)
         check_for_correct_spaces(env, self.observation_space, self.action_space)
-        if force_reset or env.num_envs != self.n_envs:
-            self._last_obs = None
+        resized = env.num_envs != self.n_envs
         self._use_env(env)
+        if force_reset or resized:
+            self._last_obs = None
 
     # Seeds
 
@@ -259,6 +281,10 @@ class BaseAlgorithm(Persistent, ABC):
         logger.record("time/total_timesteps", self.num_timesteps, exclude="tensorboard")
         logger.dump(step=self.num_timesteps)
 
+    def _dump_logs(self, *args: Any) -> None:
+        warnings.warn("_dump_logs() is now called dump_logs().", DeprecationWarning, stacklevel=2)
+        self.dump_logs(*args)
+
     # Schedules
 
     def _setup_lr_schedule(self) -> None:
@@ -291,23 +317,21 @@ class BaseAlgorithm(Persistent, ABC):
         tb_log_name: str = "run",
         progress_bar: bool = False,
     ) -> tuple[int, BaseCallback]:
-        """Gets counters, environment, logger and callback ready. Returns the step count to stop at, and the callback."""
+        """Readies counters, environment, logger and callback. Returns the step count to stop at, and the callback."""
         if self.env is None:
             raise AssertionError("The model has no environment to learn in: pass env= to load, or call set_env.")
         self.start_time = time.time_ns()
         if reset_num_timesteps:
             self.num_timesteps = self._episode_num = 0
-            self._current_progress_remaining = 1.0
         if reset_num_timesteps or self.ep_info_buffer is None:
             self.ep_info_buffer, self.ep_success_buffer = (deque(maxlen=self._stats_window_size) for _ in range(2))
         self._num_timesteps_at_start = self.num_timesteps
         self._total_timesteps = self.num_timesteps + total_timesteps
+        self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps or 1)
         if self.seed is None:  # so that seeding the process makes a run repeatable, as with PyTorch's own noise
             self._runtime.noise.seed(torch.randint(1 << 62, (2,), device="cpu").tolist())
         if reset_num_timesteps or self._last_obs is None:
-            self._last_obs, self._last_episode_starts = self.env.reset(), np.ones(self.env.num_envs, bool)
-            if self._vec_normalize_env is not None:
-                self._last_original_obs = self._vec_normalize_env.get_original_obs()
+            self._start_episodes()
         if not self._custom_logger:
             self.logger.close()
             self._logger = configure_logger(self.verbose, self.tensorboard_log, tb_log_name, reset_num_timesteps)

@@ -133,7 +133,7 @@ def _all_epochs(
 def _one_minibatch(
     job: _Job, values: Tensor, settings: Tensor | None, switches: tuple[optimizers.Switches, ...], batch: Any
 ) -> tuple[Tensor, Tensor]:
-    """Returns the statistics, and whether there is a gradient. Without `settings` the optimizer is left to the caller."""
+    """Returns the statistics, and whether there is a gradient. Without `settings` the caller steps the optimizer."""
     hyper, statistics = _hyper(job, values), values.new_zeros(job.statistics)
 
     def attempt(_: Tensor, succeeded: Tensor) -> tuple[Tensor, None]:

@@ -1,5 +1,6 @@
 """The base of algorithms that learn from each rollout and then drop it."""
 
+import math
 import warnings
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
@@ -24,6 +25,7 @@ from canter.training.rollouts import Rollout
 
 Self = TypeVar("Self", bound="OnPolicyAlgorithm")
 ACTION_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+_WATCHED = frozenset({"gamma", "gae_lambda", "n_steps", "n_envs", "normalize_advantage", "rollout_buffer"})
 
 
 class Evaluation(NamedTuple):
@@ -39,6 +41,15 @@ def check_count(name: str, value: Any) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
         raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}.")
     return int(value)
+
+
+def _present_value(name: str, value: Any, progress_remaining: float) -> float:
+    if callable(value):
+        return value_at(value, progress_remaining)
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        raise TypeError(f"{name} must be a number or a function of the progress remaining, not {value!r}.") from None
 
 
 class OnPolicyAlgorithm(BaseAlgorithm):
@@ -64,6 +75,7 @@ class OnPolicyAlgorithm(BaseAlgorithm):
     _statistics: ClassVar[tuple[str, ...]] = ()
     """The names of what `_policy_and_value_losses` reports."""
     rollout_buffer: Any
+    _buffer_is_stale = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -115,7 +127,7 @@ class OnPolicyAlgorithm(BaseAlgorithm):
             supported_action_spaces,
             backend=backend,
         )
-        self.n_steps = check_count("n_steps", n_steps)
+        self.n_steps = n_steps
         self.gamma = gamma
         self.gae_lambda = gae_lambda
         self.ent_coef = ent_coef
@@ -133,15 +145,23 @@ class OnPolicyAlgorithm(BaseAlgorithm):
             )
         self._setup_lr_schedule()
         self.set_random_seed(self.seed)
-        spaces_ = self.observation_space, self.action_space
-        self.policy = self.policy_class(*spaces_, self.lr_schedule, use_sde=self.use_sde, **self.policy_kwargs)
+        self.policy = self.policy_class(
+            self.observation_space, self.action_space, self.lr_schedule, use_sde=self.use_sde, **self.policy_kwargs
+        )
         self._place_policy()
         self._maybe_recommend_cpu()
         if self.rollout_buffer_class is None:
-            self.rollout_buffer_class = DictRolloutBuffer if isinstance(spaces_[0], spaces.Dict) else RolloutBuffer
-        factors = {name: value_at(getattr(self, name), 1.0) for name in ("gamma", "gae_lambda")}
+            is_dict = isinstance(self.observation_space, spaces.Dict)
+            self.rollout_buffer_class = DictRolloutBuffer if is_dict else RolloutBuffer
         self.rollout_buffer = self.rollout_buffer_class(
-            self.n_steps, *spaces_, device=self.device, n_envs=self.n_envs, **factors, **self.rollout_buffer_kwargs
+            self.n_steps,
+            self.observation_space,
+            self.action_space,
+            device=self.device,
+            gamma=_present_value("gamma", self.gamma, self._current_progress_remaining),
+            gae_lambda=_present_value("gae_lambda", self.gae_lambda, self._current_progress_remaining),
+            n_envs=self.n_envs,
+            **self.rollout_buffer_kwargs,
         )
 
     def _maybe_recommend_cpu(self, mlp_class_name: str = "ActorCriticPolicy") -> None:
@@ -153,9 +173,23 @@ class OnPolicyAlgorithm(BaseAlgorithm):
             )
 
     def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, value)
-        if name in ("gamma", "gae_lambda") and vars(self).get("rollout_buffer") is not None:
-            setattr(self.rollout_buffer, name, value_at(value, self._current_progress_remaining))
+        super().__setattr__(name, self._assigning(name, value) if name in _WATCHED else value)
+
+    def _assigning(self, name: str, value: Any) -> Any:
+        """Checks an option that is about to be assigned, tells the buffer, and returns the value to keep."""
+        buffer = vars(self).get("rollout_buffer")
+        if name == "rollout_buffer":
+            self._attach(value)
+            self._buffer_is_stale = False
+        elif name in ("n_steps", "n_envs"):
+            value = check_count(name, value)
+            if buffer is not None and value != getattr(self, name):
+                self._buffer_is_stale = True  # it may be half full, so it cannot be resized yet
+        elif name == "normalize_advantage":
+            value = bool(value)
+        elif buffer is not None:
+            setattr(buffer, name, _present_value(name, value, self._current_progress_remaining))
+        return value
 
     # Collecting
 
@@ -172,20 +206,31 @@ class OnPolicyAlgorithm(BaseAlgorithm):
         if isinstance(buffer, BaseBuffer):
             buffer.attach(self._runtime, self._runtime.noise)
 
+    def _refresh_buffer(self) -> None:
+        """Brings the buffer up to date with the options, between two rollouts."""
+        buffer = self.rollout_buffer
+        if self._buffer_is_stale:
+            buffer.buffer_size, buffer.n_envs, self._buffer_is_stale = self.n_steps, self.n_envs, False
+        if callable(self.gamma):
+            buffer.gamma = value_at(self.gamma, self._current_progress_remaining)
+        if callable(self.gae_lambda):
+            buffer.gae_lambda = value_at(self.gae_lambda, self._current_progress_remaining)
+
     def collect_rollouts(self, env: Any, callback: BaseCallback, rollout_buffer: Any, n_rollout_steps: int) -> bool:
         """Fills `rollout_buffer` with this many steps of each environment. False if the callback stopped it first."""
         if self._last_obs is None:
             raise AssertionError("There is no observation to act on yet: `_setup_learn` resets the environment.")
         self.policy.set_training_mode(False)
-        if rollout_buffer is self.rollout_buffer and n_rollout_steps == self.n_steps:  # either may have been changed
-            rollout_buffer.buffer_size, rollout_buffer.n_envs = check_count("n_steps", n_rollout_steps), env.num_envs
-        self._attach(rollout_buffer)
+        if rollout_buffer is self.rollout_buffer:
+            self._refresh_buffer()
+        else:
+            self._attach(rollout_buffer)
         rollout_buffer.reset()
         return Rollout(self, env, callback, rollout_buffer, n_rollout_steps).run()
 
     # Updating
 
-    def extra_loss(self, batch: RolloutBufferSamples, evaluation: Evaluation, hyper: Hyper) -> Tensor | None:
+    def extra_loss(self, batch: RolloutBufferSamples, evaluation: Evaluation, hyper: Hyper) -> Tensor | float | None:
         """Override this to add a term to the loss. Return a scalar, or one value for each sample, to be averaged.
 
         It is replayed with the rest of the update, and logged as `train/extra_loss`. Name any weight that changes
@@ -200,13 +245,14 @@ class OnPolicyAlgorithm(BaseAlgorithm):
     def _loss(self, batch: RolloutBufferSamples, hyper: Hyper) -> Loss:
         actions = batch.actions.long().flatten() if isinstance(self.action_space, spaces.Discrete) else batch.actions
         values, log_prob, entropy = self.policy.evaluate_actions(batch.observations, actions)
+        log_prob = log_prob.flatten()  # a column would broadcast against the advantages without any error
         evaluation = Evaluation(values.flatten(), log_prob, -log_prob if entropy is None else entropy)
         own, statistics, stop = self._policy_and_value_losses(batch, evaluation, hyper)
         entropy_loss = -evaluation.entropy.mean()
         total = own + hyper.ent_coef * entropy_loss
         extra = self.extra_loss(batch, evaluation, hyper)
         if extra is not None:
-            extra = extra.mean()
+            extra = extra.mean() if isinstance(extra, Tensor) else torch.full_like(total, extra)
             total = total + extra
         with torch.no_grad():
             shared = torch.stack([entropy_loss, total, torch.full_like(total, torch.nan) if extra is None else extra])
@@ -218,7 +264,7 @@ class OnPolicyAlgorithm(BaseAlgorithm):
         for name in self._all_coefficients:
             value = getattr(self, name)
             is_switch = value is None or isinstance(value, bool | np.bool_)
-            hyper[name] = value if is_switch else value_at(value, self._current_progress_remaining)
+            hyper[name] = value if is_switch else _present_value(name, value, self._current_progress_remaining)
         return hyper
 
     def _fit(self, hyper: dict[str, Any], epochs: int, batch_size: int | None) -> tuple[Fit, dict[str, np.ndarray]]:
@@ -226,7 +272,6 @@ class OnPolicyAlgorithm(BaseAlgorithm):
         policy, buffer, record = self.policy, self.rollout_buffer, self.logger.record
         policy.set_training_mode(True)
         self._update_learning_rate(policy.optimizer)
-        self._attach(buffer)
         names = (*self._statistics, "entropy_loss", "loss", "extra_loss")
         result = fit(
             self._runtime, self._loss, len(names), policy.optimizer, buffer, hyper, epochs, batch_size, self.device
@@ -235,7 +280,7 @@ class OnPolicyAlgorithm(BaseAlgorithm):
 
         table = result.statistics
         means = dict(zip(names, (table.sum(0, np.float64) / len(table)).tolist()))
-        if getattr(self.extra_loss, "__func__", None) is OnPolicyAlgorithm.extra_loss:
+        if math.isnan(means["extra_loss"]):  # which is how `_loss` reports that there is none
             del means["extra_loss"]
         del means["loss"]
         for name, mean in means.items():
@@ -256,6 +301,9 @@ class OnPolicyAlgorithm(BaseAlgorithm):
         super().dump_logs()
 
     def _iterate(self, callback: BaseCallback, iteration: int, log_interval: int | None) -> bool:
+        if self._last_obs is None:  # a callback has called `set_env`
+            self._start_episodes()
+        self._refresh_buffer()  # an overriding `collect_rollouts` does not
         if not self.collect_rollouts(self.env, callback, self.rollout_buffer, n_rollout_steps=self.n_steps):
             return False
         self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)

@@ -66,9 +66,6 @@ class Rollout:
             return False
 
         values = self._values(self.state["_last_obs"])
-        for name in ("gamma", "gae_lambda"):
-            if callable(schedule := getattr(model, name)):
-                setattr(self.buffer, name, value_at(schedule, model._current_progress_remaining))
         is_stock = not overridden(self.buffer, "compute_returns_and_advantage")
         last_values = values if is_stock else self._to_tensor(values)
         self.buffer.compute_returns_and_advantage(last_values=last_values, dones=self.state["_last_episode_starts"])

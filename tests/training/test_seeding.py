@@ -42,6 +42,15 @@ def test_back_ends_agree_when_gsde_updates_stop_early():
     np.testing.assert_allclose(weights(model), weights(eager), atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("env", "options"), [("CartPole-v1", {}), ("Pendulum-v1", dict(use_sde=True, sde_sample_freq=3))]
+)
+def test_back_ends_agree_where_no_user_code_runs_and_guards_are_skipped(env, options):
+    model, eager = (small(PPO, env, backend=backend, **options).learn(208) for backend in ("replay", "eager"))
+    np.testing.assert_allclose(weights(model), weights(eager), atol=1e-5)
+    assert [episode["l"] for episode in model.ep_info_buffer] == [episode["l"] for episode in eager.ep_info_buffer]
+
+
 def test_the_back_end_can_change_in_mid_run():
     def switch(variables, _):
         variables["self"].backend = "eager" if variables["self"].num_timesteps % 50 < 25 else "replay"

@@ -211,9 +211,7 @@ def test_a_copy_of_a_trained_model_carries_on_alike_and_apart(backend, options):
     np.testing.assert_array_equal(weights(twin.learn(32, reset_num_timesteps=False)), weights(model))
 
 
-@pytest.mark.parametrize(
-    "use_sde", [False, pytest.param(True, marks=pytest.mark.xfail(raises=ReplayError, reason="gSDE predicts eagerly"))]
-)
+@pytest.mark.parametrize("use_sde", [False, True])
 def test_a_copy_of_a_policy_predicts_from_its_own_weights(use_sde):
     model, observation = small(PPO, drifts(action_space=PUSH), use_sde=use_sde).learn(16), np.ones(3, np.float32)
     action, policy = model.predict(observation, deterministic=True)[0], copy.deepcopy(model.policy)

@@ -169,8 +169,8 @@ class Recording:
         """Refuses the recording if it has changed any Python state so far."""
         guards = self.inspector.reach.guards
         with self.paused():
-            if self.refusal is None and not guards.hold():
-                name, what = guards.first_change()
+            if self.refusal is None and (change := guards.first_change()):
+                name, what = change
                 site = self.inspector.write_sites.get(name) or self.inspector.last_user_site
                 self.refuse(f"changes Python state ({what})", site, may_pass=True)
 

@@ -33,7 +33,8 @@ class HasScratch:
     def snapshot(self: Self) -> Self:
         """A shallow copy that keeps this thread's present values, whatever happens to the original."""
         if recording := active_recording():
-            recording.inspector.read_everything(self)
+            with recording.inspecting():
+                recording.inspector.read_everything(self)
         twin = type(self).__new__(type(self))
         vars(twin).update(HasScratch.__getstate__(self))
         vars(twin._scratch).update(vars(self._scratch))

@@ -16,12 +16,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from canter.replay import jit
 from canter.replay.current import current
 from canter.replay.noise import Noise
 from canter.replay.record import Abandoned, Recording, Refusal
 from canter.replay.replayer import Replayer, as_tensor
 from canter.replay.safety.guards import Guards
+from canter.replay.safety.probes import load_prober
 from canter.replay.tree import map_leaves
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ def _surroundings() -> str | None:
 @functools.cache
 def _compiler_problem() -> str | None:
     try:
-        jit.load("define i32 @canter_run(ptr %table, i32 %resume) nounwind {\nret i32 0\n}", jit.host_target())
+        load_prober()
     except Exception as error:
         return f"llvmlite cannot compile here ({type(error).__name__}: {error})"
     return None
@@ -190,7 +190,7 @@ class Step:
         if key in self._variants or len(self._variants) >= MOST_SIGNATURES:
             if self._credit < 1:
                 variants = self._variants.get(key)
-                stale = variants[0].guards.first_change()[1] if variants else "the shape of its input"
+                stale = variants[0].guards.last_change() if variants else "the shape of its input"
                 return self._fall_back(f"{stale} changes too often for recording again to pay", args, CPU)
             self._credit -= 1
         self.recordings += 1

@@ -27,6 +27,11 @@ class Target:
     def is_windows(self) -> bool:
         return "windows" in self.triple
 
+    @property
+    def calling_convention(self) -> str:
+        """For calls to and from the rest of the process."""
+        return "win64cc" if self.is_windows and self.is_x86 else "ccc"
+
     def has(self, feature: str) -> bool:
         return f"+{feature}," in f"{self.features},"
 

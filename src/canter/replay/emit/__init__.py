@@ -103,8 +103,8 @@ class _Writer:
             ]
             leave = ["call void @llvm.aarch64.set.fpcr(i64 %mode)"]
         lines = [*enter, "%status = call i32 @nodes(ptr %table, i32 %resume)", *leave, "ret i32 %status"]
-        convention = "win64cc " if self.target.is_windows and self.target.is_x86 else ""
-        return f"define {convention}i32 @{ENTRY}(ptr %table, i32 %resume) #0 {{\n" + "\n".join(lines) + "\n}"
+        heading = f"define {self.target.calling_convention} i32 @{ENTRY}(ptr %table, i32 %resume) #0"
+        return heading + " {\n" + "\n".join(lines) + "\n}"
 
     def _value(self, text: str, dtype: torch.dtype = torch.int64) -> Value:
         return self.code.emit(text, dtype, pure=False)

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
-import ctypes
 import enum
+import gc
 import pathlib
-from collections.abc import Iterable
-from itertools import chain, repeat
-from operator import attrgetter
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from canter.replay.safety.probes import Ask, Probe, compile_probes, tensor_probes
 
 
 class _Missing:
@@ -28,12 +31,6 @@ IMMUTABLE = (
     *(torch.dtype, torch.device, torch.layout, torch.memory_format, torch.Size, torch.finfo, torch.iinfo),
 )
 _AUTOGRAD = ("requires_grad", "_backward_hooks", "_post_accumulate_grad_hooks")
-_shape = attrgetter("shape")
-
-
-def _addresses(items: tuple[Any, ...]) -> bytes:
-    """The identities of all the items at once. Comparing them one by one would take ten times as long."""
-    return ctypes.string_at(id(items) + tuple.__basicsize__, len(items) * tuple.__itemsize__)
 
 
 def _same(old: Any, new: Any) -> bool:
@@ -46,161 +43,207 @@ def _same(old: Any, new: Any) -> bool:
     return isinstance(old, IMMUTABLE) and repr(old) == repr(new)
 
 
-def _array_state(array: np.ndarray) -> tuple[Any, ...]:
-    return array.shape, array.dtype, array.tobytes()
+class _Watch(ABC):
+    """One thing that must stay as it was: the same object or, if it is immutable, an equal one."""
+
+    def __init__(self, subject: Any, key: Any = None) -> None:
+        self.subject, self.key = subject, key
+        self.old = self.read()
+
+    @abstractmethod
+    def read(self) -> Any: ...
+
+    @abstractmethod
+    def undo(self) -> None: ...
+
+    def holds(self) -> bool:
+        return _same(self.old, self.read())
+
+    def probes(self) -> list[Probe] | None:
+        """Native probes that pass only if it holds, or None if only Python can tell."""
+        return None
+
+    def change(self) -> tuple[str | None, str]:
+        """The attribute that has changed, if it is one, and a description."""
+        return str(self.key), f"`{self.key}`"
+
+
+class _Entry(_Watch):
+    def read(self) -> Any:
+        return dict.get(self.subject, self.key, MISSING)
+
+    def undo(self) -> None:
+        if self.old is MISSING:
+            del self.subject[self.key]
+        else:
+            self.subject[self.key] = self.old
+
+    def probes(self) -> list[Probe]:
+        return [(Ask.ENTRY, id(self.subject), id(self.key), 0 if self.old is MISSING else id(self.old))]
+
+
+class _Attribute(_Watch):
+    def read(self) -> Any:
+        try:
+            return getattr(self.subject, self.key, MISSING)
+        except ValueError:  # an empty cell
+            return MISSING
+
+    def undo(self) -> None:
+        with contextlib.suppress(AttributeError, TypeError):
+            delattr(self.subject, self.key) if self.old is MISSING else setattr(self.subject, self.key, self.old)
+
+    def probes(self) -> list[Probe] | None:
+        if self.old is not MISSING:
+            return [(Ask.ATTRIBUTE, id(self.subject), id(self.key), id(self.old))]
+        if isinstance(self.subject, type):  # the dicts themselves lie behind the read-only proxies
+            tables = [gc.get_referents(vars(base))[0] for base in self.subject.__mro__]
+            order = (Ask.ATTRIBUTE, id(self.subject), id("__mro__"), id(self.subject.__mro__))
+            return [order, *((Ask.ENTRY, id(table), id(self.key), 0) for table in tables)]
+        return None
+
+    def change(self) -> tuple[str | None, str]:
+        return (None, "a variable of an enclosing function") if self.key == "cell_contents" else super().change()
+
+
+class _Contents(_Watch):
+    def read(self) -> tuple[Any, ...]:
+        return tuple(self.subject.items() if hasattr(self.subject, "items") else self.subject)
+
+    def undo(self) -> None:
+        if hasattr(self.subject, "clear"):
+            self.subject.clear()
+            (self.subject.update if hasattr(self.subject, "update") else self.subject.extend)(self.old)
+
+    def probes(self) -> list[Probe] | None:
+        subject, kind = id(self.subject), type(self.subject)
+        length = (Ask.LENGTH, subject, 0, len(self.old))
+        if kind is list:
+            return [length, *((Ask.LIST_ITEM, subject, index, id(item)) for index, item in enumerate(self.old))]
+        if kind in (dict, collections.defaultdict):  # an OrderedDict keeps its order apart from its entries
+            return [length, *((Ask.NEXT_ITEM, subject, id(key), id(value)) for key, value in self.old)]
+        return None if self.old else [length]
+
+    def change(self) -> tuple[str | None, str]:
+        if hasattr(self.subject, "items"):
+            before = dict(self.old)
+            for key in (*before, *self.subject):
+                if isinstance(key, str) and not _same(before.get(key, MISSING), self.subject.get(key, MISSING)):
+                    return key, f"`{key}`"
+        return None, f"the contents of a {type(self.subject).__name__}"
+
+
+class _Memory(_Watch):
+    """Where a tensor's elements are. `key` is an alias: while it keeps the old memory, no other gets that address."""
+
+    def read(self) -> tuple[Any, ...]:
+        return self.subject.data_ptr(), self.subject.dtype, tuple(self.subject.shape), self.subject.stride()
+
+    def undo(self) -> None:
+        self.subject.data = self.key
+
+    def probes(self) -> list[Probe] | None:
+        return tensor_probes(self.subject) if self.subject.is_set_to(self.key) else None
+
+    def change(self) -> tuple[str | None, str]:
+        return "data", "a tensor's `.data`"
+
+
+class _Elements(_Watch):
+    def read(self) -> tuple[Any, ...]:
+        return self.subject.shape, self.subject.dtype, self.subject.tobytes()
+
+    def holds(self) -> bool:
+        return self.old == self.read()
+
+    def undo(self) -> None:
+        shape, dtype, data = self.old
+        if self.subject.shape == shape:
+            self.subject[...] = np.frombuffer(data, dtype).reshape(shape)
+
+    def change(self) -> tuple[str | None, str]:
+        return None, "the contents of a NumPy array"
 
 
 class Guards:
-    """Objects are compared by identity, and immutable ones by value when that fails."""
-
     def __init__(self) -> None:
-        self._seen: set[tuple[int, Any]] = set()
-        # Parallel lists, so that `map` can do the looking up.
-        self._mappings: list[dict[Any, Any]] = []
-        self._keys: list[Any] = []
-        self._entries: list[Any] = []
-        self._owners: list[Any] = []
-        self._names: list[str] = []
-        self._attributes: list[Any] = []
-        self._containers: list[tuple[Any, list[Any]]] = []
-        self._views: list[Iterable[Any]] = []
-        self._items: list[Any] = []
-        self._sized: list[Any] = []
-        self._empty: list[Any] = []
-        self._tensors: list[Tensor] = []
-        self._aliases: list[Tensor] = []
-        self._arrays: list[np.ndarray] = []
-        self._measures: list[list[Any]] = [[], [], [], [], []]
-        self._snapshot: tuple[Any, ...] = ()
-        self._identities: bytes | None = None
+        self._watches: dict[tuple[type, int, Any], _Watch] = {}
+        self._first_failure: Callable[[], int] | None = None
+        self._probed: list[_Watch] = []
+        """The watch that each probe is for."""
+        self._unprobed: list[_Watch] = []
+        self._broken: _Watch | None = None
 
-    def _is_new(self, thing: Any, key: Any = MISSING) -> bool:
-        if (id(thing), key) in self._seen:
-            return False
-        self._seen.add((id(thing), key))
-        self._identities = None
-        return True
+    def _add(self, kind: type[_Watch], subject: Any, key: Any = None) -> Any:
+        if (kind, id(subject), key) not in self._watches:
+            self._watches[kind, id(subject), key] = kind(subject, subject.detach() if kind is _Memory else key)
+        return self._watches[kind, id(subject), key].read()
 
     def entry(self, mapping: dict[Any, Any], key: Any) -> Any:
         """Watches one key of a dict, there or not, and returns its value."""
-        value = dict.get(mapping, key, MISSING)
-        if self._is_new(mapping, key):
-            self._mappings.append(mapping)
-            self._keys.append(key)
-            self._entries.append(value)
-        return value
+        return self._add(_Entry, mapping, key)
 
     def attribute(self, owner: Any, name: str) -> Any:
         """Watches an attribute that no code has to compute, and returns its value."""
-        value = getattr(owner, name, MISSING)
-        if self._is_new(owner, name):
-            self._owners.append(owner)
-            self._names.append(name)
-            self._attributes.append(value)
-        return value
+        return self._add(_Attribute, owner, sys.intern(name))
 
-    def contents(self, container: Any, *, values_only: bool = False) -> None:
-        """Watches all that a dict, list, set or deque holds. `values_only` is cheaper, and misses a renamed key."""
-        if not self._is_new(container):
-            return
-        is_mapping = hasattr(container, "values")
-        self._containers.append((container, list(container.items() if is_mapping else container)))
-        if not container:
-            self._empty.append(container)
-            return
-        views = [container.values()] if is_mapping else []
-        if not values_only:
-            views.append(container)
-            self._sized.append(container)
-            self._measures[0].append(len(container))
-        self._views += views
-        self._items += chain(*views)
+    def contents(self, container: Any) -> None:
+        """Watches all that a dict, list, set or deque holds, in order."""
+        self._add(_Contents, container)
 
     def tensor(self, tensor: Tensor) -> None:
-        if not self._is_new(tensor):
-            return
-        self._tensors.append(tensor)
-        self._aliases.append(tensor.detach())  # while the old memory is kept, new memory cannot get its address
-        for measures, value in zip(self._measures[1:], (tensor.data_ptr(), tensor.shape, tensor.stride())):
-            measures.append(value)
+        self._add(_Memory, tensor)
         for name in _AUTOGRAD if tensor.requires_grad else _AUTOGRAD[:1]:
             self.attribute(tensor, name)
 
+    def array(self, array: np.ndarray) -> None:
+        self._add(_Elements, array)
+
     def ignore_autograd(self) -> None:
         """Drops what matters only to a step that computes gradients."""
-        rows = zip(self._owners, self._names, self._attributes)
-        kept = [row for row in rows if not (isinstance(row[0], Tensor) and row[1] in _AUTOGRAD)]
-        self._owners, self._names, self._attributes = ([row[column] for row in kept] for column in range(3))
-        self._identities = None
+        for key, watch in list(self._watches.items()):
+            if type(watch) is _Attribute and isinstance(watch.subject, Tensor):
+                del self._watches[key]
 
-    def array(self, array: np.ndarray) -> None:
-        if self._is_new(array):
-            self._arrays.append(array)
-            self._measures[4].append(_array_state(array))
+    def first_change(self) -> tuple[str | None, str] | None:
+        """The attribute that has changed, if it is one, and a description; None if nothing has."""
+        return next((watch.change() for watch in self._watches.values() if not watch.holds()), None)
 
-    def _measure(self) -> list[list[Any]]:
-        tensors = self._tensors
-        return [
-            [*map(len, self._sized)],
-            [*map(Tensor.data_ptr, tensors)],
-            [*map(_shape, tensors)],
-            [*map(Tensor.stride, tensors)],
-            [*map(_array_state, self._arrays)],
-        ]
+    def last_change(self) -> str:
+        """What made `hold` return False."""
+        return self._broken.change()[1] if self._broken else "something"
 
     def hold(self) -> bool:
-        if self._identities is None:
-            self._snapshot = (*self._entries, *self._attributes, *self._items)
-            self._identities = _addresses(self._snapshot)
-        present = (
-            *map(dict.get, self._mappings, self._keys, repeat(MISSING)),
-            *map(getattr, self._owners, self._names, repeat(MISSING)),
-            *chain.from_iterable(self._views),
-        )
-        identities = _addresses(present)
-        if identities != self._identities:
-            if not _same(self._snapshot, present):
-                return False
-            self._snapshot, self._identities = present, identities
-        return not any(self._empty) and self._measure() == self._measures
+        """Whether nothing has changed, quickly. Nothing may be added once this has been called."""
+        if self._first_failure is None:
+            return self._probe_afresh()
+        if number := self._first_failure():
+            return self._all_hold([self._probed[number - 1]]) and self._probe_afresh()
+        return not self._unprobed or self._all_hold(self._unprobed)
 
-    def first_change(self) -> tuple[str | None, str]:
-        """Once the guards have failed: the attribute that changed, if it was one, and a description."""
-        for mapping, key, old in zip(self._mappings, self._keys, self._entries):
-            if not _same(old, dict.get(mapping, key, MISSING)):
-                return str(key), f"`{key}`"
-        for owner, name, old in zip(self._owners, self._names, self._attributes):
-            if not _same(old, getattr(owner, name, MISSING)):
-                return name, "a variable of an enclosing function" if name == "cell_contents" else f"`{name}`"
-        for container, old in self._containers:
-            if hasattr(container, "values"):
-                before = dict(old)
-                for key in before.keys() | container.keys():
-                    if not _same(before.get(key, MISSING), container.get(key, MISSING)):
-                        return (key, f"`{key}`") if isinstance(key, str) else (None, "the contents of a dict")
-            elif not _same(tuple(old), tuple(container)):
-                return None, f"the contents of a {type(container).__name__}"
-        return None, "the memory of a tensor or an array"
+    def _all_hold(self, watches: Iterable[_Watch]) -> bool:
+        self._broken = next((watch for watch in watches if not watch.holds()), None)
+        return self._broken is None
+
+    def _probe_afresh(self) -> bool:
+        """Probes go by identity, so they are made again when a number or a string gives way to an equal one."""
+        if not self._all_hold(self._watches.values()):
+            return False
+        probes: list[Probe] = []
+        self._first_failure, self._probed, self._unprobed = None, [], []
+        for watch in self._watches.values():
+            if _same(watch.old, present := watch.read()):
+                watch.old = present
+            if (own := watch.probes()) is None:
+                self._unprobed.append(watch)
+            else:
+                probes += own
+                self._probed += [watch] * len(own)
+        self._first_failure = compile_probes(probes)
+        return True
 
     def roll_back(self) -> None:
         """Undoes what a recording did to Python state, before the step is run again from its start."""
-        for mapping, key, old in zip(self._mappings, self._keys, self._entries):
-            if old is MISSING:
-                mapping.pop(key, None)
-            else:
-                mapping[key] = old
-        for owner, name, old in zip(self._owners, self._names, self._attributes):
-            if getattr(owner, name, MISSING) is not old:
-                with contextlib.suppress(AttributeError, TypeError):
-                    delattr(owner, name) if old is MISSING else setattr(owner, name, old)
-        for container, old in self._containers:
-            present = container.items() if hasattr(container, "values") else container
-            if hasattr(container, "clear") and not _same(tuple(old), tuple(present)):
-                container.clear()
-                (container.update if hasattr(container, "update") else container.extend)(old)
-        for tensor, alias in zip(self._tensors, self._aliases):
-            if not tensor.is_set_to(alias):
-                tensor.data = alias
-        for array, (shape, dtype, data) in zip(self._arrays, self._measures[4]):
-            if array.tobytes() != data and array.shape == shape:
-                array[...] = np.frombuffer(data, dtype).reshape(shape)
+        for watch in self._watches.values():
+            if not watch.holds():
+                watch.undo()

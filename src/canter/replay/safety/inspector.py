@@ -98,7 +98,7 @@ class Inspector:
                         else getattr(function, name)
                     )
             for cell in function.__closure__ or ():
-                reach.add(reach.guards.attribute(cell, "cell_contents") if _is_filled(cell) else None)
+                reach.add(reach.guards.attribute(cell, "cell_contents"))
         if code not in self._entered:
             self._first_visit(frame)
         variables = frame.f_locals
@@ -163,11 +163,3 @@ class Inspector:
     def _loosen(self, names: list[str], use: Use) -> None:
         for position, name in enumerate(names, 1):
             self.reach.loosen(name, write=use is Use.WRITE and position == len(names))
-
-
-def _is_filled(cell: Any) -> bool:
-    try:
-        cell.cell_contents  # noqa: B018
-    except ValueError:
-        return False
-    return True

@@ -137,7 +137,7 @@ class Reach:
     def read_everything(self, thing: Any, leave_out: frozenset[str] = frozenset({"_scratch"})) -> None:
         attributes = getattr(thing, "__dict__", None)
         if isinstance(attributes, dict):
-            self.guards.contents(attributes, values_only=True)
+            self.guards.contents(attributes)
             for name, value in list(attributes.items()):
                 if name not in leave_out:
                     self.escape(value)
@@ -189,7 +189,7 @@ class Reach:
             if getattr(cls, name, MISSING) is getattr(cls, name, MISSING):
                 self.guards.attribute(cls, name)
             elif base is not None and not library_of(base):  # a class method is bound anew on each read
-                self.guards.contents(vars(base), values_only=True)
+                self.guards.contents(vars(base))
         return member
 
     def add(self, thing: Any) -> None:
@@ -287,7 +287,7 @@ class Reach:
             self.escape(self.attribute(module, "forward"))
         for name in (*_MEMBERS, *HOOKS):
             self.known[id(own[name])] = own[name]
-            self.guards.contents(own[name], values_only=True)
+            self.guards.contents(own[name])
             for member in list(own[name].values()):
                 self.escape(member)
 
@@ -297,12 +297,12 @@ class Reach:
         for module in self.modules:
             guards.entry(vars(module), "training")
             for name in ("_modules", *HOOKS):
-                guards.contents(vars(module)[name], values_only=True)
+                guards.contents(vars(module)[name])
         hooks = [getattr(torch.nn.modules.module, f"_global{name}") for name in HOOKS]
         for tensor in self.tensors:
             hooks += [tensor._backward_hooks, tensor._post_accumulate_grad_hooks]
         for table in filter(None, hooks):
-            guards.contents(table, values_only=True)
+            guards.contents(table)
         return guards
 
 

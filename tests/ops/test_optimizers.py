@@ -51,7 +51,7 @@ def test_native_steps_equal_the_optimizers_own(cls, options, backend):
 
     step = replay.Runtime(backend).step("descend", descend, grad=True)
     for x in np.random.default_rng(0).normal(size=(8, 4, 3)).astype(np.float32):
-        step(x, np.array(7, np.float32), *optimizers.read_options(ours))
+        step(x, np.array(7, np.float32), optimizers.read_settings(ours), optimizers.read_switches(ours))
         theirs.zero_grad()
         loss(*expected[:2], torch.from_numpy(x)).backward()
         torch.nn.utils.clip_grad_norm_(expected, 7)

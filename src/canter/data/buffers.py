@@ -47,7 +47,10 @@ class BaseBuffer(ABC):
     @staticmethod
     def swap_and_flatten(arr: np.ndarray) -> np.ndarray:
         """[time, env, ...] as [env * time, ...], each environment's steps together. [time, env] becomes a column."""
-        return arr.swapaxes(0, 1).reshape(len(arr) * arr.shape[1], *(arr.shape[2:] or (1,)))
+        shape = arr.shape
+        if shape[1] == 1:
+            return arr[:, 0] if len(shape) > 2 else arr
+        return arr.swapaxes(0, 1).reshape((shape[0] * shape[1],) + (shape[2:] or (1,)))
 
     def size(self) -> int:
         """How many steps of each environment are stored."""

@@ -10,11 +10,8 @@ Variables = dict[str, Any]
 class Agent(Protocol):
     """What the loop drives. The agent keeps the present observations, since a callback may replace them."""
 
-    def decide(self, index: int, after_user_code: bool) -> tuple[Any, Variables]:
-        """The actions for `env.step`, and what else the step should remember.
-
-        :param after_user_code: whether anything about the model can have changed since the last decision.
-        """
+    def decide(self, index: int) -> tuple[Any, Variables]:
+        """The actions for `env.step`, and what else the step should remember."""
 
     def count(self) -> None:
         """Notes that every environment has taken a step."""
@@ -23,14 +20,11 @@ class Agent(Protocol):
         """Takes in a step, which now has `new_obs`, `rewards`, `dones` and `infos` as well."""
 
 
-def collect(env: Any, agent: Agent, steps: int, observer: Callable[[Variables], bool] | None, sealed: bool) -> bool:
-    """Returns False if `observer` did, on some step. That step is still stored.
-
-    :param sealed: whether it is certain that no user code runs in the environment, the observer or the agent.
-    """
+def collect(env: Any, agent: Agent, steps: int, observer: Callable[[Variables], bool] | None) -> bool:
+    """Returns False if `observer` did, on some step. That step is still stored."""
     decide, count, store = agent.decide, agent.count, agent.store
     for index in range(steps):
-        actions, step = decide(index, not (sealed and index))
+        actions, step = decide(index)
         step["new_obs"], step["rewards"], step["dones"], step["infos"] = env.step(actions)
         count()
         go_on = observer is None or observer(step)

@@ -76,12 +76,8 @@ class RolloutBuffer(BaseBuffer):
             lambda leaf: np.zeros(steps + _row_shape(leaf), leaf.dtype), self.observation_space
         )
         self.actions = np.zeros((*steps, self.action_dim), self._action_dtype)
-        self.rewards = np.zeros(steps, np.float32)
-        self.episode_starts = np.zeros(steps, np.float32)
-        self.values = np.zeros(steps, np.float32)
-        self.log_probs = np.zeros(steps, np.float32)
-        self.advantages = np.zeros(steps, np.float32)
-        self.returns = np.zeros(steps, np.float32)
+        columns = np.zeros((6, *steps), np.float32)
+        self.rewards, self.episode_starts, self.values, self.log_probs, self.advantages, self.returns = columns
         self.generator_ready = False
         super().reset()
 
@@ -96,7 +92,7 @@ class RolloutBuffer(BaseBuffer):
     ) -> None:
         """Stores one step of every environment. `value` and `log_prob` are the policy's, for `obs` and `action`."""
         row = self.pos
-        if type(value) is not np.ndarray or type(log_prob) is not np.ndarray:
+        if not type(value) is type(log_prob) is np.ndarray:
             value, log_prob = _as_array(value), _as_array(log_prob)
         if type(obs) is np.ndarray and obs.ndim + 1 == self.observations.ndim:
             self.observations[row] = obs
@@ -124,12 +120,13 @@ class RolloutBuffer(BaseBuffer):
         """The whole rollout as one batch of arrays, [env * time, ...]."""
         if not self.full:
             raise AssertionError(f"The rollout is not whole: it has {self.pos} of {self.buffer_size} steps.")
-        attributes = vars(self)
+        attributes, flatten = vars(self), self.swap_and_flatten
         if not self.generator_ready:
             for name in _SAMPLED:
-                attributes[name] = map_leaves(self.swap_and_flatten, attributes[name])
+                array = attributes[name]
+                attributes[name] = flatten(array) if type(array) is np.ndarray else map_leaves(flatten, array)
             self.generator_ready = True
-        return RolloutBufferSamples(*[attributes[name] for name in _SAMPLED])
+        return RolloutBufferSamples._make(map(attributes.get, _SAMPLED))
 
     def shuffled_rows(self, epochs: int) -> np.ndarray:
         """A new order of the flattened rollout's rows for each epoch, [epochs, rows]."""

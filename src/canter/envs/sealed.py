@@ -1,4 +1,4 @@
-"""Whether stepping an environment can run a user's code in this process, which could change a model."""
+"""What is certain about an environment that is made only of canter's and Gymnasium's own classes."""
 
 from typing import Any
 
@@ -20,7 +20,7 @@ _METHODS = frozenset({"step", "reset", "step_async", "step_wait"})
 
 
 def is_sealed(env: Any) -> bool:
-    """True only if every layer is one of canter's or Gymnasium's own, and holds no function of the user's."""
+    """True only if stepping it runs none of the user's code in this process, and so cannot change a model."""
     cls = type(env)
     if not _METHODS.isdisjoint(getattr(env, "__dict__", _METHODS)):
         return False
@@ -31,3 +31,10 @@ def is_sealed(env: Any) -> bool:
     if cls is DummyVecEnv:
         return all(map(is_sealed, env.envs))
     return cls is SubprocVecEnv or (isinstance(env, gym.Env) and cls.__module__.startswith("gymnasium.envs."))
+
+
+def may_reuse_arrays(env: Any) -> bool:
+    """Whether the arrays that a VecEnv returns may be overwritten by its next step. Those of canter's own never are."""
+    while type(env) in _VEC_WRAPPERS:
+        env = env.venv
+    return type(env) not in (DummyVecEnv, SubprocVecEnv)

@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from canter.replay.step import CPU
+
 
 def get_device(device: torch.device | str = "auto") -> torch.device:
     """The device asked for. Both "auto" and "cuda" mean CUDA where there is one, and the CPU otherwise."""
     wanted = torch.device("cuda" if device == "auto" else device)
-    return torch.device("cpu") if wanted.type == "cuda" and not torch.cuda.is_available() else wanted
+    return CPU if wanted.type == "cpu" or (wanted.type == "cuda" and not torch.cuda.is_available()) else wanted
 
 
 def obs_as_tensor(obs: Any, device: torch.device | str) -> Any:

@@ -1,25 +1,46 @@
 """Two walks over a module tree that run on every `predict`, where PyTorch's own take longer than the network."""
 
-from collections.abc import Iterable
+from itertools import repeat
+from operator import setitem
+from typing import Any
 
 import torch
 from torch import nn
 
-_TRAIN, _SETATTR = nn.Module.train, nn.Module.__setattr__
+from canter.replay.safety.guards import MISSING, Guards
+
+_STOCK_METHODS = {"train": nn.Module.train, "__setattr__": nn.Module.__setattr__}
 
 
-def set_training(modules: Iterable[nn.Module | None], mode: bool) -> None:
-    """`module.train(mode)` for each, which is really called only where it would do more than set flags."""
-    for module in modules:
-        if module is None:
-            continue
-        cls, state = type(module), module.__dict__
-        if cls.train is not _TRAIN or cls.__setattr__ is not _SETATTR or "train" in state:
-            module.train(mode)
-            continue
-        state["training"] = mode
-        if children := state["_modules"]:
-            set_training(dict.fromkeys(children.values()), mode)  # like `children()`, once each
+class TrainingSwitch:
+    """Does `module.train(mode)` from a list of the tree, which it keeps for as long as that stays as it is."""
+
+    def __init__(self) -> None:
+        self._root: nn.Module | None = None
+        self._guards = Guards()
+        self._states: list[dict[str, Any]] | None = None
+        """None if some module's `train` does more than set a flag."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), ()
+
+    def set(self, root: nn.Module, mode: bool) -> None:
+        if root is not self._root or not self._guards.hold():
+            self._survey(root)
+        if self._states is None:
+            root.train(mode)
+        else:
+            any(map(setitem, self._states, repeat("training"), repeat(mode)))
+
+    def _survey(self, root: nn.Module) -> None:
+        guards, states, stock = Guards(), [], True
+        for module in root.modules():
+            states.append(vars(module))
+            guards.contents(guards.entry(vars(module), "_modules"))
+            cls = guards.attribute(module, "__class__")
+            stock &= guards.entry(vars(module), "train") is MISSING
+            stock &= all([guards.attribute(cls, name) is method for name, method in _STOCK_METHODS.items()])
+        self._root, self._guards, self._states = root, guards, states if stock else None
 
 
 def first_device(module: nn.Module) -> torch.device | None:

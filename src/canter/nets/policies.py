@@ -16,7 +16,7 @@ from canter.nets.actions import centre_and_radius, clip_to_box, fit_to_space
 from canter.nets.device import get_device
 from canter.nets.distributions import StateDependentNoiseDistribution
 from canter.nets.extractors import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
-from canter.nets.module_tree import first_device, set_training
+from canter.nets.module_tree import TrainingSwitch, first_device
 from canter.nets.observations import as_batch, refuse_reset_result
 from canter.nets.padding import is_padded_size, rows_are_independent, run_padded
 from canter.nets.preprocessing import encoding_of, preprocess_obs
@@ -75,6 +75,7 @@ class BaseModel(nn.Module):
         self.optimizer_kwargs = dict(optimizer_kwargs or {})
         self._encoded_space, self._encoding = observation_space, encoding_of(observation_space)
         self._runtime = replay.Runtime()
+        self._training_switch = TrainingSwitch()
 
         bases = getattr(features_extractor_class, "__mro__", ())
         reads_images = any(is_stock_extractor(base, ours) for base in bases for ours in (NatureCNN, CombinedExtractor))
@@ -112,7 +113,7 @@ class BaseModel(nn.Module):
     def set_training_mode(self, mode: bool) -> None:
         """`self.train(mode)`, for dropout and batch normalisation, at a small part of the cost."""
         if mode is True or mode is False:
-            set_training((self,), mode)
+            self._training_switch.set(self, mode)
         else:
             self.train(mode)
 

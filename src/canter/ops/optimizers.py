@@ -194,10 +194,14 @@ def why_not_recordable(optimizer: Optimizer) -> str | None:
     return None
 
 
-def read_options(optimizer: Optimizer) -> tuple[np.ndarray, tuple[Switches, ...]]:
-    """The present settings of a recordable optimizer, [group, 5], and its switches: the arguments of `step`."""
-    rule, groups = _RULES[type(optimizer)], optimizer.param_groups
-    return np.array([_settings(group) for group in groups], np.float64), tuple([_switches(g, rule) for g in groups])
+def read_settings(optimizer: Optimizer) -> np.ndarray:
+    """The numbers that a recordable optimizer is set to now, [group, 5]."""
+    return np.array([*map(_settings, optimizer.param_groups)], np.float64)
+
+
+def read_switches(optimizer: Optimizer) -> tuple[Switches, ...]:
+    rule = _RULES[type(optimizer)]
+    return tuple([_switches(group, rule) for group in optimizer.param_groups])
 
 
 @replay.trusted

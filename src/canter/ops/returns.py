@@ -37,7 +37,13 @@ def explained_variance(y_pred: np.ndarray, y_true: np.ndarray) -> float:
         raise AssertionError(f"Expected two 1-D arrays, not shapes {y_pred.shape} and {y_true.shape}.")
     if not len(y_true):
         return math.nan
-    both = np.array([y_true, y_true - y_pred], np.float64)
-    both -= both.sum(1, keepdims=True) / len(y_true)  # np.var takes several times as long on a short rollout
-    spread, left = (both * both).sum(1).tolist()
-    return 1 - left / spread if spread else math.nan
+    spread = _variance(y_true)
+    return 1 - _variance(y_true - y_pred) / spread if spread else math.nan
+
+
+def _variance(values: np.ndarray) -> float:
+    """A2C logs this for every few steps, and on so few NumPy's own takes ten times as long."""
+    if len(values) > 64:
+        return float(values.var(dtype=np.float64))
+    numbers = values.tolist()
+    return math.dist(numbers, [sum(numbers) / len(numbers)] * len(numbers)) ** 2 / len(numbers)

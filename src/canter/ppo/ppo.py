@@ -1,6 +1,7 @@
 """Proximal Policy Optimization (Schulman et al. 2017), with the clipped objective."""
 
 import warnings
+from statistics import fmean
 from typing import Any, TypeVar
 
 import torch
@@ -145,8 +146,8 @@ class PPO(OnPolicyAlgorithm):
         result, columns = self._fit(hyper, *sizes)
         if result.stopped and self.verbose >= 1:
             print(f"Early stopping at step {result.epochs - 1} due to reaching max kl: {columns['approx_kl'][-1]:.2f}")
-        self.logger.record("train/approx_kl", float(columns["approx_kl"][result.last_epoch :].mean()))
-        self.logger.record("train/loss", float(columns["loss"][-1]))
+        self.logger.record("train/approx_kl", fmean(columns["approx_kl"][result.last_epoch :]))
+        self.logger.record("train/loss", columns["loss"][-1])
         for name in ("clip_range", "clip_range_vf"):
             if hyper[name] is not None:
                 self.logger.record(f"train/{name}", hyper[name])

@@ -14,6 +14,8 @@ class _Current(threading.local):
     recording: Recording | None = None
     noise: Noise | None = None
     scan_depth = 0
+    seal: object | None = None
+    """The same object for as long as no user code has run."""
 
 
 current = _Current()
@@ -28,3 +30,20 @@ def active_recording() -> Recording | None:
 def is_recording() -> bool:
     """Whether the operators that run now are being recorded."""
     return active_recording() is not None
+
+
+def seal() -> None:
+    """Promises that this thread runs no user code from now until `unseal`, so that guards need checking only once.
+
+    The caller must not change what guards watch either, except to the same state before each call of a step. A step
+    that runs eagerly ends the promise by itself.
+    """
+    current.seal = object()
+
+
+def unseal() -> None:
+    current.seal = None
+
+
+def is_sealed() -> bool:
+    return current.seal is not None

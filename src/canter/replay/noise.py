@@ -37,7 +37,8 @@ class Noise:
     def filler(self, kind: Kind, array: np.ndarray) -> Callable[[], object]:
         """A function that overwrites the float32 `array` with new draws."""
         name = {"normal": "standard_normal", "uniform": "random", "exponential": "standard_exponential"}[kind]
-        return partial(getattr(self.generator, name), dtype=np.float32, out=array)
+        method = ("zig",) if kind == "exponential" else ()
+        return partial(getattr(self.generator, name), None, array.dtype, *method, array)  # keywords cost half as much again
 
 
 def draw(kind: Kind, shape: Sequence[int], *, like: Tensor) -> Tensor:

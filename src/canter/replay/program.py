@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -37,7 +38,7 @@ class Program:
         self.nbytes = self._layout.nbytes
         self._arena = torch.empty(self._layout.nbytes + 1, dtype=torch.uint8, device="cpu").untyped_storage()
         self._table = np.zeros(len(self._layout.slots) + 1, np.uint64)
-        self._table_address = self._table.ctypes.data
+        self._table_address = ctypes.c_void_p(self._table.ctypes.data)
         self._table[0] = self._arena.data_ptr()
         self._calls: dict[Buffer, list[_AtenCall]] = {}
         self._pauses = [self._prepare(work) for work in module.pauses]

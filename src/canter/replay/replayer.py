@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
+import operator
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +16,9 @@ from canter.replay.graph import Buffer, Node, Scan
 from canter.replay.program import Program
 from canter.replay.record import Recording
 from canter.replay.tree import map_leaves
+
+_grad_of, _copy = operator.attrgetter("grad"), np.ndarray.copy
+_WHOLE = itertools.repeat(...)
 
 
 def as_tensor(array: np.ndarray) -> Tensor:
@@ -27,25 +32,57 @@ def _passes(nodes: Sequence[Node]) -> int:
     return max([1, *(scan.length * _passes(scan.body) for scan in scans)])
 
 
-class _Gradient:
-    """The memory that a program writes one parameter's gradient to."""
+class _Borrower(NamedTuple):
+    """Assigning an array to this, as to a small input, has the program read it where it lies."""
 
-    def __init__(self, parameter: Tensor, tensor: Tensor | None, recording: Recording) -> None:
-        self.parameter, self.tensor = parameter, None if tensor is None else tensor.detach()
-        self.buffer = Buffer(0) if tensor is None else recording.view(tensor).buffer
-        self.alone: tuple[int, int] | None = None
+    program: Program
+    buffer: Buffer
 
-    def _holders(self) -> tuple[int, int]:
-        assert self.buffer.storage is not None
-        return sys.getrefcount(self.tensor), torch._C._storage_Use_Count(self.buffer.storage._cdata)
+    def __setitem__(self, _: Any, array: np.ndarray) -> None:
+        self.program.bind(self.buffer, as_tensor(array).untyped_storage())
 
-    def reclaim(self, program: Program) -> None:
-        """Leaves the last gradient to a user who has kept it, as PyTorch's new tensor for each one would."""
-        self.parameter.grad = None
-        if self.tensor is not None and self._holders() != self.alone:
-            self.tensor = self.tensor.clone()
-            program.bind(self.buffer, self.tensor.untyped_storage())
-            self.alone = self._holders()
+
+class _Gradients:
+    """The tensors that a program writes gradients to, and that are the parameters' `.grad` between runs.
+
+    Eager PyTorch makes a new tensor for each gradient, so a user may keep the old one. Here the same tensors serve
+    again, but only while nobody else holds them, or a view of them.
+    """
+
+    def __init__(self, recording: Recording) -> None:
+        self._parameters = list(recording.gradients)
+        self._grads = [None if grad is None else grad.detach() for grad in recording.gradients.values()]
+        self._buffers = {n: recording.view(grad).buffer for n, grad in enumerate(self._grads) if grad is not None}
+        self._tensors: list[Tensor] = []
+        self._storages: list[int] = []
+        self._holders_when_alone: list[int] | None = None
+
+    def _holders(self) -> list[int]:
+        return [*map(sys.getrefcount, self._tensors), *map(torch._C._storage_Use_Count, self._storages)]
+
+    def prepare(self, program: Program) -> None:
+        displaced = []
+        if not all(map(operator.is_, map(_grad_of, self._parameters), self._grads)):
+            displaced = [None if p.grad is mine else p.grad for p, mine in zip(self._parameters, self._grads)]
+            self._publish()
+        if self._holders() != self._holders_when_alone:
+            self._renew(program)
+            self._publish()
+            self._holders_when_alone = self._holders()
+        for old, mine in zip(displaced, self._grads):  # a run that stops before its backward pass leaves the values
+            if old is not None and mine is not None and old.layout == torch.strided:
+                mine.copy_(old.detach())
+
+    def _renew(self, program: Program) -> None:
+        self._grads = [None if grad is None else grad.clone() for grad in self._grads]
+        self._tensors = [grad for grad in self._grads if grad is not None]
+        self._storages = [tensor.untyped_storage()._cdata for tensor in self._tensors]
+        for buffer, tensor in zip(self._buffers.values(), self._tensors):
+            program.bind(buffer, tensor.untyped_storage())
+
+    def _publish(self) -> None:
+        for parameter, grad in zip(self._parameters, self._grads):
+            parameter.grad = grad
 
 
 class Replayer:
@@ -56,40 +93,38 @@ class Replayer:
             self.guards.ignore_autograd()
         self.passes = _passes(recording.graph.nodes)
         self.program = program = Program(recording.graph)
-        self._gradients = [_Gradient(*pair, recording) for pair in recording.gradients.items()]
+        self._gradients = _Gradients(recording) if recording.gradients else None
         self._scratch = list(dict.fromkeys(values for values, _ in recording.scratch_written))
         written = {buffer.storage._cdata for buffer in recording.written if buffer.storage is not None}
         self._weights = [t for t in reach.tensors if t.requires_grad and t.untyped_storage()._cdata in written]
-        self._bound = [target.buffer for target in program.inputs if not isinstance(target, np.ndarray)]
+        self._inputs: list[Any] = [x if isinstance(x, np.ndarray) else _Borrower(program, x.buffer) for x in program.inputs]
+        self._bound = [target.buffer for target in self._inputs if isinstance(target, _Borrower)]
         outputs = iter(program.outputs)
         self._result = map_leaves(lambda leaf: next(outputs) if isinstance(leaf, Tensor) else leaf, result)
+        self._has_effects = bool(self._bound or self._gradients or self._weights)
         self._is_flat = type(result) is tuple and all(isinstance(leaf, Tensor) for leaf in result)
 
     def __call__(self, arrays: Sequence[np.ndarray]) -> Any:
         program = self.program
-        for target, array in zip(program.inputs, arrays):
-            if isinstance(target, np.ndarray):
-                target[...] = array
-            else:
-                program.bind(target.buffer, as_tensor(array).untyped_storage())
+        any(map(operator.setitem, self._inputs, _WHOLE, arrays))  # a Python loop would take longer than the copies
         for values in self._scratch:
             values.__dict__.clear()
-        if self._bound or self._gradients or self._weights:
+        if self._has_effects:
             self._run_with_effects()
         else:
             program.run()
         if self._is_flat:
-            return tuple([output.copy() for output in program.outputs])
+            return tuple(map(_copy, program.outputs))
+        if type(self._result) is np.ndarray:
+            return self._result.copy()
         return map_leaves(lambda leaf: leaf.copy() if type(leaf) is np.ndarray else leaf, self._result)
 
     def _run_with_effects(self) -> None:
-        for gradient in self._gradients:
-            gradient.reclaim(self.program)
+        if self._gradients:
+            self._gradients.prepare(self.program)
         try:
             self.program.run()
         finally:
-            for gradient in self._gradients:
-                gradient.parameter.grad = gradient.tensor
             for buffer in self._bound:
                 self.program.bind(buffer, None)
             torch.autograd.graph.increment_version(self._weights)  # so that autograd notices, as it would eagerly

@@ -8,8 +8,10 @@ import gc
 import math
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -54,25 +56,44 @@ class _Refused:
     guards: Guards
 
 
-def _signature(value: Any, arrays: list[np.ndarray]) -> Any:
-    """Appends the arrays in `value`, and returns a key that holds everything else about it."""
-    if isinstance(value, np.ndarray):
-        arrays.append(value)
-        return value.shape, value.dtype
-    if isinstance(value, tuple | list):
-        return type(value), *[_signature(item, arrays) for item in value]
-    if isinstance(value, dict):
-        return dict, *[(key, _signature(item, arrays)) for key, item in value.items()]
-    return _signature(value.numpy(force=True), arrays) if isinstance(value, Tensor) else value
+_form = attrgetter("shape", "dtype")
 
 
-def _surroundings() -> str | None:
-    """A setting of the calling thread that only eager PyTorch can honour."""
-    if torch._C._len_torch_dispatch_stack() or torch._C._len_torch_function_stack():
-        return "a PyTorch dispatch or function mode is on"
-    if torch.is_autocast_enabled("cpu"):
-        return "autocast is on"
-    return "anomaly detection is on" if torch.is_anomaly_enabled() else None
+@functools.lru_cache(maxsize=256)
+def _roles(types: tuple[type, ...]) -> tuple[list[bool], list[bool]] | None:
+    """Which values of these types are arrays, and which constants; None if any is a container or a tensor."""
+    if any(issubclass(cls, tuple | list | dict | Tensor) for cls in types):
+        return None
+    is_array = [issubclass(cls, np.ndarray) for cls in types]
+    return is_array, [not flag for flag in is_array]
+
+
+def _signature(values: Collection[Any]) -> tuple[Any, list[np.ndarray]]:
+    """A key that holds everything about `values` but the contents of their arrays, and those arrays."""
+    types = tuple(map(type, values))
+    if roles := _roles(types):  # the usual case, with no Python loop
+        arrays = [*compress(values, roles[0])]
+        return (types, *map(_form, arrays), *compress(values, roles[1])), arrays
+    key, arrays = [types], []
+    for value in values:
+        if isinstance(value, dict):
+            key.append(tuple(value))
+            value = list(value.values())
+        elif not isinstance(value, tuple | list):
+            value = [value.numpy(force=True) if isinstance(value, Tensor) else value]
+        part, inner = _signature(value)
+        key.append(part)
+        arrays += inner
+    return tuple(key), arrays
+
+
+_EAGER_ONLY = {
+    torch._C._len_torch_dispatch_stack: "a PyTorch dispatch mode is on",
+    torch._C._len_torch_function_stack: "a PyTorch function mode, or a default device, is on",
+    torch._C._is_any_autocast_enabled: "autocast is on",
+    torch.is_anomaly_enabled: "anomaly detection is on",
+}
+"""Settings of the calling thread that only eager PyTorch can honour, by the function that tells."""
 
 
 @functools.cache
@@ -120,36 +141,25 @@ class Step:
         self._retried = False
         self._lock = threading.RLock()
 
-    def __call__(self, *args: Any, device: torch.device = CPU, recheck: bool = True) -> Any:
-        """`recheck=False` skips the guards, for when no user code can have run since the last call."""
+    def __call__(self, *args: Any, device: torch.device = CPU) -> Any:
         if self.runtime.backend == "eager":
             self.outcome = 'backend="eager"'
             return self._run_eagerly(args, device)
-        if recheck or type(self.outcome) is not Replayer:
-            recheck = True
-            if reason := _surroundings() if device == CPU else f"{device.type} runs eagerly":
-                return self._fall_back(reason, args, device)
-        arrays: list[np.ndarray] = []
-        key = (torch.get_default_dtype(), *[_signature(arg, arrays) for arg in args])
+        if device is not CPU and device != CPU:
+            return self._fall_back(f"{device.type} runs eagerly", args, device)
+        is_one_array = len(args) == 1 and type(args[0]) is np.ndarray  # as when acting, where microseconds count
+        key, arrays = (_form(args[0]), args) if is_one_array else _signature(args)
         with self._lock:
-            variants = self._variants.get(key, ())
-            variant = variants[0] if variants and not recheck and variants[0] is self.outcome else self._valid(variants)
-            if variant is None:
+            for variant in self._variants.get(key, ()):
+                if variant.guards.hold():
+                    break
+            else:
                 return self._record(key, args, arrays)
             if type(variant) is Replayer:
                 self.outcome = variant
                 self._credit += variant.passes * CREDIT_PER_REPLAYED_PASS
                 return variant(arrays)
         return self._fall_back(str(variant.refusal), args, device)  # type: ignore[union-attr]
-
-    @staticmethod
-    def _valid(variants: Any) -> Replayer | _Refused | None:
-        for position, variant in enumerate(variants):
-            if variant.guards.hold():
-                if position:
-                    variants.insert(0, variants.pop(position))
-                return variant
-        return None
 
     def _fall_back(self, reason: str, args: tuple[Any, ...], device: torch.device) -> Any:
         self.outcome = reason
@@ -174,14 +184,16 @@ class Step:
         return map_leaves(convert, args)
 
     def _invoke(self, function: Callable[..., Any], *args: Any) -> Any:
-        outer, current.noise = current.noise, self.noise
+        outer, current.noise, current.seal = current.noise, self.noise, None
         try:
             with torch.set_grad_enabled(self.grad):
                 return function(*args)
         finally:
             current.noise = outer
 
-    def _record(self, key: Any, args: tuple[Any, ...], arrays: list[np.ndarray]) -> Any:
+    def _record(self, key: Any, args: tuple[Any, ...], arrays: Sequence[np.ndarray]) -> Any:
+        if setting := next((reason for is_on, reason in _EAGER_ONLY.items() if is_on()), None):
+            return self._fall_back(setting, args, CPU)
         if problem := _compiler_problem():
             self.runtime.allow_fallback(self.name, problem)
             _warn_once(problem)
@@ -200,6 +212,8 @@ class Step:
             result = self._trace(recording, args)
             replayer = None if recording.refusal or recording.was_restored else self._compile(recording, result)
         if replayer:
+            for setting_now in (*_EAGER_ONLY, torch.get_default_dtype):
+                replayer.guards.result(setting_now)
             self._keep(key, replayer)
             self.outcome, self._passes = replayer, replayer.passes
             return replayer(arrays)

@@ -8,13 +8,15 @@ from typing import Any
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     """The same nesting with `function` applied to whatever is not a container, depth first."""
+    if not isinstance(tree, (dict, list, tuple)):
+        return function(tree)
     if isinstance(tree, dict):
         return {key: map_leaves(function, value) for key, value in tree.items()}
     if isinstance(tree, list):
         return [map_leaves(function, item) for item in tree]
     if type(tree) is tuple:
         return tuple([map_leaves(function, item) for item in tree])
-    if isinstance(tree, tuple) and hasattr(tree, "_fields"):
+    if hasattr(tree, "_fields"):
         return type(tree)(*[map_leaves(function, item) for item in tree])
     return function(tree)
 

@@ -368,8 +368,10 @@ class BaseAlgorithm(Persistent, ABC):
             while self.num_timesteps < total_timesteps and self._iterate(ready, iteration, log_interval):
                 iteration += 1
         except BaseException:
+            replay.unseal()
             ready.on_training_aborted()
             raise
+        replay.unseal()
         ready.on_training_end()
         return self
 

@@ -36,7 +36,7 @@ class Engine(replay.Runtime):
         else:
             self.device_reason = "the network is large or convolutional"
             return get_device("cuda")
-        return torch.device("cpu")
+        return get_device("cpu")
 
 
 def is_small(network: nn.Module) -> bool:

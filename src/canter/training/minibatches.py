@@ -1,5 +1,6 @@
 """Epochs of minibatch gradient steps over one rollout, for any loss."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -15,6 +16,7 @@ from canter.data.rollout import as_minibatch, overridden
 from canter.data.samples import RolloutBufferSamples
 from canter.ops import optimizers
 from canter.ops.gradients import clipped_backward
+from canter.replay.step import CPU
 from canter.replay.tree import map_leaves
 from canter.training.engine import Engine
 
@@ -43,7 +45,7 @@ class Fit(NamedTuple):
     stopped: bool
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True, slots=True)  # it never changes, but a frozen one takes several times as long to make
 class _Job:
     """What is constant in a program."""
 
@@ -52,6 +54,7 @@ class _Job:
     statistics: int
     names: tuple[str, ...]
     fixed: tuple[tuple[str, Any], ...]
+    switches: tuple[optimizers.Switches, ...]
 
 
 def fit(
@@ -68,24 +71,31 @@ def fit(
     """Descends `loss`, which reports this many `statistics`. Gradients are clipped to `hyper["max_grad_norm"]`."""
     numbers = {name: value for name, value in hyper.items() if type(value) is float}
     fixed = tuple([item for item in hyper.items() if item[0] not in numbers])
-    job, values = _Job(loss, optimizer, statistics, tuple(numbers), fixed), np.array([*numbers.values()], np.float32)
+    values = np.array([*numbers.values()], np.float32)
 
     method = overridden(buffer, "get", "_get_samples", "to_torch")
     in_python = optimizers.why_not_recordable(optimizer)
     engine.note("minibatches", method and f"{type(buffer).__name__}.{method} is not the built-in one")
     engine.note("optimizer", in_python)
-    if method or in_python or device.type != "cpu":
+    job = _Job(loss, optimizer, statistics, tuple(numbers), fixed, () if in_python else optimizers.read_switches(optimizer))
+    if method or in_python or device != CPU:
         return _fit_from_python(engine, job, values, buffer, epochs, batch_size, device, native_step=not in_python)
 
     rollout = buffer.flattened()
     rows = len(rollout.returns)
     size = min(batch_size or rows, rows)
-    order = buffer.shuffled_rows(epochs) if size < rows else np.arange(rows)[None].repeat(epochs, 0)
+    order = buffer.shuffled_rows(epochs) if size < rows else _unshuffled(epochs, rows)
     update = engine.step("update", _all_epochs, grad=True, noise=engine.noise, borrow=True)
-    table, evaluated, learned = update(job, values, *optimizers.read_options(optimizer), rollout, order, size)
+    table, evaluated, learned = update(job, size, values, optimizers.read_settings(optimizer), order, *rollout)
     count, per_epoch = int(evaluated), -(-rows // size)
     begun = -(-count // per_epoch)
     return Fit(table[:count], (begun - 1) * per_epoch, begun, int(learned) < count)
+
+
+@functools.lru_cache(maxsize=1)
+def _unshuffled(epochs: int, rows: int) -> np.ndarray:
+    """The order of one minibatch that holds every row makes no difference."""
+    return np.tile(np.arange(rows), (epochs, 1))
 
 
 def _hyper(job: _Job, values: Tensor) -> Hyper:
@@ -98,18 +108,10 @@ def _descend(loss: Loss, optimizer: Optimizer, hyper: Hyper) -> None:
     clipped_backward(loss.total, optimizer, hyper.max_grad_norm)
 
 
-def _all_epochs(
-    job: _Job,
-    values: Tensor,
-    settings: Tensor,
-    switches: tuple[optimizers.Switches, ...],
-    rollout: RolloutBufferSamples,
-    order: Tensor,
-    size: int,
-) -> tuple[Tensor, Tensor, Tensor]:
+def _all_epochs(job: _Job, size: int, values: Tensor, settings: Tensor, order: Tensor, *columns: Any) -> tuple[Tensor, Tensor, Tensor]:
     """A whole update as one step. `order` is [epoch, row]. Returns the statistics, and counts of losses and steps."""
     hyper, (epochs, rows) = _hyper(job, values), order.shape
-    whole = rows - rows % size
+    rollout, whole = RolloutBufferSamples(*columns), rows - rows % size
     table = values.new_zeros((epochs * -(-rows // size), job.statistics))
     evaluated, learned = order.new_zeros(1), order.new_zeros(())
 
@@ -118,7 +120,7 @@ def _all_epochs(
         table.index_copy_(0, evaluated, loss.statistics.detach().to(table.dtype)[None])
         evaluated.add_(1)
         _descend(loss, job.optimizer, hyper)
-        optimizers.step(job.optimizer, settings, switches)
+        optimizers.step(job.optimizer, settings, job.switches)
         learned.add_(1)
         return None, None
 
@@ -131,7 +133,7 @@ def _all_epochs(
 
 
 def _one_minibatch(
-    job: _Job, values: Tensor, settings: Tensor | None, switches: tuple[optimizers.Switches, ...], batch: Any
+    job: _Job, values: Tensor, settings: Tensor | None, batch: Any
 ) -> tuple[Tensor, Tensor]:
     """Returns the statistics, and whether there is a gradient. Without `settings` the caller steps the optimizer."""
     hyper, statistics = _hyper(job, values), values.new_zeros(job.statistics)
@@ -141,7 +143,7 @@ def _one_minibatch(
         statistics.copy_(loss.statistics.detach())
         _descend(loss, job.optimizer, hyper)
         if settings is not None:
-            optimizers.step(job.optimizer, settings, switches)
+            optimizers.step(job.optimizer, settings, job.switches)
         return succeeded, None
 
     return statistics, replay.scan(attempt, values.new_zeros(()), values.new_ones(1))[0]
@@ -158,14 +160,15 @@ def _fit_from_python(
     native_step: bool,
 ) -> Fit:
     """One step for each minibatch, with the user's buffer or optimizer running between them."""
+    replay.unseal()
     update = engine.step("update", _one_minibatch, grad=True, noise=engine.noise)
     table: list[np.ndarray] = []
     last_epoch = 0
     for epoch in range(epochs):
         last_epoch = len(table)
         for batch in buffer.get(batch_size):
-            options = optimizers.read_options(job.optimizer) if native_step else (None, ())
-            statistics, learned = update(job, values, *options, batch, device=device)
+            settings = optimizers.read_settings(job.optimizer) if native_step else None
+            statistics, learned = update(job, values, settings, batch, device=device)
             table.append(statistics)
             if not learned:
                 return Fit(np.array(table), last_epoch, epoch + 1, True)

@@ -22,6 +22,7 @@ from canter.training.callbacks import BaseCallback, MaybeCallback
 from canter.training.engine import is_small
 from canter.training.minibatches import Fit, Hyper, Loss, fit
 from canter.training.rollouts import Rollout
+from canter.training.sealing import STEPS_PER_SEAL, training_is_sealed
 
 Self = TypeVar("Self", bound="OnPolicyAlgorithm")
 ACTION_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
@@ -267,7 +268,7 @@ class OnPolicyAlgorithm(BaseAlgorithm):
             hyper[name] = value if is_switch else _present_value(name, value, self._current_progress_remaining)
         return hyper
 
-    def _fit(self, hyper: dict[str, Any], epochs: int, batch_size: int | None) -> tuple[Fit, dict[str, np.ndarray]]:
+    def _fit(self, hyper: dict[str, Any], epochs: int, batch_size: int | None) -> tuple[Fit, dict[str, list[float]]]:
         """Learns from the rollout, and logs what all algorithms do. Also returns each statistic's column, by name."""
         policy, buffer, record = self.policy, self.rollout_buffer, self.logger.record
         policy.set_training_mode(True)
@@ -278,18 +279,15 @@ class OnPolicyAlgorithm(BaseAlgorithm):
         )
         self._n_updates += result.epochs
 
-        table = result.statistics
-        means = dict(zip(names, (table.sum(0, np.float64) / len(table)).tolist()))
-        if math.isnan(means["extra_loss"]):  # which is how `_loss` reports that there is none
-            del means["extra_loss"]
-        del means["loss"]
-        for name, mean in means.items():
-            record(f"train/{name}", mean)
+        columns = dict(zip(names, result.statistics.T.tolist()))
+        for name, column in columns.items():
+            if name != "loss" and not (name == "extra_loss" and math.isnan(column[0])):  # NaN means that there is none
+                record(f"train/{name}", sum(column) / len(column))
         record("train/explained_variance", explained_variance(buffer.values.ravel(), buffer.returns.ravel()))
         record("train/n_updates", self._n_updates, exclude="tensorboard")
         if (log_std := policy._parameters.get("log_std", vars(policy).get("log_std"))) is not None:
             record("train/std", float(np.exp(log_std.numpy(force=True)).sum()) / log_std.numel())
-        return result, dict(zip(names, table.T))
+        return result, columns
 
     def train(self) -> None:
         """Learns from the rollout in `rollout_buffer`."""
@@ -301,6 +299,8 @@ class OnPolicyAlgorithm(BaseAlgorithm):
         super().dump_logs()
 
     def _iterate(self, callback: BaseCallback, iteration: int, log_interval: int | None) -> bool:
+        if (iteration - 1) % -(-STEPS_PER_SEAL // self.n_steps) < 2:  # the first may have had to record
+            replay.seal() if training_is_sealed(self, callback) else replay.unseal()
         if self._last_obs is None:  # a callback has called `set_env`
             self._start_episodes()
         self._refresh_buffer()  # an overriding `collect_rollouts` does not

@@ -12,26 +12,18 @@ from canter import replay
 from canter.data.collector import StepLocals, Variables, collect
 from canter.data.rollout import overridden
 from canter.envs.base import finished
-from canter.envs.sealed import is_sealed
+from canter.envs.sealed import may_reuse_arrays
+from canter.envs.stepping import snapshot
 from canter.nets.device import obs_as_tensor
 from canter.nets.observations import as_batch
-from canter.nets.policies import BasePolicy
 from canter.ops.schedules import value_at
-from canter.training.base import BaseAlgorithm
-from canter.training.callbacks import CallbackList, ProgressBarCallback, reads_locals
+from canter.training.callbacks import CallbackList, reads_locals
+from canter.training.sealing import rollout_is_sealed
 
 if TYPE_CHECKING:
     from canter.training.on_policy import OnPolicyAlgorithm
 
 _TENSORS = ("obs_tensor", "values", "log_probs")
-_STOCK_INFO_BUFFER, _STOCK_ENV_ACTIONS = BaseAlgorithm._update_info_buffer, BasePolicy.to_env_actions
-
-
-def _only_draws(callback: Any) -> bool:
-    """Whether a callback is nothing but progress bars, which cannot change the model."""
-    if type(callback) is CallbackList:
-        return all(map(_only_draws, callback.callbacks))
-    return type(callback) is ProgressBarCallback
 
 
 class Rollout:
@@ -42,6 +34,7 @@ class Rollout:
         self.state = vars(model)  # which spares the model's `__setattr__`
         self.n_envs = env.num_envs
         self.act = model._runtime.step("act", model._act, noise=model._runtime.noise)
+        self.reuses_arrays = may_reuse_arrays(env)
         self.lasting: Variables = {}
         self.last_step: Variables = {}
         self.shows_steps = False
@@ -61,11 +54,17 @@ class Rollout:
             shown = getattr(callback, "locals", {})
             self.lasting = shown.lasting if isinstance(shown, StepLocals) else dict(shown)
             self.lasting.update(self=model, env=self.env, rollout_buffer=self.buffer, n_rollout_steps=self.steps)
-        sealed = not self.shows_steps and _only_draws(callback) and self._is_stock() and is_sealed(self.env)
-        if not collect(self.env, self, self.steps, None if silent else self._observe, sealed):
-            return False
+        seals = not replay.is_sealed() and rollout_is_sealed(model, self.env, callback, self.buffer)
+        if seals:
+            replay.seal()
+        try:
+            if not collect(self.env, self, self.steps, None if silent else self._observe):
+                return False
+            values = self._values(self.state["_last_obs"])
+        finally:
+            if seals:
+                replay.unseal()
 
-        values = self._values(self.state["_last_obs"])
         is_stock = not overridden(self.buffer, "compute_returns_and_advantage")
         last_values = values if is_stock else self._to_tensor(values)
         self.buffer.compute_returns_and_advantage(last_values=last_values, dones=self.state["_last_episode_starts"])
@@ -74,24 +73,17 @@ class Rollout:
         callback.on_rollout_end()
         return True
 
-    def _is_stock(self) -> bool:
-        """Whether the methods that run outside programs on each step are all canter's own."""
-        model, policy = self.model, self.model.policy
-        return (
-            self.adds_arrays
-            and getattr(model._update_info_buffer, "__func__", None) is _STOCK_INFO_BUFFER
-            and getattr(policy.to_env_actions, "__func__", None) is _STOCK_ENV_ACTIONS
-            and not policy.squash_output
-        )
-
-    def decide(self, index: int, after_user_code: bool) -> tuple[Any, Variables]:
+    def decide(self, index: int) -> tuple[Any, Variables]:
         state = self.state
         if state["use_sde"] and index and state["sde_sample_freq"] > 0 and index % state["sde_sample_freq"] == 0:
             engine = self.model._runtime
             resample = engine.step("gSDE noise", self.model._reset_noise, noise=engine.noise)
-            resample(self.n_envs, device=state["device"], recheck=after_user_code or index == state["sde_sample_freq"])
+            resample(self.n_envs, device=state["device"])
         obs = state["_last_obs"]
-        actions, values, log_probs = self.act(obs, device=state["device"], recheck=after_user_code)
+        if self.reuses_arrays:  # what the next step overwrites has not been stored yet
+            obs, state["_last_episode_starts"] = snapshot((obs, state["_last_episode_starts"]))
+            state["_last_obs"] = obs
+        actions, values, log_probs = self.act(obs, device=state["device"])
         clipped = state["policy"].to_env_actions(actions)
         return clipped, {
             "obs_tensor": obs,

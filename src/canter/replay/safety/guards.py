@@ -10,13 +10,14 @@ import pathlib
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from canter.replay.safety.probes import Ask, Probe, compile_probes, tensor_probes
+from canter.replay.current import current
+from canter.replay.safety.probes import Ask, Probe, compile_probes, load_prober, tensor_probes
 
 
 class _Missing:
@@ -106,6 +107,22 @@ class _Attribute(_Watch):
         return (None, "a variable of an enclosing function") if self.key == "cell_contents" else super().change()
 
 
+class _Result(_Watch):
+    """What a built-in function of no arguments returns."""
+
+    def read(self) -> Any:
+        return self.subject()
+
+    def undo(self) -> None:
+        pass
+
+    def probes(self) -> list[Probe]:
+        return [(Ask.RESULT, id(self.subject), 0, id(self.old))]
+
+    def change(self) -> tuple[str | None, str]:
+        return None, f"`{self.subject.__name__}()`"
+
+
 class _Contents(_Watch):
     def read(self) -> tuple[Any, ...]:
         return tuple(self.subject.items() if hasattr(self.subject, "items") else self.subject)
@@ -165,13 +182,18 @@ class _Elements(_Watch):
         return None, "the contents of a NumPy array"
 
 
+class _FastCheck(NamedTuple):
+    first_failure: Callable[[], int]
+    probed: list[_Watch]
+    """The watch that each probe is for."""
+    unprobed: list[_Watch]
+
+
 class Guards:
     def __init__(self) -> None:
         self._watches: dict[tuple[type, int, Any], _Watch] = {}
-        self._first_failure: Callable[[], int] | None = None
-        self._probed: list[_Watch] = []
-        """The watch that each probe is for."""
-        self._unprobed: list[_Watch] = []
+        self._fast: _FastCheck | None = None
+        self._held_under: object | None = None
         self._broken: _Watch | None = None
 
     def _add(self, kind: type[_Watch], subject: Any, key: Any = None) -> Any:
@@ -186,6 +208,9 @@ class Guards:
     def attribute(self, owner: Any, name: str) -> Any:
         """Watches an attribute that no code has to compute, and returns its value."""
         return self._add(_Attribute, owner, sys.intern(name))
+
+    def result(self, function: Callable[[], Any]) -> None:
+        self._add(_Result, function)
 
     def contents(self, container: Any) -> None:
         """Watches all that a dict, list, set or deque holds, in order."""
@@ -215,11 +240,20 @@ class Guards:
 
     def hold(self) -> bool:
         """Whether nothing has changed, quickly. Nothing may be added once this has been called."""
-        if self._first_failure is None:
+        seal = current.seal
+        if seal is not None and seal is self._held_under:
+            return True
+        holds = self._check()
+        self._held_under = seal if holds else None
+        return holds
+
+    def _check(self) -> bool:
+        if self._fast is None:
             return self._probe_afresh()
-        if number := self._first_failure():
-            return self._all_hold([self._probed[number - 1]]) and self._probe_afresh()
-        return not self._unprobed or self._all_hold(self._unprobed)
+        first_failure, probed, unprobed = self._fast
+        if number := first_failure():
+            return self._all_hold([probed[number - 1]]) and self._probe_afresh()
+        return not unprobed or self._all_hold(unprobed)
 
     def _all_hold(self, watches: Iterable[_Watch]) -> bool:
         self._broken = next((watch for watch in watches if not watch.holds()), None)
@@ -229,17 +263,19 @@ class Guards:
         """Probes go by identity, so they are made again when a number or a string gives way to an equal one."""
         if not self._all_hold(self._watches.values()):
             return False
-        probes: list[Probe] = []
-        self._first_failure, self._probed, self._unprobed = None, [], []
+        if not load_prober.cache_info().currsize:  # nothing has been compiled, and perhaps nothing can be
+            return True
+        self._fast, groups, unprobed = None, [], []
         for watch in self._watches.values():
             if _same(watch.old, present := watch.read()):
                 watch.old = present
-            if (own := watch.probes()) is None:
-                self._unprobed.append(watch)
+            if (probes := watch.probes()) is None:
+                unprobed.append(watch)
             else:
-                probes += own
-                self._probed += [watch] * len(own)
-        self._first_failure = compile_probes(probes)
+                groups.append((watch, probes))
+        groups.sort(key=lambda group: (group[1][0][0], len(group[1])))  # so that the loop's branches can be predicted
+        first_failure = compile_probes([probe for _, probes in groups for probe in probes])
+        self._fast = _FastCheck(first_failure, [watch for watch, probes in groups for _ in probes], unprobed)
         return True
 
     def roll_back(self) -> None:

@@ -32,6 +32,8 @@ class Ask(enum.IntEnum):
     """Are the dict's next key and value the objects `detail` and `answer`?"""
     LIST_ITEM = 4
     ATTRIBUTE = 5
+    RESULT = 6
+    """Does calling `subject` return the object `answer`?"""
 
 
 Probe = tuple[Ask, int, int, int]
@@ -39,7 +41,7 @@ Probe = tuple[Ask, int, int, int]
 
 _API = (
     *("PyDict_GetItemWithError", "PyObject_Size", "PyDict_Next", "PyList_GetItem"),
-    *("PyObject_GetAttr", "Py_DecRef", "PyErr_Clear"),
+    *("PyObject_GetAttr", "PyObject_CallNoArgs", "Py_DecRef", "PyErr_Clear"),
 )
 
 
@@ -100,9 +102,13 @@ ATTRIBUTE:
   %attribute = call {convention} i64 %PyObject_GetAttr(i64 %subject, i64 %detail)
   call {convention} void %Py_DecRef(i64 %attribute)
   br label %compare
+RESULT:
+  %returned = call {convention} i64 %PyObject_CallNoArgs(i64 %subject)
+  call {convention} void %Py_DecRef(i64 %returned)
+  br label %compare
 compare:
   %result = phi i64 [%word, %WORD], [%entry, %ENTRY], [%length, %LENGTH], [%item, %NEXT_ITEM],
-                    [%element, %LIST_ITEM], [%attribute, %ATTRIBUTE]
+                    [%element, %LIST_ITEM], [%attribute, %ATTRIBUTE], [%returned, %RESULT]
   %same = icmp eq i64 %result, %answer
   br i1 %same, label %head, label %failed
 failed:

@@ -1,0 +1,63 @@
+"""When it is certain that none of the user's code runs, so that nothing can change behind a program's back."""
+
+from __future__ import annotations
+
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+from canter.envs.sealed import is_sealed
+from canter.ops.schedules import ConstantSchedule, FloatSchedule, LinearSchedule, TableSchedule
+from canter.training.callbacks import CallbackList, ProgressBarCallback, reads_locals
+
+if TYPE_CHECKING:
+    from canter.training.on_policy import OnPolicyAlgorithm
+
+STEPS_PER_SEAL = 2048
+"""A seal is renewed this often, which is when a change made by another thread or a signal handler is noticed."""
+
+_LIBRARIES = ("canter.", "torch.", "abc", "typing", "collections.")
+
+
+def is_stock_method(method: Any) -> bool:
+    function = getattr(method, "__func__", method)
+    return type(function) is FunctionType and function.__globals__.get("__name__", "").startswith(_LIBRARIES)
+
+
+def _is_stock(thing: Any) -> bool:
+    """Whether it has no method of the user's: inherited, patched into a class, or set on the object."""
+    cls = type(thing)
+    methods = [member for base in cls.__mro__[:-1] for member in vars(base).values() if callable(member)]
+    methods += [value for name, value in vars(thing).items() if callable(value) and hasattr(cls, name)]
+    return cls.__module__.startswith("canter.") and all(map(is_stock_method, methods))
+
+
+def _is_plain(option: Any) -> bool:
+    inner = option.value_schedule if type(option) is FloatSchedule else option
+    return not callable(inner) or type(inner) in (ConstantSchedule, LinearSchedule, TableSchedule)
+
+
+def _only_draws(callback: Any) -> bool:
+    if type(callback) is CallbackList:
+        return all(map(_only_draws, callback.callbacks))
+    return type(callback) is ProgressBarCallback and not reads_locals(callback)
+
+
+def rollout_is_sealed(model: OnPolicyAlgorithm, env: Any, callback: Any, buffer: Any) -> bool:
+    """Whether all that runs in Python between a rollout's first step and its last is canter's or Gymnasium's."""
+    if not (_only_draws(callback) and is_sealed(env) and _is_plain(model.gamma)):
+        return False
+    policy = model.policy
+    return all(map(is_stock_method, (buffer.add, model._update_info_buffer, policy.to_env_actions, policy.unscale_action)))
+
+
+def training_is_sealed(model: OnPolicyAlgorithm, callback: Any) -> bool:
+    """Whether that is so of updating and logging too."""
+    policy, logger = model.policy, model.logger
+    return (
+        rollout_is_sealed(model, model.env, callback, model.rollout_buffer)
+        and all(_is_plain(getattr(model, name, None)) for name in model._schedule_names)
+        and all(map(_is_stock, (model, model.rollout_buffer, logger, *logger.output_formats)))
+        and is_stock_method(policy.set_training_mode)
+        and all(is_stock_method(module.train) and is_stock_method(module.__setattr__) for module in policy.modules())
+        and not model.use_sde  # its noise is drawn eagerly at the start of each rollout
+    )

@@ -6,8 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 
-from canter.replay import cache, jit
+from canter import replay
+from canter.replay import cache, compiler, jit
 from tests.replay.oracle import make_step
 
 PROGRAM = """
@@ -82,3 +84,33 @@ def test_readers_see_whole_entries_among_concurrent_writers(folder):
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(write_and_read, range(40)))
     assert [path.name for path in folder.iterdir()] == ["key.bin"]
+
+
+def test_a_graph_seen_before_skips_the_passes_and_works_on_its_own_tensors(folder, monkeypatch):
+    def results(seed):
+        torch.manual_seed(seed)
+        wide, noise = torch.randn(300, 300), replay.Noise(seed)
+
+        def function(x, index):
+            replay.require(x.isfinite(), KeyError, "not finite")
+            noisy = replay.scan(lambda _, row: (None, row + replay.draw("normal", row.shape, like=row)), None, x)[1]
+            return (noisy.cumsum(0) @ wide)[index]
+
+        x, index = np.ones((100, 300), np.float32), np.array([3, 1])
+        steps = [replay.Runtime(backend).step("f", function, noise=noise) for backend in ("replay", "eager")]
+        for step in steps:
+            noise.seed(seed)
+            yield step(x, index)
+        for error, args in [(IndexError, (x, index + 99)), (KeyError, (x * np.float32("inf"), index))]:
+            with pytest.raises(error):
+                steps[0](*args)
+
+    np.testing.assert_allclose(*results(0), atol=1e-2)
+    monkeypatch.setattr(compiler, "lower", None)
+    np.testing.assert_allclose(*results(1), atol=1e-2)
+
+
+def test_graphs_that_differ_in_one_constant_do_not_share_code(folder):
+    for factor in (0.0, -0.0, 2, 2.5):
+        result = make_step(lambda x, factor=factor: x * factor)(np.ones(2, np.int64))
+        assert repr(result.tolist()) == repr([factor] * 2)

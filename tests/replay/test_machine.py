@@ -13,6 +13,7 @@ from torch.nn import functional as F
 
 from canter import replay
 from canter.replay import jit
+from canter.replay.safety import probes
 from canter.replay.target import Target
 from tests.replay.oracle import agree, make_step, normal, with_gradients
 
@@ -20,6 +21,12 @@ X86 = {"x86-64": "", "haswell": "+avx,+avx2,+fma", "skylake-avx512": "+avx,+avx2
 PLATFORMS = ["unknown-linux-gnu", "apple-darwin", "pc-windows-msvc"]
 TARGETS = [Target(f"x86_64-{platform}", cpu, features) for platform in PLATFORMS for cpu, features in X86.items()]
 TARGETS += [Target(f"aarch64-{platform}", "generic", "+neon") for platform in PLATFORMS]
+
+
+@pytest.fixture(autouse=True)
+def own_cache(monkeypatch, tmp_path):
+    """These tests change what a graph compiles to, so they can neither use the suite's cache nor add to it."""
+    monkeypatch.setenv("CANTER_CACHE_DIR", str(tmp_path))
 
 
 def everything(x, w, wide, index):
@@ -100,6 +107,7 @@ def test_no_platform_has_a_symbol_to_resolve(monkeypatch, target):
     make_step(everything)(*arrays(np.random.default_rng(0)))
     make_step(crowded)(np.zeros(64))
     assert len(texts) == 2
+    texts.append(probes.module_text(target))
     if target.is_windows:  # llvmlite adds this to the triple when it runs there
         from_triple = llvm.Target.from_triple
         monkeypatch.setattr(llvm.Target, "from_triple", lambda triple: from_triple(f"{triple}-elf"))

@@ -19,6 +19,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from canter import replay
 from canter.replay import replayer
 from canter.replay import step as step_module
+from canter.replay.safety import probes
 
 X = np.linspace(-1, 1, 12, dtype=np.float32).reshape(3, 4)
 
@@ -83,6 +84,26 @@ def test_large_inputs_are_read_where_they_lie_and_not_kept():
         alive = weakref.ref(array)
         del array
         assert alive() is None
+
+
+@pytest.mark.parametrize("layout_is_known", [True, False])
+@pytest.mark.parametrize("shape", [(4,), (1, 1, 1, 1, 1, 4)])
+def test_a_tensor_that_moves_is_followed_whether_or_not_it_can_be_probed(layout_is_known, shape, monkeypatch):
+    assert probes.tensor_probes(torch.zeros(4))
+    if not layout_is_known:
+        monkeypatch.setattr(probes, "_tensor_layout", lambda: None)
+    memory = torch.arange(16.0)
+    weight = memory[:4].view(shape)
+    step = replay.Runtime("replay").step("f", lambda x: x * weight)
+    moves = [
+        lambda: weight.set_(memory.untyped_storage(), 4, shape),
+        lambda: setattr(weight, "data", memory[::2][:4].view(shape)),
+        lambda: torch.utils.swap_tensors(weight, torch.full(shape, 9.0)),
+    ]
+    for move in [lambda: None, *moves]:
+        move()
+        for _ in range(3):
+            np.testing.assert_array_equal(step(X), X * weight.detach().clone().numpy())
 
 
 def test_going_back_and_forth_between_two_modes_records_each_once():

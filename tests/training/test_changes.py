@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch import nn
 
-from canter import A2C, PPO, ReplayError
+from canter import A2C, PPO
 from canter.common.callbacks import BaseCallback
 from canter.common.policies import ActorCriticPolicy
 from canter.common.torch_layers import BaseFeaturesExtractor

@@ -1,6 +1,6 @@
 """Record one PyTorch step and replay it as machine code. This package knows nothing about reinforcement learning.
 
-record -> graph -> lower -> simplify -> memory -> emit -> jit -> program, with `safety` deciding what may be skipped
+record -> compiler (lower, simplify, memory, emit, jit) -> program, with `safety` deciding what may be skipped
 and `step` choosing between a program and eager PyTorch.
 """
 
@@ -26,13 +26,13 @@ __all__ = [
     "draw",
     "is_recording",
     "is_sealed",
-    "seal",
-    "unseal",
     "require",
     "resolve_backend",
     "scan",
+    "seal",
     "stop_if",
     "trusted",
     "unrecorded",
+    "unseal",
     "watch",
 ]

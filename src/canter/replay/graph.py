@@ -212,6 +212,8 @@ class Call:
     grad_enabled: bool = False
     removable: bool = True
     """False if it matters even when nothing reads its results, as a random operator does."""
+    number: int = 0
+    """Its place in the recording."""
 
     def reads(self) -> list[Buffer]:
         flat = [item for arg in (*self.args, *self.kwargs.values()) for item in (arg if type(arg) is list else [arg])]
@@ -228,6 +230,7 @@ class Draw:
     noise: Noise
     kind: Kind
     target: View
+    number: int = 0
 
     def reads(self) -> list[Buffer]:
         return []

@@ -26,6 +26,10 @@ def _llvm() -> Any:
     return llvm
 
 
+def llvm_version() -> tuple[int, ...]:
+    return _llvm().llvm_version_info
+
+
 @functools.cache
 def host_target() -> Target:
     llvm = _llvm()
@@ -63,7 +67,8 @@ def object_code(text: str, target: Target) -> bytes:
 class MachineCode:
     """A loaded module. Its memory is released with this object."""
 
-    def __init__(self, code: bytes, target: Target) -> None:
+    def __init__(self, key: str, code: bytes, target: Target) -> None:
+        self.key = key
         llvm = _llvm()
         llvm.check_jit_execution()
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target))
@@ -78,16 +83,22 @@ class MachineCode:
 _loaded: weakref.WeakValueDictionary[str, MachineCode] = weakref.WeakValueDictionary()
 
 
+def find(key: str, target: Target) -> MachineCode | None:
+    """The code that has this key, if this process or the cache has it."""
+    with _lock:
+        machine_code = _loaded.get(key)
+        if machine_code is None and (code := cache.read_entry(key)) is not None:
+            machine_code = _loaded[key] = MachineCode(key, code, target)
+        return machine_code
+
+
 def load(text: str, target: Target) -> tuple[MachineCode, bool]:
     """The module's code, and whether it had been compiled before, in this process or another."""
-    key = hashlib.sha256(f"{_llvm().llvm_version_info} {target}\n{text}".encode()).hexdigest()
+    key = hashlib.sha256(f"{llvm_version()} {target}\n{text}".encode()).hexdigest()
     with _lock:
-        if machine_code := _loaded.get(key):
+        if machine_code := find(key, target):
             return machine_code, True
-        code = cache.read_entry(key)
-        cached = code is not None
-        if code is None:
-            code = object_code(text, target)
-            cache.write_entry(key, code)
-        machine_code = _loaded[key] = MachineCode(code, target)
-        return machine_code, cached
+        code = object_code(text, target)
+        cache.write_entry(key, code)
+        machine_code = _loaded[key] = MachineCode(key, code, target)
+        return machine_code, False

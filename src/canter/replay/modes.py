@@ -38,21 +38,18 @@ class OperatorMode(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         recording, kwargs = self._recording, kwargs or {}
-        if recording.busy or recording.refusal is not None or operator.namespace == "profiler":
+        if recording.busy or recording.refusal is not None:
             return operator(*args, **kwargs)
-        recording.busy, profiler = True, sys.getprofile()
-        sys.setprofile(None)  # the recorder's own calls outnumber the step's ten to one
-        try:
+        with recording.paused():
             if operator is torch.ops.aten._local_scalar_dense.default and (failure := _validation(sys._getframe())):
                 with recording.inspecting():
                     recording.add(Require(recording.view(args[0]), failure))
                 if not operator(*args):
                     raise failure.error(failure.message)
                 return True
+            if operator.namespace == "profiler":
+                return operator(*args, **kwargs)
             return recording.record_operator(operator, args, kwargs)
-        finally:
-            recording.busy = False
-            sys.setprofile(profiler)
 
 
 def _validation(frame: FrameType | None) -> Failure | None:

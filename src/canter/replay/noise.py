@@ -38,7 +38,9 @@ class Noise:
         """A function that overwrites the float32 `array` with new draws."""
         name = {"normal": "standard_normal", "uniform": "random", "exponential": "standard_exponential"}[kind]
         method = ("zig",) if kind == "exponential" else ()
-        return partial(getattr(self.generator, name), None, array.dtype, *method, array)  # keywords cost half as much again
+        return partial(
+            getattr(self.generator, name), None, array.dtype, *method, array
+        )  # keywords cost half as much again
 
 
 def draw(kind: Kind, shape: Sequence[int], *, like: Tensor) -> Tensor:

@@ -12,11 +12,8 @@ import torch
 from torch import Tensor
 
 from canter.replay import jit
-from canter.replay.emit import emit
-from canter.replay.graph import Buffer, Call, Draw, Graph, Loop, Place, View, every_node
-from canter.replay.lower import lower
-from canter.replay.memory import plan_memory, refuse_shared_memory
-from canter.replay.simplify import simplify
+from canter.replay.compiler import compile_graph
+from canter.replay.graph import Buffer, Call, Draw, Graph, Place, View
 from canter.replay.target import Target
 
 
@@ -24,16 +21,10 @@ class Program:
     """Works in place on the memory of the graph's outside buffers. One thread at a time may use it."""
 
     def __init__(self, graph: Graph, target: Target | None = None) -> None:
-        target = target or jit.host_target()
-        refuse_shared_memory(graph)
-        lower(graph, target)
-        simplify(graph)
-        self._layout = plan_memory(graph)
-        module = emit(graph, self._layout, target)
-        self._code, self.was_cached = jit.load(module.text, target)
-        self._run, self._failures = self._code.run, module.failures
-        self.kernel_count = sum(isinstance(node, Loop) for node in every_node(graph.nodes))
-        self.aten_calls = Counter(str(work.operator.overloadpacket) for work in module.pauses if isinstance(work, Call))
+        compiled = compile_graph(graph, target or jit.host_target())
+        self._code, self._layout, pauses, self._failures, self.kernel_count, self.was_cached = compiled
+        self._run = self._code.run
+        self.aten_calls = Counter(str(work.operator.overloadpacket) for work in pauses if isinstance(work, Call))
 
         self.nbytes = self._layout.nbytes
         self._arena = torch.empty(self._layout.nbytes + 1, dtype=torch.uint8, device="cpu").untyped_storage()
@@ -41,7 +32,7 @@ class Program:
         self._table_address = ctypes.c_void_p(self._table.ctypes.data)
         self._table[0] = self._arena.data_ptr()
         self._calls: dict[Buffer, list[_AtenCall]] = {}
-        self._pauses = [self._prepare(work) for work in module.pauses]
+        self._pauses = [self._prepare(work) for work in pauses]
         self._draws = [self._prepare(draw) for draw in graph.draws]
         for buffer in self._layout.slots:
             if buffer.storage is not None:

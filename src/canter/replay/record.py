@@ -141,11 +141,18 @@ class Recording:
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
         """What runs inside is neither recorded nor inspected, nor undone."""
-        was_busy, self.busy = self.busy, True
+        if self.busy:
+            yield
+            return
+        self.busy, observing = True, sys.getprofile() == self._observe
         try:
+            if observing:
+                sys.setprofile(None)  # the recorder's own calls outnumber the step's ten to one
             yield
         finally:
-            self.busy = was_busy
+            self.busy = False
+            if observing:
+                sys.setprofile(self._observe)
 
     @contextlib.contextmanager
     def inspecting(self) -> Iterator[None]:

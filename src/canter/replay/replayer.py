@@ -97,7 +97,9 @@ class Replayer:
         self._scratch = list(dict.fromkeys(values for values, _ in recording.scratch_written))
         written = {buffer.storage._cdata for buffer in recording.written if buffer.storage is not None}
         self._weights = [t for t in reach.tensors if t.requires_grad and t.untyped_storage()._cdata in written]
-        self._inputs: list[Any] = [x if isinstance(x, np.ndarray) else _Borrower(program, x.buffer) for x in program.inputs]
+        self._inputs: list[Any] = [
+            x if isinstance(x, np.ndarray) else _Borrower(program, x.buffer) for x in program.inputs
+        ]
         self._bound = [target.buffer for target in self._inputs if isinstance(target, _Borrower)]
         outputs = iter(program.outputs)
         self._result = map_leaves(lambda leaf: next(outputs) if isinstance(leaf, Tensor) else leaf, result)

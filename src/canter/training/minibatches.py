@@ -77,7 +77,9 @@ def fit(
     in_python = optimizers.why_not_recordable(optimizer)
     engine.note("minibatches", method and f"{type(buffer).__name__}.{method} is not the built-in one")
     engine.note("optimizer", in_python)
-    job = _Job(loss, optimizer, statistics, tuple(numbers), fixed, () if in_python else optimizers.read_switches(optimizer))
+    job = _Job(
+        loss, optimizer, statistics, tuple(numbers), fixed, () if in_python else optimizers.read_switches(optimizer)
+    )
     if method or in_python or device != CPU:
         return _fit_from_python(engine, job, values, buffer, epochs, batch_size, device, native_step=not in_python)
 
@@ -108,7 +110,9 @@ def _descend(loss: Loss, optimizer: Optimizer, hyper: Hyper) -> None:
     clipped_backward(loss.total, optimizer, hyper.max_grad_norm)
 
 
-def _all_epochs(job: _Job, size: int, values: Tensor, settings: Tensor, order: Tensor, *columns: Any) -> tuple[Tensor, Tensor, Tensor]:
+def _all_epochs(
+    job: _Job, size: int, values: Tensor, settings: Tensor, order: Tensor, *columns: Any
+) -> tuple[Tensor, Tensor, Tensor]:
     """A whole update as one step. `order` is [epoch, row]. Returns the statistics, and counts of losses and steps."""
     hyper, (epochs, rows) = _hyper(job, values), order.shape
     rollout, whole = RolloutBufferSamples(*columns), rows - rows % size
@@ -132,9 +136,7 @@ def _all_epochs(job: _Job, size: int, values: Tensor, settings: Tensor, order: T
     return table, evaluated[0], learned
 
 
-def _one_minibatch(
-    job: _Job, values: Tensor, settings: Tensor | None, batch: Any
-) -> tuple[Tensor, Tensor]:
+def _one_minibatch(job: _Job, values: Tensor, settings: Tensor | None, batch: Any) -> tuple[Tensor, Tensor]:
     """Returns the statistics, and whether there is a gradient. Without `settings` the caller steps the optimizer."""
     hyper, statistics = _hyper(job, values), values.new_zeros(job.statistics)
 

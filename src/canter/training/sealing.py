@@ -47,7 +47,9 @@ def rollout_is_sealed(model: OnPolicyAlgorithm, env: Any, callback: Any, buffer:
     if not (_only_draws(callback) and is_sealed(env) and _is_plain(model.gamma)):
         return False
     policy = model.policy
-    return all(map(is_stock_method, (buffer.add, model._update_info_buffer, policy.to_env_actions, policy.unscale_action)))
+    return all(
+        map(is_stock_method, (buffer.add, model._update_info_buffer, policy.to_env_actions, policy.unscale_action))
+    )
 
 
 def training_is_sealed(model: OnPolicyAlgorithm, callback: Any) -> bool:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from canter.replay.safety.bytecode import Chain, Use, facts_of, nested_code
 from canter.replay.safety.guards import IMMUTABLE, MISSING
-from canter.replay.safety.origins import PURE_BUILTINS, Origin, Site, is_inspected, library_of, origin_of
+from canter.replay.safety.origins import PURE_BUILTINS, Origin, Site, library_of, origin_of
 from canter.replay.safety.reach import COMPUTED, CONTAINERS, Reach, Unsafe
 
 _TAKES_VALUE = frozenset({"item", "tolist", "numpy", "data_ptr", "untyped_storage", "apply_", "map_", "map2_"})
@@ -58,7 +58,9 @@ class Inspector:
 
     def _inspects(self, frame: FrameType) -> bool:
         code = frame.f_code
-        return is_inspected(frame) or (code in self.reach.functions and origin_of(code) is Origin.STANDARD)
+        if (origin := origin_of(code)) is not Origin.STANDARD:
+            return origin is not Origin.TRUSTED and "_tuple_new" not in frame.f_globals  # as `namedtuple` writes it
+        return code in self.reach.functions or (frame.f_back is not None and self._inspects(frame.f_back))
 
     def _check_builtin(self, frame: FrameType, function: Any) -> None:
         owner, name = getattr(function, "__self__", None), function.__name__

@@ -53,7 +53,8 @@ _REPLAY = Path(__file__).parents[1]
 _TRUSTED_FOLDERS = tuple(f"{folder}{os.sep}" for folder in (*torch.__path__, *numpy.__path__, _REPLAY))
 _STANDARD_FOLDER = f"{sysconfig.get_path('stdlib')}{os.sep}"
 _HELPERS_OF_TORCH = frozenset({"typing_extensions.py", "sympy", "mpmath", "opt_einsum"})
-_trusted_code: set[CodeType] = set()
+_trusted_code: dict[int, CodeType] = {}
+"""By `id`, since hashing a code object takes microseconds."""
 
 
 @functools.cache
@@ -71,16 +72,7 @@ def _origin_of_file(file: str) -> Origin:
 
 
 def origin_of(code: CodeType) -> Origin:
-    return Origin.TRUSTED if code in _trusted_code else _origin_of_file(code.co_filename)
-
-
-def is_inspected(frame: FrameType) -> bool:
-    if "_tuple_new" in frame.f_globals:  # the constructor that `namedtuple` writes
-        return False
-    caller: FrameType | None = frame
-    while caller is not None and (origin := origin_of(caller.f_code)) is Origin.STANDARD:
-        caller = caller.f_back
-    return origin is not Origin.TRUSTED
+    return Origin.TRUSTED if id(code) in _trusted_code else _origin_of_file(code.co_filename)
 
 
 def library_of(thing: Any) -> str | None:
@@ -95,7 +87,7 @@ def trusted(function: Function) -> Function:
     pending = [function.__code__]
     while pending:
         code = pending.pop()
-        _trusted_code.add(code)
+        _trusted_code[id(code)] = code
         pending += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
     return function
 

@@ -1,0 +1,103 @@
+"""Guards are skipped only while none of the user's code can run."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from torch import nn
+
+from canter import A2C, replay
+from canter.common.buffers import RolloutBuffer
+from canter.common.env_util import make_vec_env
+from canter.common.logger import KVWriter, Logger
+from canter.common.vec_env import VecEnvWrapper
+from canter.replay.safety.guards import Guards
+
+
+def cartpole(**options):
+    return A2C("MlpPolicy", make_vec_env("CartPole-v1"), seed=0, backend="auto", **options).learn(20)
+
+
+class Swap:
+    """On its twelfth call, gives the model a critic that says 7 whatever it sees."""
+
+    def __init__(self, model):
+        self.model, self.calls = model, 0
+
+    def __call__(self, result=None):
+        self.calls += 1
+        if self.calls == 12:
+            critic = nn.Linear(64, 1).requires_grad_(False)
+            nn.init.zeros_(critic.weight)
+            nn.init.constant_(critic.bias, 7)
+            self.model.policy.value_net = critic
+        return result
+
+
+def from_a_wrapper(model, swap, patch):
+    model.env.envs[0] = gym.wrappers.TransformReward(model.env.envs[0], swap)
+
+
+def from_a_schedule(model, swap, patch):
+    model.ent_coef = lambda _: swap(0.0)
+
+
+def from_the_learning_rate(model, swap, patch):
+    model.learning_rate = lambda _: swap(1e-3)
+
+
+def from_a_log_writer(model, swap, patch):
+    class Writer(KVWriter):
+        def write(self, *args):
+            swap()
+
+    model.set_logger(Logger(None, [Writer()]))
+
+
+def from_a_method_on_the_model(model, swap, patch):
+    model.train = lambda: swap(A2C.train(model))
+
+
+def from_a_patched_class(model, swap, patch):
+    reset = RolloutBuffer.reset
+    patch.setattr(RolloutBuffer, "reset", lambda self: swap(reset(self)))
+
+
+def from_an_optimizer_hook(model, swap, patch):
+    model.policy.optimizer.register_step_post_hook(lambda *args: swap())
+
+
+def from_a_forward_hook(model, swap, patch):
+    model.policy.action_net.register_forward_hook(lambda *args: swap())
+
+
+@pytest.mark.parametrize("install", [value for name, value in list(globals().items()) if name.startswith("from_")])
+def test_a_change_made_from_any_user_code_is_noticed(install, monkeypatch):
+    model = cartpole()
+    install(model, Swap(model), monkeypatch)
+    model.learn(100, log_interval=1)
+    assert (model.rollout_buffer.values == 7).all()
+    assert model.logger.name_to_value["train/explained_variance"] == pytest.approx(0, abs=1e-4)
+    assert not replay.is_sealed()
+
+
+def test_with_no_user_code_guards_are_checked_a_few_times_and_not_on_each_step(monkeypatch):
+    model, checks, check = cartpole(), [], Guards._check
+    monkeypatch.setattr(Guards, "_check", lambda self: checks.append(1) or check(self))
+    model.learn(500)
+    assert 0 < len(checks) < 20
+
+
+def test_a_vec_env_that_reuses_its_arrays_leaves_the_rollout_right():
+    class Reusing(VecEnvWrapper):
+        shared = np.zeros((1, 4), np.float32)
+
+        def reset(self):
+            self.shared[:] = self.venv.reset()
+            return self.shared
+
+        def step_wait(self):
+            self.shared[:], *rest = self.venv.step_wait()
+            return self.shared, *rest
+
+    reusing, plain = (A2C("MlpPolicy", wrap(make_vec_env("CartPole-v1")), seed=0) for wrap in (Reusing, lambda e: e))
+    np.testing.assert_array_equal(*(model.learn(5).rollout_buffer.observations for model in (reusing, plain)))

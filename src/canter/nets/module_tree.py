@@ -39,7 +39,8 @@ class TrainingSwitch:
             guards.contents(guards.entry(vars(module), "_modules"))
             cls = guards.attribute(module, "__class__")
             stock &= guards.entry(vars(module), "train") is MISSING
-            stock &= all([guards.attribute(cls, name) is method for name, method in _STOCK_METHODS.items()])
+            for name, method in _STOCK_METHODS.items():
+                stock &= guards.attribute(cls, name) is method
         self._root, self._guards, self._states = root, guards, states if stock else None
 
 

@@ -37,10 +37,7 @@ class Noise:
     def filler(self, kind: Kind, array: np.ndarray) -> Callable[[], object]:
         """A function that overwrites the float32 `array` with new draws."""
         name = {"normal": "standard_normal", "uniform": "random", "exponential": "standard_exponential"}[kind]
-        method = ("zig",) if kind == "exponential" else ()
-        return partial(
-            getattr(self.generator, name), None, array.dtype, *method, array
-        )  # keywords cost half as much again
+        return partial(getattr(self.generator, name), dtype=array.dtype, out=array)
 
 
 def draw(kind: Kind, shape: Sequence[int], *, like: Tensor) -> Tensor:

@@ -139,6 +139,14 @@ def through_try(self, x):
         return x
 
 
+def through_try_on_a_local(self, x):
+    config = self.config
+    try:
+        return x * config.later
+    except AttributeError:
+        return x
+
+
 def through_local_containers(self, x):
     parts, named = [], {}
     parts.append(x * self.scale)
@@ -198,6 +206,10 @@ READS = {
     "reassigned argument": (through_reassigned_argument, assign("config.scale", 5.0)),
     "local import": (through_import, assign("scale", 5.0)),
     "absent attribute": (through_try, assign("later", 5.0)),
+    "absent from a local": (through_try_on_a_local, assign("config.later", 5.0)),
+    "absent from a tensor": (lambda s, x: x * getattr(s.linear.weight, "gain", 1), assign("linear.weight.gain", 5.0)),
+    "attribute of an enum": (lambda self, x: x * getattr(self.mode, "gain", 1), assign("mode.gain", 5.0)),
+    "value of an enum": (lambda s, x: x * s.mode.value * len(s.mode.name), assign("mode", Mode.MULTIPLY)),
     "local containers": (through_local_containers, assign("scale", 5.0)),
     "fresh object": (through_fresh_object, assign("scale", 5.0)),
     "getattr": (lambda self, x: x * getattr(self, "later", 1.0), assign("later", 5.0)),
@@ -349,6 +361,7 @@ IMPURE = {
     "torch generator": lambda self, x: x * torch.rand(4, generator=self.generator),
     "seeding": lambda self, x: x * (torch.manual_seed(3) and torch.rand(4)),
     "environment": lambda self, x: x * len(os.getenv("CANTER_TEST_VALUE", "")),
+    "row of a record array": lambda self, x: x * float(self.row["scale"]),
     "vars": lambda self, x: x * vars(self.config)["scale"],
     "attrgetter": lambda self, x: x * operator.attrgetter("scale")(self.config),
     "copy": lambda self, x: x * copy.copy(self.config).scale,
@@ -365,9 +378,12 @@ def test_a_forward_that_cannot_be_skipped_gives_eager_results_on_every_call(func
         monkeypatch.setattr(Net, "class_scale", 2.0)
         net, step = step_of(function() if function is make_counting_closure else function, backend)
         net.numbers, net.rng, net.generator = iter(range(99)), np.random.default_rng(0), torch.Generator()
+        records = np.zeros(1, [("scale", np.float32)])
+        net.row = records[0]
         random.seed(0)
         np.random.seed(0)
         for call, sign in enumerate((1, -1, 3, -2, 0.5)):
+            records["scale"] = call
             monkeypatch.setenv("CANTER_TEST_VALUE", "x" * call)
             net.space.scale = net.config.scale = net.config.scale * 10
             yield step(X * np.float32(sign) + np.float32(sign))

@@ -148,6 +148,16 @@ def test_a_gradient_that_the_user_keeps_is_never_overwritten():
         np.testing.assert_allclose(np.asarray(gradient).reshape(2, 4), [factor * X.sum(0)] * 2, rtol=1e-5)
 
 
+def test_a_gradient_that_is_moved_to_shared_memory_is_still_written():
+    net = nn.Linear(4, 2)
+    parameters = list(net.parameters())
+    step = replay.Runtime("replay").step("f", lambda x: replay.backward(net(x).sum(), parameters), grad=True)
+    for factor in (1, 2, 3):
+        step(X * np.float32(factor))
+        np.testing.assert_allclose(net.weight.grad, [factor * X.sum(0)] * 2, rtol=1e-5)
+        net.weight.grad.share_memory_()
+
+
 def test_autograd_notices_that_a_program_changed_a_weight():
     weight = nn.Parameter(torch.ones(4))
     step = replay.Runtime("replay").step("f", lambda x: weight.add_(x[0]))

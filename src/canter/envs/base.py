@@ -266,7 +266,8 @@ def _owns(layer: Any, name: str) -> bool:
 
 def finished(dones: np.ndarray) -> list[int]:
     """The indices of the environments whose episode has just ended."""
-    return np.asarray(dones).nonzero()[0].tolist()
+    flags = dones.tolist() if type(dones) is np.ndarray else dones  # quicker than NumPy, up to dozens of environments
+    return [index for index, done in enumerate(flags) if done] if any(flags) else []
 
 
 def convert_terminal_observations(

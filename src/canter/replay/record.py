@@ -100,7 +100,7 @@ class Recording:
             with ValueReadMode(self), OperatorMode(self):
                 sys.setprofile(self._observe)
                 try:
-                    result = self._run_recorded(function, args)
+                    result = function(*args)
                     self.verify()
                     if self.active:
                         map_leaves(self._add_output, result)
@@ -111,10 +111,6 @@ class Recording:
         finally:
             current.recording = outer
         return result
-
-    def _run_recorded(self, function: Callable[..., Any], args: Sequence[Any]) -> Any:
-        """Marks, on the stack, where the recorded code begins."""
-        return function(*args)
 
     def _add_output(self, leaf: Any) -> None:
         if isinstance(leaf, Tensor):
@@ -179,7 +175,8 @@ class Recording:
             if self.refusal is None and (change := guards.first_change()):
                 name, what = change
                 site = self.inspector.write_sites.get(name) or self.inspector.last_user_site
-                self.refuse(f"changes Python state ({what})", site, may_pass=True)
+                hint = "" if site else ", as the hooks of pruning and of the older weight_norm do"
+                self.refuse(f"changes Python state ({what}){hint}", site, may_pass=True)
 
     def on_restore(self, key: Any, make_undo: Callable[[], Callable[[], object]]) -> None:
         """The first time that `key` is about to change, notes how to change it back."""
@@ -323,7 +320,7 @@ class Recording:
             elif result is None:
                 call.results.append(None)
             elif call.operator is not torch.ops.aten.is_same_size.default:
-                raise Unsafe("takes a tensor's value")
+                raise Unsafe(f"takes a tensor's value ({call.operator.overloadpacket})")
         if any(call.results) or call.mutated or not call.removable:
             self.add(call)
 

@@ -58,7 +58,9 @@ class _Gradients:
         self._holders_when_alone: list[int] | None = None
 
     def _holders(self) -> list[int]:
-        return [*map(sys.getrefcount, self._tensors), *map(torch._C._storage_Use_Count, self._storages)]
+        """How many hold each tensor and its memory, and where that is: `share_memory_` moves it."""
+        tensors, count_users = self._tensors, torch._C._storage_Use_Count
+        return [*map(sys.getrefcount, tensors), *map(count_users, self._storages), *map(Tensor.data_ptr, tensors)]
 
     def prepare(self, program: Program) -> None:
         displaced = []

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import enum
 import gc
 import pathlib
 import sys
@@ -28,7 +27,7 @@ class _Missing:
 MISSING: Any = _Missing()
 IMMUTABLE = (
     *(type(None), type(...), type(NotImplemented), _Missing, bool, int, float, complex, str, bytes, range, slice),
-    *(enum.Enum, pathlib.PurePath, np.generic, np.dtype),
+    *(pathlib.PurePath, np.number, np.bool_, np.character, np.dtype),
     *(torch.dtype, torch.device, torch.layout, torch.memory_format, torch.Size, torch.finfo, torch.iinfo),
 )
 _AUTOGRAD = ("requires_grad", "_backward_hooks", "_post_accumulate_grad_hooks")
@@ -123,6 +122,20 @@ class _Result(_Watch):
         return None, f"`{self.subject.__name__}()`"
 
 
+class _Length(_Watch):
+    def read(self) -> int:
+        return len(self.subject)
+
+    def undo(self) -> None:
+        pass
+
+    def probes(self) -> list[Probe]:
+        return [(Ask.LENGTH, id(self.subject), 0, self.old)]
+
+    def change(self) -> tuple[str | None, str]:
+        return None, "which attributes an object has"
+
+
 class _Contents(_Watch):
     def read(self) -> tuple[Any, ...]:
         return tuple(self.subject.items() if hasattr(self.subject, "items") else self.subject)
@@ -212,6 +225,9 @@ class Guards:
     def result(self, function: Callable[[], Any]) -> None:
         self._add(_Result, function)
 
+    def length(self, container: Any) -> None:
+        self._add(_Length, container)
+
     def contents(self, container: Any) -> None:
         """Watches all that a dict, list, set or deque holds, in order."""
         self._add(_Contents, container)
@@ -232,7 +248,8 @@ class Guards:
 
     def first_change(self) -> tuple[str | None, str] | None:
         """The attribute that has changed, if it is one, and a description; None if nothing has."""
-        return next((watch.change() for watch in self._watches.values() if not watch.holds()), None)
+        changed = [watch for watch in self._watches.values() if not watch.holds()]
+        return min(changed, key=lambda watch: type(watch) is _Length).change() if changed else None
 
     def last_change(self) -> str:
         """What made `hold` return False."""

@@ -80,7 +80,8 @@ class Inspector:
         elif owner is None or isinstance(owner, ModuleType):
             library = library_of(function)
             if library is None or (library == "builtins" and name not in PURE_BUILTINS):
-                raise Unsafe(f"calls {name}(), which a replay would skip")
+                where = "" if origin_of(frame.f_code) is Origin.USER else f" by way of `{frame.f_code.co_name}`"
+                raise Unsafe(f"calls {name}(){where}, which a replay would skip")
 
     def _enter(self, frame: FrameType) -> None:
         code, reach, facts = frame.f_code, self.reach, facts_of(frame.f_code)
@@ -138,7 +139,7 @@ class Inspector:
         if isinstance(thing, Tensor):
             for name in names:
                 reach.tensor_attribute(name)
-        if isinstance(thing, (*IMMUTABLE, Tensor)):
+        if isinstance(thing, IMMUTABLE) or (isinstance(thing, Tensor) and id(thing) not in reach.known):
             return
         if id(thing) not in reach.known:
             # Made during the recording, so it holds only what has escaped; but its class may hold more.

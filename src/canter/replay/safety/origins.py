@@ -95,7 +95,7 @@ def trusted(function: Function) -> Function:
 def responsible_site(frame: FrameType | None) -> Site | None:
     """The innermost line of the user's that led to `frame`, within the recording; failing that, of canter's."""
     fallback = None
-    while frame is not None and frame.f_code.co_name != "_run_recorded":
+    while frame is not None and frame.f_globals.get("__name__") != "canter.replay.step":
         origin = origin_of(frame.f_code)
         if origin is Origin.USER:
             return Site(frame.f_code.co_filename, frame.f_lineno)

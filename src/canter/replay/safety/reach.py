@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import enum
 import functools
 import types
 import weakref
@@ -109,6 +110,8 @@ class Reach:
         self._escaped[id(thing)] = thing
         if isinstance(thing, types.SimpleNamespace):  # its `repr` and `==` read every attribute from C
             self.read_everything(thing)
+        if not isinstance(thing, types.FunctionType | types.ModuleType) and not library_of(type(thing)):
+            self.guards.length(getattr(thing, "__dict__", ()))  # code may catch the error for a name that is absent now
         self._try_names(thing, set(self._loose_reads), set(self._loose_writes))
 
     def loosen(self, name: str, *, write: bool = False) -> None:
@@ -153,6 +156,8 @@ class Reach:
             return getattr(owner, name, MISSING) if library in LIBRARIES else self.guards.entry(vars(owner), name)
         if isinstance(owner, Tensor):
             self.tensor_attribute(name)
+            if not hasattr(type(owner), name):
+                return self.guards.entry(vars(owner), name)
         if isinstance(owner, (*IMMUTABLE, Tensor, np.ndarray, *_LEAVES)):
             return COMPUTED
         if isinstance(owner, type):
@@ -205,6 +210,8 @@ class Reach:
             self.guards.array(thing)
         elif isinstance(thing, type):
             self._add_class(thing)
+        elif isinstance(thing, enum.Enum):  # its name and value are fixed, but it may have other attributes
+            self.add(type(thing))
         elif not isinstance(thing, (types.ModuleType, *_LEAVES)) and not self._add_callable(thing):
             self._add_instance(thing)
 
@@ -224,7 +231,7 @@ class Reach:
     def _add_class(self, cls: type) -> None:
         if library_of(cls):
             return
-        if _hides_state(cls) and not issubclass(cls, (BaseException, torch.autograd.Function, *IMMUTABLE)):
+        if _hides_state(cls) and not issubclass(cls, (BaseException, enum.Enum, torch.autograd.Function, *IMMUTABLE)):
             raise Unsafe(f"uses {cls.__module__}.{cls.__qualname__}, whose state cannot be watched")
         for base in cls.__mro__:
             for member in vars(base).values() if not library_of(base) else ():

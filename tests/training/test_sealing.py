@@ -101,3 +101,19 @@ def test_a_vec_env_that_reuses_its_arrays_leaves_the_rollout_right():
 
     reusing, plain = (A2C("MlpPolicy", wrap(make_vec_env("CartPole-v1")), seed=0) for wrap in (Reusing, lambda e: e))
     np.testing.assert_array_equal(*(model.learn(5).rollout_buffer.observations for model in (reusing, plain)))
+
+
+def test_what_is_logged_does_not_depend_on_whether_user_code_runs():
+    def logged(callback):
+        model, rows = cartpole(), []
+        model.set_logger(Logger(None, []))
+        dump = Logger.dump
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("canter.training.sealing._is_stock", lambda thing: True)
+            patch.setattr(Logger, "dump", lambda self, step: rows.append(dict(self.name_to_value)) or dump(self, step))
+            model.learn(115, callback, log_interval=7)
+        return [{k: v for k, v in row.items() if "train/" in k} for row in [*rows, model.logger.name_to_value]]
+
+    sealed = logged(None)
+    assert [row["train/n_updates"] for row in sealed] == [10, 17, 24, 27]
+    assert sealed == logged(lambda *_: True)

@@ -98,7 +98,9 @@ class A2C(OnPolicyAlgorithm):
         return Loss(policy_loss + hyper.vf_coef * value_loss, torch.stack([policy_loss, value_loss]).detach())
 
     def train(self) -> None:
-        self._fit(self._hyperparameters(), epochs=1, batch_size=None)
+        result = self._fit(self._hyperparameters(), epochs=1, batch_size=None)
+        if not (self._runtime.skips_next_log and replay.is_sealed()):  # the next update would overwrite it unread
+            self._log_fit(result)
 
     def learn(
         self: Self,

@@ -48,6 +48,8 @@ def describe(path: Path, root: str = "obs") -> str:
 
 def map_space(fn: Callable[..., Any], space: spaces.Space, *values: Any) -> Any:
     """Call `fn(leaf_space, *leaf_values)` on each leaf, in order, and nest the results in dicts and tuples."""
+    if type(space) is spaces.Box:  # the next two tests go through abstract base classes, and take microseconds
+        return fn(space, *values)
     if isinstance(space, spaces.Dict):
         return {key: map_space(fn, child, *[value[key] for value in values]) for key, child in space.spaces.items()}
     if isinstance(space, spaces.Tuple):

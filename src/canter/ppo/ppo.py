@@ -143,7 +143,8 @@ class PPO(OnPolicyAlgorithm):
     def train(self) -> None:
         hyper = self._hyperparameters()
         sizes = check_count("n_epochs", self.n_epochs), check_count("batch_size", self.batch_size)
-        result, columns = self._fit(hyper, *sizes)
+        result = self._fit(hyper, *sizes)
+        columns = self._log_fit(result)
         if result.stopped and self.verbose >= 1:
             print(f"Early stopping at step {result.epochs - 1} due to reaching max kl: {columns['approx_kl'][-1]:.2f}")
         self.logger.record("train/approx_kl", fmean(columns["approx_kl"][result.last_epoch :]))

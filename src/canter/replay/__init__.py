@@ -5,7 +5,7 @@ and `step` choosing between a program and eager PyTorch.
 """
 
 from canter.replay.control import backward, require, scan, stop_if, unrecorded, watch
-from canter.replay.current import is_recording, is_sealed, seal, unseal
+from canter.replay.current import OncePerSeal, is_recording, is_sealed, seal, unseal
 from canter.replay.noise import Noise, draw
 from canter.replay.runtime import Backend, BackendReport, Piece, Runtime, resolve_backend
 from canter.replay.safety.origins import trusted
@@ -17,6 +17,7 @@ __all__ = [
     "BackendReport",
     "HasScratch",
     "Noise",
+    "OncePerSeal",
     "Piece",
     "ReplayError",
     "Runtime",

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import threading
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 if TYPE_CHECKING:
     from canter.replay.noise import Noise
     from canter.replay.record import Recording
+
+
+Result = TypeVar("Result")
 
 
 class _Current(threading.local):
@@ -47,3 +51,17 @@ def unseal() -> None:
 
 def is_sealed() -> bool:
     return current.seal is not None
+
+
+class OncePerSeal(Generic[Result]):
+    """Calls a function whose answer only user code can change: each time, or while sealed, only the first time."""
+
+    def __init__(self) -> None:
+        self._seal: object | None = None
+        self._result: Result
+
+    def __call__(self, function: Callable[..., Result], *args: Any) -> Result:
+        seal = current.seal
+        if seal is None or seal is not self._seal:
+            self._result, self._seal = function(*args), seal
+        return self._result

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from canter.replay.current import OncePerSeal
 from canter.replay.graph import Buffer, Node, Scan
 from canter.replay.program import Program
 from canter.replay.record import Recording
@@ -105,6 +106,7 @@ class Replayer:
         self._bound = [target.buffer for target in self._inputs if isinstance(target, _Borrower)]
         outputs = iter(program.outputs)
         self._result = map_leaves(lambda leaf: next(outputs) if isinstance(leaf, Tensor) else leaf, result)
+        self._once: OncePerSeal[None] = OncePerSeal()
         self._has_effects = bool(self._bound or self._gradients or self._weights)
         self._is_flat = type(result) is tuple and all(isinstance(leaf, Tensor) for leaf in result)
 
@@ -124,14 +126,17 @@ class Replayer:
         return map_leaves(lambda leaf: leaf.copy() if type(leaf) is np.ndarray else leaf, self._result)
 
     def _run_with_effects(self) -> None:
-        if self._gradients:
-            self._gradients.prepare(self.program)
+        self._once(self._prepare)
         try:
             self.program.run()
         finally:
             for buffer in self._bound:
                 self.program.bind(buffer, None)
-            torch.autograd.graph.increment_version(self._weights)  # so that autograd notices, as it would eagerly
+
+    def _prepare(self) -> None:
+        if self._gradients:
+            self._gradients.prepare(self.program)
+        torch.autograd.graph.increment_version(self._weights)  # so that autograd notices, as it would eagerly
 
     def describe(self) -> str:
         calls = ", ".join(f"{name.removeprefix('aten.')} x{count}" for name, count in self.program.aten_calls.items())

@@ -297,7 +297,7 @@ class BaseAlgorithm(Persistent, ABC):
     def _update_learning_rate(self, optimizers: Optimizer | Iterable[Optimizer]) -> None:
         rate = self.lr_schedule(self._current_progress_remaining)
         self.logger.record("train/learning_rate", rate)
-        for optimizer in optimizers if isinstance(optimizers, Iterable) else [optimizers]:
+        for optimizer in [optimizers] if isinstance(optimizers, Optimizer) else optimizers:
             nominal = self.lr_schedule(1.0) if len(optimizer.param_groups) > 1 else None
             update_learning_rate(optimizer, rate, nominal=nominal)
 

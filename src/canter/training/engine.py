@@ -20,6 +20,10 @@ class Engine(replay.Runtime):
         self.noise = replay.Noise()
         self.chooses_device = device == "auto"
         self.device_reason = ""
+        self.skips_next_log = False
+        """Whether another update will run before the logger is next written out."""
+        self.update_plan: replay.OncePerSeal[Any] = replay.OncePerSeal()
+        self.rollout_plan: replay.OncePerSeal[Any] = replay.OncePerSeal()
 
     def __reduce__(self) -> tuple[Any, ...]:
         kept = {name: getattr(self, name) for name in ("noise", "chooses_device", "device_reason")}

@@ -69,19 +69,10 @@ def fit(
     device: torch.device,
 ) -> Fit:
     """Descends `loss`, which reports this many `statistics`. Gradients are clipped to `hyper["max_grad_norm"]`."""
-    numbers = {name: value for name, value in hyper.items() if type(value) is float}
-    fixed = tuple([item for item in hyper.items() if item[0] not in numbers])
-    values = np.array([*numbers.values()], np.float32)
-
-    method = overridden(buffer, "get", "_get_samples", "to_torch")
-    in_python = optimizers.why_not_recordable(optimizer)
-    engine.note("minibatches", method and f"{type(buffer).__name__}.{method} is not the built-in one")
-    engine.note("optimizer", in_python)
-    job = _Job(
-        loss, optimizer, statistics, tuple(numbers), fixed, () if in_python else optimizers.read_switches(optimizer)
-    )
-    if method or in_python or device != CPU:
-        return _fit_from_python(engine, job, values, buffer, epochs, batch_size, device, native_step=not in_python)
+    job, in_python, native_step = engine.update_plan(_plan, engine, loss, statistics, optimizer, buffer, hyper, device)
+    values = np.array([*map(hyper.get, job.names)], np.float32)
+    if in_python:
+        return _fit_from_python(engine, job, values, buffer, epochs, batch_size, device, native_step)
 
     rollout = buffer.flattened()
     rows = len(rollout.returns)
@@ -92,6 +83,26 @@ def fit(
     count, per_epoch = int(evaluated), -(-rows // size)
     begun = -(-count // per_epoch)
     return Fit(table[:count], (begun - 1) * per_epoch, begun, int(learned) < count)
+
+
+def _plan(
+    engine: Engine,
+    loss: LossFunction,
+    statistics: int,
+    optimizer: Optimizer,
+    buffer: Any,
+    hyper: dict[str, Any],
+    device: torch.device,
+) -> tuple[_Job, bool, bool]:
+    """The job, whether Python has to run between minibatches, and whether the optimizer has a native step."""
+    method = overridden(buffer, "get", "_get_samples", "to_torch")
+    problem = optimizers.why_not_recordable(optimizer)
+    engine.note("minibatches", method and f"{type(buffer).__name__}.{method} is not the built-in one")
+    engine.note("optimizer", problem)
+    names = tuple([name for name, value in hyper.items() if type(value) is float])
+    fixed = tuple([item for item in hyper.items() if item[0] not in names])
+    job = _Job(loss, optimizer, statistics, names, fixed, () if problem else optimizers.read_switches(optimizer))
+    return job, bool(method or problem) or device != CPU, not problem
 
 
 @functools.lru_cache(maxsize=1)

@@ -25,6 +25,7 @@ from canter.training.rollouts import Rollout
 from canter.training.sealing import STEPS_PER_SEAL, training_is_sealed
 
 Self = TypeVar("Self", bound="OnPolicyAlgorithm")
+_SHARED_STATISTICS = ("entropy_loss", "loss", "extra_loss")
 ACTION_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _WATCHED = frozenset({"gamma", "gae_lambda", "n_steps", "n_envs", "normalize_advantage", "rollout_buffer"})
 
@@ -268,17 +269,29 @@ class OnPolicyAlgorithm(BaseAlgorithm):
             hyper[name] = value if is_switch else _present_value(name, value, self._current_progress_remaining)
         return hyper
 
-    def _fit(self, hyper: dict[str, Any], epochs: int, batch_size: int | None) -> tuple[Fit, dict[str, list[float]]]:
-        """Learns from the rollout, and logs what all algorithms do. Also returns each statistic's column, by name."""
-        policy, buffer, record = self.policy, self.rollout_buffer, self.logger.record
+    def _fit(self, hyper: dict[str, Any], epochs: int, batch_size: int | None) -> Fit:
+        """Learns from the rollout."""
+        policy, count = self.policy, len(self._statistics) + len(_SHARED_STATISTICS)
         policy.set_training_mode(True)
         self._update_learning_rate(policy.optimizer)
-        names = (*self._statistics, "entropy_loss", "loss", "extra_loss")
         result = fit(
-            self._runtime, self._loss, len(names), policy.optimizer, buffer, hyper, epochs, batch_size, self.device
+            self._runtime,
+            self._loss,
+            count,
+            policy.optimizer,
+            self.rollout_buffer,
+            hyper,
+            epochs,
+            batch_size,
+            self.device,
         )
         self._n_updates += result.epochs
+        return result
 
+    def _log_fit(self, result: Fit) -> dict[str, list[float]]:
+        """Records what all algorithms do about an update, and returns each statistic's column by name."""
+        policy, buffer, record = self.policy, self.rollout_buffer, self.logger.record
+        names = self._statistics + _SHARED_STATISTICS
         columns = dict(zip(names, result.statistics.T.tolist()))
         for name, column in columns.items():
             if name != "loss" and not (name == "extra_loss" and math.isnan(column[0])):  # NaN means that there is none
@@ -287,7 +300,7 @@ class OnPolicyAlgorithm(BaseAlgorithm):
         record("train/n_updates", self._n_updates, exclude="tensorboard")
         if (log_std := policy._parameters.get("log_std", vars(policy).get("log_std"))) is not None:
             record("train/std", float(np.exp(log_std.numpy(force=True)).sum()) / log_std.numel())
-        return result, columns
+        return columns
 
     def train(self) -> None:
         """Learns from the rollout in `rollout_buffer`."""
@@ -309,6 +322,8 @@ class OnPolicyAlgorithm(BaseAlgorithm):
         self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
         if log_interval and iteration % log_interval == 0:
             self.dump_logs(iteration)
+        is_last = self.num_timesteps >= self._total_timesteps
+        self._runtime.skips_next_log = not is_last and not (log_interval and (iteration + 1) % log_interval == 0)
         self.train()
         return True
 

@@ -33,12 +33,15 @@ class Rollout:
         self.model, self.env, self.callback, self.buffer, self.steps = model, env, callback, buffer, steps
         self.state = vars(model)  # which spares the model's `__setattr__`
         self.n_envs = env.num_envs
-        self.act = model._runtime.step("act", model._act, noise=model._runtime.noise)
-        self.reuses_arrays = may_reuse_arrays(env)
+        self.act, self.reuses_arrays, self.adds_arrays = model._runtime.rollout_plan(self._plan)
         self.lasting: Variables = {}
         self.last_step: Variables = {}
         self.shows_steps = False
-        self.adds_arrays = not overridden(buffer, "add")
+
+    def _plan(self) -> tuple[replay.Step, bool, bool]:
+        engine = self.model._runtime
+        act = engine.step("act", self.model._act, noise=engine.noise)
+        return act, may_reuse_arrays(self.env), not overridden(self.buffer, "add")
 
     def run(self) -> bool:
         """False if the callback has stopped training."""

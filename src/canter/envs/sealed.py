@@ -19,17 +19,17 @@ _WRAPPERS = {Monitor, OrderEnforcing, PassiveEnvChecker, TimeLimit}
 _METHODS = frozenset({"step", "reset", "step_async", "step_wait"})
 
 
-def is_sealed(env: Any) -> bool:
+def runs_no_user_code(env: Any) -> bool:
     """True only if stepping it runs none of the user's code in this process, and so cannot change a model."""
     cls = type(env)
     if not _METHODS.isdisjoint(getattr(env, "__dict__", _METHODS)):
         return False
     if cls in _WRAPPERS:
-        return is_sealed(env.env)
+        return runs_no_user_code(env.env)
     if cls in _VEC_WRAPPERS:
-        return is_sealed(env.venv)
+        return runs_no_user_code(env.venv)
     if cls is DummyVecEnv:
-        return all(map(is_sealed, env.envs))
+        return all(map(runs_no_user_code, env.envs))
     return cls is SubprocVecEnv or (isinstance(env, gym.Env) and cls.__module__.startswith("gymnasium.envs."))
 
 

@@ -14,8 +14,10 @@ from canter.data.rollout import overridden
 from canter.envs.base import finished
 from canter.envs.sealed import may_reuse_arrays
 from canter.envs.stepping import snapshot
+from canter.envs.structure import map_space
 from canter.nets.device import obs_as_tensor
 from canter.nets.observations import as_batch
+from canter.nets.padding import rows_are_independent
 from canter.ops.schedules import value_at
 from canter.training.callbacks import CallbackList, reads_locals
 from canter.training.sealing import rollout_is_sealed
@@ -124,17 +126,30 @@ class Rollout:
         engine = self.model._runtime
         return engine.step("values", self.model._estimate_values, noise=engine.noise)(obs, device=self.state["device"])
 
+    def _worth(self, finals: list[Any]) -> np.ndarray:
+        """The value of each observation. Where nobody could tell, by the program that values a whole step."""
+        batches = [as_batch(final, self.model.observation_space)[0] for final in finals]
+        if self.n_envs == 1 or not rows_are_independent(self.model.policy):
+            return np.array([self._values(batch).item() for batch in batches])
+        padded = batches + batches[-1:] * (self.n_envs - len(batches))
+        whole = map_space(lambda _, *rows: np.concatenate(rows), self.model.observation_space, *padded)
+        return self._values(whole).ravel()[: len(finals)]
+
+    def _with_bootstrap(self, rewards: np.ndarray, ended: list[int], infos: list[dict[str, Any]]) -> np.ndarray:
+        """An episode that was cut short, and not over, was still worth the value of where it had got to."""
+        finals = {i: infos[i].get("terminal_observation") for i in ended if infos[i].get("TimeLimit.truncated")}
+        if finals := {index: final for index, final in finals.items() if final is not None}:
+            gamma = value_at(self.model.gamma, self.model._current_progress_remaining)
+            rewards = np.array(rewards, np.float32)
+            rewards[list(finals)] += gamma * self._worth(list(finals.values()))
+        return rewards
+
     def store(self, step: Variables) -> None:
-        model, state = self.model, self.state
+        state = self.state
         rewards, dones, infos = step["rewards"], step["dones"], step["infos"]
-        model._update_info_buffer(infos, dones)
-        for index in finished(dones):
-            final = infos[index].get("terminal_observation")
-            if final is not None and infos[index].get("TimeLimit.truncated"):
-                # The episode was cut short, not over: it was still worth the value of where it had got to.
-                worth = self._values(as_batch(final, model.observation_space)[0]).item()
-                rewards = np.array(rewards, np.float32)
-                rewards[index] += value_at(model.gamma, model._current_progress_remaining) * worth
+        self.model._update_info_buffer(infos, dones)
+        if ended := finished(dones):
+            rewards = self._with_bootstrap(rewards, ended, infos)
         actions, values, log_probs = step["actions"], step["values"], step["log_probs"]
         if not self.adds_arrays:
             actions = actions.reshape(-1, 1) if actions.ndim == 1 else actions

@@ -5,7 +5,7 @@ from __future__ import annotations
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-from canter.envs.sealed import is_sealed
+from canter.envs.sealed import runs_no_user_code
 from canter.ops.schedules import ConstantSchedule, FloatSchedule, LinearSchedule, TableSchedule
 from canter.training.callbacks import CallbackList, ProgressBarCallback, reads_locals
 
@@ -44,7 +44,7 @@ def _only_draws(callback: Any) -> bool:
 
 def rollout_is_sealed(model: OnPolicyAlgorithm, env: Any, callback: Any, buffer: Any) -> bool:
     """Whether all that runs in Python between a rollout's first step and its last is canter's or Gymnasium's."""
-    if not (_only_draws(callback) and is_sealed(env) and _is_plain(model.gamma)):
+    if not (_only_draws(callback) and runs_no_user_code(env) and _is_plain(model.gamma)):
         return False
     policy = model.policy
     return all(

@@ -18,3 +18,38 @@ class RolloutBufferSamples(NamedTuple):
 
 
 DictRolloutBufferSamples = RolloutBufferSamples
+
+
+class ReplayBufferSamples(NamedTuple):
+    """A batch of transitions. `actions` is [batch, action_dim], and the last three are float32 [batch, 1]."""
+
+    observations: Any
+    """[batch, ...] in the space's dtype, or dicts and tuples of those."""
+    actions: Tensor
+    next_observations: Any
+    dones: Tensor
+    """1 where the episode terminated. A time limit does not count."""
+    rewards: Tensor
+    discounts: Tensor | None = None
+    """With n-step returns, what the value of `next_observations` is multiplied by. None stands for gamma."""
+
+
+DictReplayBufferSamples = ReplayBufferSamples
+
+
+class Transitions(NamedTuple):
+    """`ReplayBufferSamples` with what priorities and masks add. Each addition is None where it is not in use."""
+
+    observations: Any
+    actions: Tensor
+    next_observations: Any
+    dones: Tensor
+    rewards: Tensor
+    discounts: Any = None
+    weights: Tensor | None = None
+    """What each sample's loss is multiplied by, to undo the bias of prioritised sampling. Float32 [batch, 1]."""
+    indices: Tensor | None = None
+    """Where the samples lie in a prioritised buffer, int64 [batch]."""
+    action_masks: Tensor | None = None
+    """The actions that were allowed, bool [batch, actions]."""
+    next_action_masks: Tensor | None = None

@@ -35,7 +35,7 @@ class Noise:
             current.noise = outer
 
     def filler(self, kind: Kind, array: np.ndarray) -> Callable[[], object]:
-        """A function that overwrites the float32 `array` with new draws."""
+        """A function that overwrites `array` with new draws."""
         name = {"normal": "standard_normal", "uniform": "random", "exponential": "standard_exponential"}[kind]
         return partial(getattr(self.generator, name), dtype=array.dtype, out=array)
 
@@ -46,8 +46,9 @@ def draw(kind: Kind, shape: Sequence[int], *, like: Tensor) -> Tensor:
     if noise is None:
         empty = like.new_empty(shape)
         return empty.normal_() if kind == "normal" else empty.uniform_() if kind == "uniform" else empty.exponential_()
+    dtype = np.float64 if like.dtype == torch.float64 else np.float32
     if recording := active_recording():
-        return recording.draw(noise, kind, tuple(shape)).to(like.dtype)
-    array = np.empty(shape, np.float32)
+        return recording.draw(noise, kind, tuple(shape), dtype).to(like.dtype)
+    array = np.empty(shape, dtype)
     noise.filler(kind, array)()
     return torch.from_numpy(array).to(like.device, like.dtype)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import ctypes
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from canter.replay import jit
+from canter.replay.aten import AtenCall
 from canter.replay.compiler import compile_graph
 from canter.replay.graph import Buffer, Call, Draw, Graph, Place, View
 from canter.replay.target import Target
@@ -31,7 +31,7 @@ class Program:
         self._table = np.zeros(len(self._layout.slots) + 1, np.uint64)
         self._table_address = ctypes.c_void_p(self._table.ctypes.data)
         self._table[0] = self._arena.data_ptr()
-        self._calls: dict[Buffer, list[_AtenCall]] = {}
+        self._calls: dict[Buffer, list[AtenCall]] = {}
         self._pauses = [self._prepare(work) for work in pauses]
         self._draws = [self._prepare(draw) for draw in graph.draws]
         for buffer in self._layout.slots:
@@ -57,7 +57,7 @@ class Program:
             return tuple
         if isinstance(work, Draw):
             return work.noise.filler(work.kind, self._array(work.target))
-        call = _AtenCall(work, self.tensor)
+        call = AtenCall(work, self.tensor)
         for buffer in work.reads():
             self._calls.setdefault(buffer, []).append(call)
         return call
@@ -80,35 +80,3 @@ class Program:
         if status:
             error, message = self._failures[-status - 1]
             raise error(message)
-
-
-class _AtenCall:
-    """An operator without a native form, on tensors that alias the program's memory."""
-
-    def __init__(self, call: Call, tensor: Callable[[View], Tensor]) -> None:
-        self._call, self._tensor = call, tensor
-        self.operands: tuple[list[Any], dict[str, Any], list[Tensor | None]] | None = None
-
-    def _real(self, value: Any) -> Any:
-        if isinstance(value, View):
-            return self._tensor(value)
-        return [self._real(item) for item in value] if type(value) is list else value
-
-    def __call__(self) -> None:
-        call = self._call
-        if self.operands is None:
-            with torch.inference_mode(False):
-                kwargs = {name: self._real(value) for name, value in call.kwargs.items()}
-                self.operands = self._real(list(call.args)), kwargs, self._real(call.results)
-        args, kwargs, targets = self.operands
-        with torch.set_grad_enabled(call.grad_enabled):  # recurrent kernels keep a workspace only when it is on
-            returned = call.operator(*args, **kwargs)
-        for target, result in zip(targets, flatten_results(returned)):
-            if target is not None:
-                target.copy_(result)
-
-
-def flatten_results(returned: Any) -> list[Any]:
-    if isinstance(returned, tuple | list):
-        return [leaf for item in returned for leaf in flatten_results(item)]
-    return [returned]

@@ -15,11 +15,11 @@ import torch
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from canter.replay.aten import flatten_results
 from canter.replay.current import current
 from canter.replay.graph import Buffer, Call, Draw, Graph, Node, Place, Scan, View
 from canter.replay.modes import OperatorMode, ValueReadMode
 from canter.replay.noise import Kind, Noise
-from canter.replay.program import flatten_results
 from canter.replay.safety.guards import IMMUTABLE
 from canter.replay.safety.inspector import Inspector
 from canter.replay.safety.origins import Origin, Site, origin_of, responsible_site
@@ -210,11 +210,11 @@ class Recording:
         finally:
             self._blocks.pop()
 
-    def draw(self, noise: Noise, kind: Kind, shape: tuple[int, ...]) -> Tensor:
+    def draw(self, noise: Noise, kind: Kind, shape: tuple[int, ...], dtype: type) -> Tensor:
         with self.paused():
             source = self.inspector.reach.guards.entry(vars(noise), "generator").bit_generator
             self.on_restore(source, lambda: lambda state=source.state: setattr(source, "state", state))  # type: ignore[misc]
-            array = np.empty(shape, np.float32)
+            array = np.empty(shape, dtype)
             noise.filler(kind, array)()
             tensor = torch.tensor(array, device="cpu")
             self._draws_in_order |= len(self._blocks) > 1

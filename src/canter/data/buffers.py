@@ -1,7 +1,7 @@
 """What all buffers share."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -11,6 +11,24 @@ from torch import Tensor
 from canter import replay
 from canter.envs.spaces import get_action_dim, get_obs_shape
 from canter.nets.device import get_device
+
+Class = TypeVar("Class", bound=type)
+
+
+def built_in(cls: Class) -> Class:
+    """Notes a buffer class's methods as canter wrote them, for `overridden`."""
+    cls._built_in = {name: getattr(cls, name) for name in dir(cls) if callable(getattr(cls, name))}  # type: ignore[attr-defined]
+    return cls
+
+
+def overridden(buffer: Any, *methods: str) -> str | None:
+    """The first of these methods that is not canter's own on this buffer, be it a subclass's or patched in."""
+    cls, own = type(buffer), vars(buffer)
+    stock = getattr(cls, "_built_in", {})
+    for name in methods:
+        if name in own or name not in stock or getattr(cls, name, None) is not stock[name]:
+            return name
+    return None
 
 
 class BaseBuffer(ABC):

@@ -8,7 +8,8 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from canter.data.buffers import BaseBuffer
+from canter.data.buffers import BaseBuffer, built_in
+from canter.data.buffers import overridden as overridden
 from canter.data.samples import RolloutBufferSamples
 from canter.envs.structure import is_nested, map_space
 from canter.ops.returns import generalized_advantage
@@ -42,6 +43,7 @@ def _action_dtype(space: spaces.Space) -> Any:
     return space.dtype
 
 
+@built_in
 class RolloutBuffer(BaseBuffer):
     """Its arrays are [time, env, ...] while it fills. The first `get` makes those that it samples [env * time, ...].
 
@@ -165,15 +167,3 @@ class DictRolloutBuffer(RolloutBuffer):
         if not isinstance(self.observation_space, spaces.Dict):
             raise AssertionError("DictRolloutBuffer must be used with Dict obs space only")
         super().reset()
-
-
-_STOCK = {name: getattr(RolloutBuffer, name) for name in dir(RolloutBuffer) if callable(getattr(RolloutBuffer, name))}
-
-
-def overridden(buffer: Any, *methods: str) -> str | None:
-    """The first of these methods that is not `RolloutBuffer`'s own, on this buffer."""
-    cls, own = type(buffer), vars(buffer)
-    for name in methods:
-        if name in own or getattr(cls, name, None) is not _STOCK[name]:
-            return name
-    return None

@@ -84,8 +84,11 @@ def load_archive(
 
 
 @contextlib.contextmanager
-def open_archive(source: PathOrFile, kind: str, *, trust: bool = False) -> Iterator["Archive"]:
-    """Open a file in order to read only some of its values, or to read them in a certain order."""
+def open_archive(source: PathOrFile, kind: str, *, trust: bool = False, padded: bool = False) -> Iterator["Archive"]:
+    """Open a file in order to read only some of its values, or to read them in a certain order.
+
+    :param padded: the file may hold `PartlyFilled` arrays, and so ask for more memory than its size.
+    """
     with contextlib.ExitStack() as stack:
         if isinstance(source, str | os.PathLike):
             file: IO[bytes] = stack.enter_context(open(source, "rb"))
@@ -93,7 +96,7 @@ def open_archive(source: PathOrFile, kind: str, *, trust: bool = False) -> Itera
             file = check_file(source, "r")
         name = getattr(file, "name", None)
         name = name if isinstance(name, str) else f"the {type(file).__name__} given"
-        yield Archive(file if file.seekable() else io.BytesIO(file.read()), name, kind, trust)
+        yield Archive(file if file.seekable() else io.BytesIO(file.read()), name, kind, trust, padded)
 
 
 class Archive:
@@ -103,8 +106,8 @@ class Archive:
     :ivar names: the top-level keys.
     """
 
-    def __init__(self, file: IO[bytes], name: str, kind: str, trust: bool) -> None:
-        self.name, self._trust = name, trust
+    def __init__(self, file: IO[bytes], name: str, kind: str, trust: bool, padded: bool = False) -> None:
+        self.name, self._trust, self._padded = name, trust, padded
         with self._reporting():
             self._members = _open_zip(file)
             with self._members.open(_MANIFEST) as stream:
@@ -148,7 +151,8 @@ class Archive:
         with self._members.open(_TENSORS) as stream:
             header_size = int.from_bytes(stream.read(8), "little")
             header = _read_json(stream, header_size)
-            return read_entries(stream, header, self._members.getinfo(_TENSORS).file_size - 8 - header_size)
+            size = self._members.getinfo(_TENSORS).file_size - 8 - header_size
+            return read_entries(stream, header, size, self._padded)
 
     def _read_member(self, name: str) -> bytes:
         with self._members.open(name) as stream:

@@ -22,7 +22,7 @@ from gymnasium import spaces
 
 from canter.ops.schedules import ConstantSchedule, FloatSchedule, LinearSchedule, Schedule, TableSchedule, tabulate
 from canter.store.classes import class_name, class_token
-from canter.store.tensors import TensorWriter, torch_dtype_name
+from canter.store.tensors import PartlyFilled, TensorWriter, torch_dtype_name
 
 Node = Any
 Place = tuple[str, ...]
@@ -127,6 +127,10 @@ class Encoder:
                 descr = self._encode(np.lib.format.dtype_to_descr(value.dtype), place)
                 entry = self.tensors.add("/".join(place), value)
                 return tagged("numpy.array", entry=entry, descr=descr, shape=list(value.shape))
+        if type(value) is PartlyFilled:
+            descr = self._encode(np.lib.format.dtype_to_descr(value.array.dtype), place)
+            entry = self.tensors.add_partly_filled("/".join(place), value)
+            return tagged("numpy.array", entry=entry, descr=descr, shape=list(value.array.shape))
         if type(value) is np.random.Generator and type(value.bit_generator) in BIT_GENERATORS.values():
             bits = value.bit_generator
             return self._fields("numpy.generator", place, state=bits.state, seeds=_seed_state(bits.seed_seq))

@@ -6,6 +6,7 @@ takes to save or load. The layout is a length, a JSON header and the raw values,
 
 import json
 from collections.abc import Hashable
+from dataclasses import dataclass
 from typing import IO, Any
 
 import numpy as np
@@ -14,6 +15,7 @@ import torch
 Array = np.ndarray | torch.Tensor
 
 _CHUNK = 1 << 22
+_ROOM = "room for "
 _CODES = {
     "bool": "BOOL",
     "bfloat16": "BF16",
@@ -23,6 +25,14 @@ _CODES = {
     **{f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
     **{f"uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
 }
+
+
+@dataclass(frozen=True, eq=False)
+class PartlyFilled:
+    """An array of which only the first `rows` are written. It is read back whole, with zeros in the others."""
+
+    array: np.ndarray
+    rows: int
 
 
 def torch_dtype_name(dtype: torch.dtype) -> str:
@@ -35,6 +45,12 @@ class TensorWriter:
     def __init__(self) -> None:
         self._arrays: dict[str, Array] = {}
         self._views: dict[Hashable, str] = {}
+        self._metadata: dict[str, str] = {}
+
+    def add_partly_filled(self, name: str, value: PartlyFilled) -> str:
+        name = self.add(name, value.array[: value.rows])
+        self._metadata[_ROOM + name] = str(value.array.nbytes)
+        return name
 
     def add(self, name: str, array: Array) -> str:
         """Return the entry's name: that of an earlier one, if this is the same view of the same tensor memory."""
@@ -48,7 +64,8 @@ class TensorWriter:
         return name
 
     def write(self, stream: IO[bytes]) -> None:
-        header, offset = {}, 0
+        header: dict[str, Any] = {"__metadata__": self._metadata} if self._metadata else {}
+        offset = 0
         for name, array in self._arrays.items():
             code = _CODES.get(torch_dtype_name(array.dtype) if isinstance(array, torch.Tensor) else str(array.dtype))
             shape = list(array.shape) if code else [array.nbytes]  # any other dtype goes as its bytes
@@ -71,15 +88,22 @@ def _bytes_of(array: Array) -> np.ndarray:
     return dense.as_strided((dense.numel(),), (1,)).view(torch.uint8).numpy()
 
 
-def read_entries(stream: IO[bytes], header: dict[str, Any], size: int) -> dict[str, torch.Tensor]:
-    """Read the ``size`` bytes that follow the header, as one flat uint8 tensor for each entry."""
+def read_entries(stream: IO[bytes], header: dict[str, Any], size: int, padded: bool) -> dict[str, torch.Tensor]:
+    """Read the ``size`` bytes that follow the header, as one flat uint8 tensor for each entry.
+
+    :param padded: give each `PartlyFilled` array its whole size. Otherwise a file gets no more memory than it fills.
+    """
+    rooms = header.get("__metadata__", {}) if padded else {}
     spans = sorted((entry["data_offsets"], name) for name, entry in header.items() if name != "__metadata__")
     entries, position = {}, 0
     for (begin, end), name in spans:
         if not position == begin <= end <= size:
             raise ValueError(f"the tensor {name!r} does not lie where the header says")
-        entries[name] = torch.empty(end - begin, dtype=torch.uint8, device="cpu")
-        view = entries[name].numpy().data
+        if _ROOM + name in rooms:  # NumPy's zeros take no memory until they are written
+            entries[name] = torch.from_numpy(np.zeros(max(int(rooms[_ROOM + name]), end - begin), np.uint8))
+        else:
+            entries[name] = torch.empty(end - begin, dtype=torch.uint8, device="cpu")
+        view = entries[name].numpy()[: end - begin].data
         for start in range(0, len(view), _CHUNK):
             part = view[start : start + _CHUNK]
             part[:] = stream.read(len(part))

@@ -101,12 +101,19 @@ def _scatter(builder: Builder, out: View, x: View, dim: int, index: View, source
 
 @rule("index_copy")
 def _index_copy(builder: Builder, out: View, x: View, dim: int, index: View, source: View) -> None:
-    """Only in place and with one index, which is how a scan stores what an iteration returns."""
+    """Only in place. Of several writes to one element the last counts, as it does in ATen on one thread."""
     dim = _dim(x, dim)
-    if out != x or index.shape != (1,) or len(source.shape) != len(x.shape):
+    if out != x or len(index.shape) != 1 or len(source.shape) != len(x.shape):
         raise Unsupported
-    position = _checked(builder, index, x.shape[dim], IndexError)
-    builder.store(x.narrow(dim, 0, 1), load(source), offset=position * x.strides[dim])
+    if index.shape == (1,):  # as a scan stores what an iteration returns
+        position = _checked(builder, index, x.shape[dim], IndexError)
+        builder.store(x.narrow(dim, 0, 1), load(source), offset=position * x.strides[dim])
+        return
+    if not index.strides[0] or any(count > 1 and not stride for count, stride in zip(x.shape, x.strides)):
+        raise Unsupported
+    position = _checked(builder, _padded(index, 0, len(x.shape) - dim - 1), x.shape[dim], IndexError)
+    write = Expr("store", x.dtype, (load(source), position * x.strides[dim]), x.narrow(dim, 0, 1))
+    builder._add(write, source.shape, None)
 
 
 @rule("cat")

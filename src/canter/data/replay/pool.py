@@ -1,0 +1,73 @@
+"""Memory for pieces of observations that several steps share, or that only some steps need."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+SPARE_SHARE = 0.1
+"""Room for one more item every ten steps, which is what episodes of that length need."""
+SPARE_BYTES = 32 << 20
+"""Or this much, if it is more. Pages that are never written take no memory."""
+
+
+def spare_slots(steps: int, width: int, most: int) -> int:
+    """How many items of `width` bytes to reserve for the ends of episodes, of the `most` that there can be."""
+    return min(most, max(int(steps * SPARE_SHARE), SPARE_BYTES // max(width, 1)))
+
+
+class Pool:
+    """Rows of bytes, each kept for as long as something refers to it. Slot 0 is always zeros.
+
+    Freed slots are used again first, so the memory taken is that of the most items ever held at once.
+
+    :ivar items: uint8 [slot, byte]. It is replaced by a larger array when it runs out.
+    :ivar counts: the references to each slot that has ever been used.
+    """
+
+    def __init__(self, items: np.ndarray) -> None:
+        self.items = items
+        self.counts = [1]
+        self._free: list[int] = []
+
+    def put(self, item: np.ndarray) -> int:
+        """Stores a row of bytes, with one reference."""
+        if self._free:
+            slot = self._free.pop()
+        else:
+            slot = len(self.counts)
+            if slot == len(self.items):
+                self.items = _padded(self.items, slot + slot // 2 + 1)
+            self.counts.append(0)
+        self.items[slot] = item
+        self.counts[slot] = 1
+        return slot
+
+    def release(self, slots: Iterable[int]) -> None:
+        counts = self.counts
+        for slot in slots:
+            if slot:
+                counts[slot] -= 1
+                if not counts[slot]:
+                    self._free.append(slot)
+
+    def recount(self, *tables: np.ndarray) -> None:
+        """Works out the references from all the tables of slots that there are."""
+        slots = np.concatenate([[0], *(table.ravel() for table in tables)])
+        if slots.min() < 0 or slots.max() >= len(self.items):
+            raise ValueError("a step refers to a frame that is not stored")
+        counts = np.bincount(slots)
+        self.counts, self._free = counts.tolist(), np.flatnonzero(counts == 0).tolist()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"items": self.items[: len(self.counts)], "capacity": len(self.items)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.items = _padded(self.items, vars(self).pop("capacity"))
+
+
+def _padded(items: np.ndarray, capacity: int) -> np.ndarray:
+    larger = np.zeros((capacity, items.shape[1]), np.uint8)
+    larger[: len(items)] = items
+    return larger

@@ -1,5 +1,6 @@
 """Showing a policy the last few observations at once."""
 
+import math
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -56,6 +57,7 @@ class StackedObservations:
         width = space.shape[self.repeat_axis]
         leading = slice(None) if self.channels_first else ...
         self._kept, self._newest = (leading, slice(width, None)), (leading, slice(-width, None))
+        self._shift = math.prod(space.shape) if self.channels_first else width
 
     @staticmethod
     def compute_stacking(
@@ -103,8 +105,13 @@ class StackedObservations:
         state = self.stacked_obs
         if ended:
             state[ended] = 0
-        parts = (state[self._kept], observations)
-        stacked = np.concatenate(parts, self.stack_dimension, dtype=state.dtype, casting="unsafe")
+        # Moving the whole array along is one copy, where slices of the last axis would be one for each pixel.
+        stacked = np.empty(state.shape, state.dtype)
+        stacked.reshape(-1)[: state.size - self._shift] = state.reshape(-1)[self._shift :]
+        newest = stacked[self._newest]
+        if np.shape(observations) != newest.shape:
+            raise ValueError(f"Expected observations of shape {newest.shape} to stack, not {np.shape(observations)}.")
+        newest[...] = observations
         state[...] = stacked
         return stacked
 

@@ -11,6 +11,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.wrappers.vector import NormalizeObservation, NormalizeReward
 
+from canter.envs.atari.games import is_vector_of_games
 from canter.envs.base import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn, finished
 from canter.envs.dummy import DummyVecEnv
 from canter.envs.lookup import is_wrapped
@@ -99,6 +100,8 @@ class GymnasiumVecEnv(VecEnv):
                 "An AsyncVectorEnv with shared_memory=False in next-step mode spends a step on resetting even after "
                 "an explicit reset. Make it with shared_memory=True, or autoreset_mode=AutoresetMode.SAME_STEP."
             )
+        if is_vector_of_games(core) and core.batch_size != core.num_envs:
+            raise ValueError("With a batch_size, ale-py steps only some of its games at a time. Leave that out.")
         layer = self.env
         resets_some = self._mode is not AutoresetMode.SAME_STEP and layer.num_envs > 1
         while resets_some and isinstance(layer, VectorWrapper):
@@ -113,7 +116,10 @@ class GymnasiumVecEnv(VecEnv):
         options = self._options[0]
         if not all(data_equivalence(options, other) for other in self._options):
             raise ValueError("A Gymnasium VectorEnv takes one set of reset options for all of its environments.")
-        observations, infos = self.env.reset(seed=self._seeds[0], options=options or None)
+        seed = self._seeds[0]
+        if seed is not None and is_vector_of_games(self._core):
+            seed %= 2**31 - self.num_envs  # it takes 32-bit signed numbers
+        observations, infos = self.env.reset(seed=seed, options=options or None)
         self.reset_infos = _split_infos(infos, self.num_envs)
         self._reset_seeds()
         self._reset_options()
@@ -160,6 +166,8 @@ class GymnasiumVecEnv(VecEnv):
             statistics = {"episode": info.pop("episode")} if "episode" in info else {}
             self.reset_infos[index] = info
             infos[index] = {**(info if final_info is None else final_info), **statistics, "terminal_observation": last}
+        for info in infos:  # ale-py gives the other environments one too, of uninitialised memory
+            info.pop("final_obs", None)
 
     def _restart(self, observations: VecEnvObs, infos: list[dict[str, Any]], dones: np.ndarray) -> None:
         """Reset the environments that are done, and put their first observations in place of their last."""

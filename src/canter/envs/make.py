@@ -7,6 +7,8 @@ from typing import Any
 
 import gymnasium as gym
 
+from canter.envs.atari.games import register_games
+from canter.envs.atari.wrappers import AtariWrapper
 from canter.envs.base import VecEnv
 from canter.envs.contract import require_gymnasium
 from canter.envs.dummy import DummyVecEnv
@@ -15,6 +17,7 @@ from canter.envs.monitor import Monitor
 
 def make_env(env_id: str, **kwargs: Any) -> gym.Env:
     """`gymnasium.make`, with `render_mode="rgb_array"` by default for an environment that has that mode."""
+    register_games(env_id)
     if "render_mode" in kwargs or not _may_render_frames(env_id):
         return gym.make(env_id, **kwargs)
     try:
@@ -63,10 +66,14 @@ def make_vec_env(
     :param wrapper_kwargs: passed to `wrapper_class`.
     """
     create = partial(make_env, env_id) if isinstance(env_id, str) else env_id
-    spec = gym.registry.get(env_id) if isinstance(env_id, str) else None
+    spec = None
+    if isinstance(env_id, str):
+        register_games(env_id)
+        spec = gym.registry.get(env_id)
 
     def build(rank: int) -> gym.Env:
         if spec is not None:  # a worker that was not forked has not seen the script's own registrations
+            register_games(spec.id)
             gym.registry.setdefault(spec.id, spec)
         env = require_gymnasium(create(**env_kwargs or {}))
         if seed is not None:
@@ -79,3 +86,20 @@ def make_vec_env(
     venv = (vec_env_cls or DummyVecEnv)(builders, **vec_env_kwargs or {})
     venv.seed(seed)
     return venv
+
+
+def make_atari_env(
+    env_id: str | Callable[..., gym.Env],
+    n_envs: int = 1,
+    seed: int | None = None,
+    start_index: int = 0,
+    monitor_dir: str | os.PathLike | None = None,
+    wrapper_kwargs: dict[str, Any] | None = None,
+    env_kwargs: dict[str, Any] | None = None,
+    vec_env_cls: Callable[..., VecEnv] | None = None,
+    vec_env_kwargs: dict[str, Any] | None = None,
+    monitor_kwargs: dict[str, Any] | None = None,
+) -> VecEnv:
+    """`make_vec_env` with `AtariWrapper`. Each `Monitor` records whole games, with their true scores."""
+    options = env_kwargs, vec_env_cls, vec_env_kwargs, monitor_kwargs, wrapper_kwargs
+    return make_vec_env(env_id, n_envs, seed, start_index, monitor_dir, AtariWrapper, *options)

@@ -74,7 +74,9 @@ class VecTransposeImage(_Rearranging):
     def transpose_observations(self, observations: VecEnvObs) -> VecEnvObs:
         """One observation, or a batch, with each of its images transposed."""
         for path in self._images:
-            observations = with_leaf(observations, path, self.transpose_image(leaf_at(observations, path)))
+            # Copied into that order once here, since the policy and the buffer would otherwise each do so.
+            image = np.ascontiguousarray(self.transpose_image(leaf_at(observations, path)))
+            observations = with_leaf(observations, path, image)
         return observations
 
     def _rearrange(self, observation: Any) -> Any:

@@ -1,13 +1,17 @@
-"""What is certain about an environment that is made only of canter's and Gymnasium's own classes."""
+"""What is certain about an environment that is made only of canter's, Gymnasium's and ale-py's own classes."""
 
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
+from canter.envs.atari import wrappers as atari
+from canter.envs.atari.games import is_single_game, is_vector_of_games
+from canter.envs.atari.vector import VecLivesAndSigns
 from canter.envs.check_nan import VecCheckNan
 from canter.envs.dummy import DummyVecEnv
 from canter.envs.frame_stack import VecFrameStack
+from canter.envs.gymnasium_vector import GymnasiumVecEnv
 from canter.envs.monitor import Monitor
 from canter.envs.normalize import VecNormalize
 from canter.envs.reshape import VecExtractDictObs, VecTransposeImage
@@ -15,8 +19,9 @@ from canter.envs.subproc import SubprocVecEnv
 from canter.envs.vec_monitor import VecMonitor
 
 _VEC_WRAPPERS = {VecCheckNan, VecExtractDictObs, VecFrameStack, VecMonitor, VecNormalize, VecTransposeImage}
-_WRAPPERS = {Monitor, OrderEnforcing, PassiveEnvChecker, TimeLimit}
-_METHODS = frozenset({"step", "reset", "step_async", "step_wait"})
+_VEC_WRAPPERS |= {VecLivesAndSigns}
+_WRAPPERS = {Monitor, OrderEnforcing, PassiveEnvChecker, TimeLimit, *atari.WRAPPERS}
+_METHODS = frozenset({"step", "reset", "step_async", "step_wait", "observation", "reward", "_get_obs", "_get_info"})
 
 
 def runs_no_user_code(env: Any) -> bool:
@@ -30,11 +35,15 @@ def runs_no_user_code(env: Any) -> bool:
         return runs_no_user_code(env.venv)
     if cls is DummyVecEnv:
         return all(map(runs_no_user_code, env.envs))
-    return cls is SubprocVecEnv or (isinstance(env, gym.Env) and cls.__module__.startswith("gymnasium.envs."))
+    if cls is GymnasiumVecEnv:
+        return is_vector_of_games(env.env) and runs_no_user_code(env.env)
+    if cls is SubprocVecEnv or is_single_game(env) or is_vector_of_games(env):
+        return True
+    return isinstance(env, gym.Env) and cls.__module__.startswith("gymnasium.envs.")
 
 
 def may_reuse_arrays(env: Any) -> bool:
     """Whether the arrays that a VecEnv returns may be overwritten by its next step. Those of canter's own never are."""
     while type(env) in _VEC_WRAPPERS:
         env = env.venv
-    return type(env) not in (DummyVecEnv, SubprocVecEnv)
+    return type(env) not in (DummyVecEnv, GymnasiumVecEnv, SubprocVecEnv)

@@ -8,9 +8,12 @@ from typing import Any
 
 import gymnasium as gym
 
+from canter.envs.atari.games import is_game, register_games
 from canter.experiment.errors import RunError, described, nearest, shown
 
-_ATARI = re.compile(r"ALE/.*|\w+NoFrameskip-v\d")
+ATARI_FRAME_SKIP = 4
+_ATARI_STACK = 4
+_ATARI_FRAMES_A_SECOND = 60
 _VERSION = re.compile(r"-v\d+$")
 
 
@@ -24,11 +27,10 @@ def resolve_env(env_id: str) -> str:
     module, colon, name = env_id.strip().rpartition(":")
     if colon:
         _import_named(module, env_id)
-    elif _ATARI.fullmatch(name):
-        try:
-            importlib.import_module("ale_py")  # which registers the games
-        except ImportError as error:
-            raise RunError(f"{name} needs a package that is missing; run: pip install ale-py") from error
+    try:
+        register_games(name)
+    except ImportError as error:
+        raise RunError(described(error)) from error
     if name in gym.registry:
         return f"{module}{colon}{name}"
 
@@ -50,16 +52,31 @@ def _import_named(module: str, env_id: str) -> None:
         raise RunError(f"Cannot import {shown(module)} for {env_id}: {described(error)}.") from error
 
 
-def make_envs(env_id: str, n_envs: int, seed: int, **options: Any) -> Any:
-    """`make_vec_env`, for an id that `resolve_env` gave."""
+def is_atari(env_id: str) -> bool:
+    return is_game(env_id.rpartition(":")[2])
+
+
+def make_envs(env_id: str, n_envs: int, seed: int, *, atari: bool = False, **options: Any) -> Any:
+    """`make_vec_env`, for an id that `resolve_env` gave. With `atari`, in the Atari wrappers and a stack of frames."""
     from canter.envs.make import make_vec_env  # with PyTorch, which a mistyped id should not have to wait for
 
     try:
-        return make_vec_env(env_id.rpartition(":")[2], n_envs, seed, **options)
+        return (_stacked_games if atari else make_vec_env)(env_id.rpartition(":")[2], n_envs, seed, **options)
     except (ImportError, gym.error.DependencyNotInstalled) as error:
         raise RunError(f"{env_id} needs a package that is missing: {described(error)}.") from error
     except Exception as error:
         raise RunError(f"Cannot make {env_id}: {type(error).__name__}: {described(error)}.") from error
+
+
+def _stacked_games(env_id: str, n_envs: int, seed: int, **options: Any) -> Any:
+    from canter.envs.frame_stack import VecFrameStack
+    from canter.envs.make import make_atari_env
+
+    options["env_kwargs"] = options.get("env_kwargs", {}) | {"frameskip": 1}  # ALE/Pong-v5 would skip frames twice
+    games = make_atari_env(env_id, n_envs, seed, wrapper_kwargs={"frame_skip": ATARI_FRAME_SKIP}, **options)
+    envs = VecFrameStack(games, _ATARI_STACK)
+    envs.metadata["render_fps"] = _ATARI_FRAMES_A_SECOND // ATARI_FRAME_SKIP
+    return envs
 
 
 def time_limit(env_id: str) -> int | None:

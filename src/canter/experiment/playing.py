@@ -1,13 +1,14 @@
 """Loading a run's model with an environment like the one that it was trained in, and playing episodes."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from canter.envs.normalize import VecNormalize
 from canter.experiment.algorithms import algorithm_class
-from canter.experiment.environments import make_envs, names_a_module, resolve_env, time_limit
+from canter.experiment.environments import ATARI_FRAME_SKIP, make_envs, names_a_module, resolve_env, time_limit
 from canter.experiment.errors import RunError, described, shown
 from canter.experiment.folder import Run
 from canter.store.errors import ArchiveError, UntrustedError
@@ -27,14 +28,16 @@ class Player:
     env: Any
     added_limit: int | None
     """The steps after which an episode is cut short, if that is not the environment's own limit."""
+    frames_a_step: int = 1
+    """What the environment's monitor and time limit count on each of the agent's steps."""
 
     def play(self, episodes: int, deterministic: bool, on_step: Callable[[bool], None] | None = None) -> Episodes:
         """`on_step` is told whether the step ended an episode, in which case the next has already been set up."""
         callback = None if on_step is None else lambda step, _: on_step(bool(step["done"]))
-        played = evaluate_policy(
+        played: Any = evaluate_policy(
             self.model, self.env, episodes, deterministic, callback=callback, return_episode_rewards=True, warn=False
         )
-        return Episodes(*played)
+        return Episodes(played[0], [math.ceil(frames / self.frames_a_step) for frames in played[1]])
 
 
 @contextlib.contextmanager
@@ -53,7 +56,9 @@ def open_player(
         raise RunError(f"{run.folder} has no {run.model_file.name}: it is still training, or was killed.")
     algorithm, env_id = algorithm_class(run.settings.algorithm), resolve_env(run.settings.env)
     limit = max_steps or (None if time_limit(env_id) else fallback_limit)
-    with contextlib.closing(make_envs(env_id, 1, seed, env_kwargs={"max_episode_steps": limit})) as env:
+    frames_a_step = ATARI_FRAME_SKIP if run.settings.atari else 1
+    env_kwargs = {"max_episode_steps": limit and limit * frames_a_step}
+    with contextlib.closing(make_envs(env_id, 1, seed, atari=run.settings.atari, env_kwargs=env_kwargs)) as env:
         try:
             if run.settings.normalize:
                 env = _with_statistics(run, env)
@@ -65,7 +70,7 @@ def open_player(
         except Exception as error:
             raise RunError(f"Cannot load {run.folder} to play {env_id}: {described(error)}.") from error
         model.set_random_seed(seed)
-        yield Player(model, env, limit)
+        yield Player(model, env, limit, frames_a_step)
 
 
 def _with_statistics(run: Run, env: Any) -> VecNormalize:

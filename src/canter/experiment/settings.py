@@ -30,6 +30,8 @@ class Settings:
     options: dict[str, Any]
     """The other arguments of the algorithm's constructor, with classes and schedules spelled as they are typed."""
     versions: dict[str, str]
+    atari: bool = False
+    """Whether the environment is in the Atari wrappers, with its frames stacked."""
 
 
 class _Loader(yaml.SafeLoader):
@@ -78,7 +80,8 @@ def _from_document(document: Any) -> Settings:
         raise RunError("it has no `format` line, so it is damaged or is not canter's.")
     if (version := as_count("format", document["format"])) > FORMAT:
         raise RunError(f"it has format {version}, from a newer canter; this one reads up to {FORMAT}. Upgrade canter.")
-    if missing := [field.name for field in dataclasses.fields(Settings) if field.name not in document]:
+    needed = [field.name for field in dataclasses.fields(Settings) if field.default is dataclasses.MISSING]
+    if missing := [name for name in needed if name not in document]:
         raise RunError(f"it is incomplete, with no {', '.join(missing)}.")
     for key, kind in {"algorithm": str, "env": str, "options": dict, "versions": dict}.items():
         if not isinstance(document[key], kind):
@@ -93,4 +96,5 @@ def _from_document(document: Any) -> Settings:
         normalize=(normalize or True) if isinstance(normalize, dict) else as_switch("normalize", normalize),
         options=document["options"],
         versions=document["versions"],
+        atari=as_switch("atari", document.get("atari", False)),
     )

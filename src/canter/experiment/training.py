@@ -14,12 +14,12 @@ from canter.envs.normalize import VecNormalize
 from canter.envs.spaces import is_image_space
 from canter.envs.structure import is_nested
 from canter.experiment.algorithms import algorithm_class, algorithm_name
-from canter.experiment.environments import make_envs, resolve_env
+from canter.experiment.environments import is_atari, make_envs, resolve_env
 from canter.experiment.errors import RunError, described
 from canter.experiment.folder import Run
 from canter.experiment.options import as_data, model_arguments, normalize_arguments
 from canter.experiment.settings import Settings
-from canter.experiment.values import as_count, as_seed
+from canter.experiment.values import as_count, as_seed, as_switch
 from canter.log.csv_format import CSVOutputFormat
 from canter.log.logger import configure_logger
 from canter.log.optional import require_installed
@@ -32,24 +32,30 @@ _SMALLEST_CNN_IMAGE = 36
 def resolve_settings(algorithm: str, env: str, steps: int, options: Mapping[str, Any]) -> Settings:
     """Checks what was asked for and fills in the rest. Nothing is written.
 
-    :param options: any of the constructor's arguments, and `n_envs` and `normalize`, as plain data.
+    :param options: any of the constructor's arguments, and `n_envs`, `normalize` and `atari`, as plain data.
     """
     options = dict(options)
     seed, n_envs, normalize = options.pop("seed", None), options.pop("n_envs", 1), options.pop("normalize", False)
+    wrap = options.pop("atari", None)
     arguments = model_arguments(algorithm_class(algorithm), options)
     try:
         arguments["backend"] = replay.resolve_backend(arguments["backend"])
     except ValueError as error:
         raise RunError(str(error)) from error
+    env = resolve_env(env)
+    atari = is_atari(env) if wrap is None else as_switch("atari", wrap)
+    if atari and not is_atari(env):
+        raise RunError(f"{env} is not an Atari game, so it cannot have atari=true.")
     settings = Settings(
         algorithm=algorithm_name(algorithm),
-        env=resolve_env(env),
+        env=env,
         steps=steps,
         seed=secrets.randbelow(1_000_000) if seed is None else as_seed("seed", seed),
         n_envs=as_count("n_envs", n_envs),
         normalize=normalize_arguments(normalize, value_at(arguments["gamma"], 1.0)) or False,
         options=as_data(arguments),
         versions=get_system_info(print_info=False)[0],
+        atari=atari,
     )
     # Only the constructors know which options go together, and with which spaces, so a model is built to find out.
     with contextlib.closing(_training_envs(settings, None)) as envs:
@@ -82,7 +88,7 @@ def _policy_for(space: spaces.Space) -> str:
 
 
 def _training_envs(settings: Settings, monitor_dir: Path | None) -> Any:
-    envs = make_envs(settings.env, settings.n_envs, settings.seed, monitor_dir=monitor_dir)
+    envs = make_envs(settings.env, settings.n_envs, settings.seed, atari=settings.atari, monitor_dir=monitor_dir)
     arguments = normalize_arguments(settings.normalize, 0.99)
     try:
         return envs if arguments is None else VecNormalize(envs, **arguments)

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 from canter.version import __version__
 
-__all__ = ["A2C", "PPO", "ReplayError", "__version__", "get_system_info"]
+__all__ = ["A2C", "DDPG", "DQN", "PPO", "QRDQN", "SAC", "TD3", "TQC", "CrossQ", "Rainbow"]
+__all__ += ["HerReplayBuffer", "ReplayError", "__version__", "get_system_info"]
 
 
 def _submodule(package: str, name: str) -> object:
@@ -18,12 +19,22 @@ def _submodule(package: str, name: str) -> object:
 
 if TYPE_CHECKING:
     from canter.a2c import A2C
+    from canter.crossq import CrossQ
+    from canter.ddpg import DDPG
+    from canter.dqn import DQN
+    from canter.her import HerReplayBuffer
     from canter.ppo import PPO
+    from canter.qrdqn import QRDQN
+    from canter.rainbow import Rainbow
     from canter.replay import ReplayError
+    from canter.sac import SAC
+    from canter.td3 import TD3
+    from canter.tqc import TQC
     from canter.training.system import get_system_info
 else:
     # Imported on first use: PyTorch takes seconds to load, and `canter --help` has no need of it.
-    _HOMES = {"A2C": "a2c", "PPO": "ppo", "ReplayError": "replay", "get_system_info": "training.system"}
+    _HOMES = {name: name.lower() for name in __all__} | {"HerReplayBuffer": "her"}
+    _HOMES |= {"ReplayError": "replay", "get_system_info": "training.system"}
 
     def __getattr__(name: str) -> object:
         if name in _HOMES:

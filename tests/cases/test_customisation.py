@@ -6,7 +6,6 @@ trajectory: they hold for any seed (set CANTER_TEST_SEED to try another).
 """
 
 import copy
-import itertools
 import os
 
 import gymnasium as gym
@@ -17,7 +16,7 @@ from gymnasium import spaces
 from torch import nn
 from torch.nn import functional as F
 
-from canter import A2C, PPO
+from canter import DQN, PPO, SAC, TQC
 from canter.common.callbacks import BaseCallback
 from canter.common.env_util import make_vec_env
 from canter.common.torch_layers import BaseFeaturesExtractor
@@ -51,6 +50,13 @@ class SignEnv(gym.Env):
         return self._observe(), reward, self.t == 8, False, {"t": self.t}
 
 
+class EndlessEnv(SignEnv):
+    """Pays 1 for ever, so every action is worth 1 / (1 - gamma)."""
+
+    def step(self, action):
+        return self._observe(), 1.0, False, False, {}
+
+
 class On(BaseCallback):
     """Runs the given functions, each of which receives this callback."""
 
@@ -78,6 +84,12 @@ def small_ppo(extractor=None, **kwargs):
     if extractor:
         options["policy_kwargs"] = dict(features_extractor_class=extractor)
     return PPO("MlpPolicy", make_vec_env(SignEnv, N_ENVS), device="cpu", **options)
+
+
+def small_off_policy(algo, env=None, **kwargs):
+    options = dict(learning_starts=16, batch_size=32, train_freq=1, buffer_size=2000, seed=SEED) | kwargs
+    env = env or SignEnv(continuous=algo is not DQN)
+    return algo("MlpPolicy", env, policy_kwargs=dict(net_arch=[32, 32]), device="cpu", **options)
 
 
 def go_on(model, steps=ROLLOUT, callback=None):
@@ -205,7 +217,7 @@ def test_ppo_hyperparameters_changed_from_a_callback_shape_the_next_update():
 
 def test_learning_rate_changed_between_learn_calls(tmp_path):
     """A rate of zero stops learning and a positive one restarts it, also through `load`."""
-    for model in (small_ppo(), A2C("MlpPolicy", make_vec_env(SignEnv, N_ENVS), seed=SEED, device="cpu")):
+    for model in (small_ppo(), small_off_policy(DQN), small_off_policy(TQC)):
         algo = type(model)
 
         def online_weights(m):
@@ -252,7 +264,18 @@ def test_batch_size_epochs_and_target_kl_set_the_number_of_optimizer_steps():
 
 
 def test_gamma_changed_mid_run_changes_values_and_returns():
-    """PPO's returns use the new discount."""
+    """DQN's values move to the new 1 / (1 - gamma); PPO's returns use the new discount."""
+    dqn = small_off_policy(DQN, EndlessEnv(), gamma=0.5, learning_rate=3e-3, target_update_interval=20)
+
+    def mean_value():
+        with th.no_grad():
+            return dqn.q_net(th.tensor(PROBE)).max(dim=1).values.mean().item()
+
+    dqn.learn(500)
+    assert mean_value() == pytest.approx(2, abs=0.5)
+    dqn.gamma = 0.8
+    go_on(dqn, 700)
+    assert mean_value() == pytest.approx(5, abs=1)
 
     def returns_equal_rewards(cb):
         buffer = cb.model.rollout_buffer
@@ -263,6 +286,19 @@ def test_gamma_changed_mid_run_changes_values_and_returns():
     seen = []
     small_ppo().learn(6 * ROLLOUT, On(rollout_end=returns_equal_rewards))
     assert seen == [False] * 4 + [True] * 2
+
+
+def test_tau_changed_mid_run_sets_how_far_the_target_network_moves():
+    """After one more gradient step the target is exactly the new blend of old target and critic."""
+    model = small_off_policy(SAC, learning_rate=3e-3).learn(100)
+    for tau in (0.0, 0.3, 0.0, 1.0):
+        model.tau = tau
+        old_target = weights(model.critic_target)
+        go_on(model, 1)
+        critic = weights(model.critic)
+        for name, target in weights(model.critic_target).items():
+            assert th.allclose(target, th.lerp(old_target[name], critic[name], tau), atol=1e-5), (tau, name)
+        go_on(model, 20)
 
 
 def test_layers_frozen_and_unfrozen_from_a_callback():
@@ -276,7 +312,7 @@ def test_layers_frozen_and_unfrozen_from_a_callback():
 
     model.learn(10 * ROLLOUT, On(rollout_end=freeze_for_three_updates))
     frozen = {"mlp_extractor.policy_net.0.weight", "mlp_extractor.policy_net.0.bias"}
-    for update, (before, after) in enumerate(itertools.pairwise(snapshots)):
+    for update, (before, after) in enumerate(zip(snapshots, snapshots[1:])):
         assert set(before) - changed(before, after) == (frozen if update in (5, 6, 7) else set()), update
 
 

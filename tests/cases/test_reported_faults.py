@@ -13,13 +13,15 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from canter import A2C, PPO
+from canter import DQN, PPO, SAC, HerReplayBuffer
 from canter.common.callbacks import EvalCallback, StopTrainingOnMaxEpisodes
 from canter.common.logger import configure
 from canter.common.monitor import Monitor
 from canter.common.vec_env import DummyVecEnv, VecNormalize
 
 ON_POLICY = dict(n_steps=32, batch_size=32, n_epochs=1, seed=0, device="cpu")
+OFF_POLICY = dict(buffer_size=500, batch_size=8, train_freq=1, seed=0, device="cpu")
+NEVER = 10**6  # as learning_starts: collect transitions, never train
 
 
 class Clock(gym.Env):
@@ -47,6 +49,10 @@ class Clock(gym.Env):
         return self.observe(), 1.0, False, self.t >= self.length, {}
 
 
+def as_array(values):
+    return np.asarray(values.cpu() if hasattr(values, "cpu") else values)
+
+
 def refuses(call, cause):
     """Run `call`; True if it raised an error that names `cause`. Other errors pass through."""
     try:
@@ -70,7 +76,7 @@ def refuses_or_warns(call, cause):
 
 def test_discrete_actions_honour_the_start_of_their_space():
     """Spaces that do not count from zero."""
-    for algorithm, settings in [(PPO, ON_POLICY), (A2C, dict(seed=0, device="cpu"))]:
+    for algorithm, settings in [(PPO, ON_POLICY), (DQN, dict(OFF_POLICY, learning_starts=48))]:
         env = Clock(spaces.Discrete(3, start=-1))
         model = algorithm("MlpPolicy", env, **settings).learn(96)
         assert {int(action) for action in env.actions} == {-1, 0, 1}
@@ -117,7 +123,7 @@ def test_enormous_action_bounds_never_give_non_finite_actions():
     env = Clock(spaces.Box(-largest, largest, (2,), np.float32))
 
     def train():
-        PPO("MlpPolicy", env, use_sde=True, policy_kwargs=dict(squash_output=True), **ON_POLICY).learn(24)
+        SAC("MlpPolicy", env, learning_starts=16, **OFF_POLICY).learn(24)
 
     if not refuses(train, "bound|action.space"):
         assert len(env.actions) >= 24
@@ -214,7 +220,36 @@ def test_loading_a_model_does_not_rewind_the_programs_random_numbers(tmp_path):
     assert len(draws) == 3
 
 
-# Buffers
+# Replay buffers
+
+
+def test_hindsight_goals_come_from_the_same_episode_after_a_second_learn_call():
+    """Stored episodes that run together when the environment is reset part-way through one."""
+
+    class GoalClock(Clock):
+        def __init__(self):
+            super().__init__(spaces.Box(-1, 1, (1,), np.float32), length=10)
+            keys = ("observation", "achieved_goal", "desired_goal")
+            self.observation_space = spaces.Dict({key: self.observation_space for key in keys})
+
+        def observe(self):
+            now = super().observe()
+            return dict(observation=now, achieved_goal=now.copy(), desired_goal=np.full(2, -1, np.float32))
+
+        def compute_reward(self, achieved_goal, desired_goal, info):
+            return np.all(achieved_goal == desired_goal, axis=-1).astype(np.float32)
+
+    model = SAC(
+        "MultiInputPolicy", GoalClock(), replay_buffer_class=HerReplayBuffer, learning_starts=NEVER, **OFF_POLICY
+    )
+    model.learn(15)  # stops in the middle of an episode
+    model.learn(20)  # starts with a reset
+    batch = model.replay_buffer.sample(512)
+    episode = as_array(batch.observations["observation"])[:, 0]
+    goal_episode = as_array(batch.observations["desired_goal"])[:, 0]
+    relabelled = goal_episode >= 0
+    assert relabelled.any()
+    np.testing.assert_array_equal(goal_episode[relabelled], episode[relabelled])
 
 
 def test_step_on_which_a_callback_stops_training_is_still_stored():
@@ -225,13 +260,37 @@ def test_step_on_which_a_callback_stops_training_is_still_stored():
             observation, _, _, last, info = super().step(action)
             return observation, float(last), last, False, info
 
-    model = PPO("MlpPolicy", PaysAtTheEnd(length=4), **ON_POLICY)
+    model = DQN("MlpPolicy", PaysAtTheEnd(length=4), learning_starts=NEVER, **OFF_POLICY)
     model.learn(100, callback=StopTrainingOnMaxEpisodes(1))
     assert model.num_timesteps == 4
-    assert model.rollout_buffer.rewards.max() == 1.0
+    assert as_array(model.replay_buffer.sample(256).rewards).max() == 1.0
 
 
-# Evaluation
+def test_memory_saving_replay_keeps_the_true_next_observation_at_a_timeout():
+    """Bootstrapping from the next episode's first observation after a time limit."""
+    models = []
+
+    def collect():
+        model = DQN("MlpPolicy", Clock(length=4), optimize_memory_usage=True, learning_starts=NEVER, **OFF_POLICY)
+        models.append(model.learn(30))
+
+    if not refuses(collect, "optimize_memory_usage"):
+        batch = models[0].replay_buffer.sample(512)
+        np.testing.assert_array_equal(as_array(batch.next_observations), as_array(batch.observations) + [0, 1])
+        assert not as_array(batch.dones).any()
+
+
+# Masks and evaluation
+
+
+def test_mask_that_allows_no_action_is_reported():
+    """Masked actions that are taken silently."""
+
+    class DeadEnd(Clock):
+        def action_masks(self):
+            return np.full(2, self.t != 3)
+
+    assert refuses_or_warns(lambda: DQN("MlpPolicy", DeadEnd(), use_masking=True, **OFF_POLICY).learn(32), "mask")
 
 
 def test_normalisation_does_not_drift_during_an_evaluation():

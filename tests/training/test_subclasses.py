@@ -7,7 +7,7 @@ import pytest
 import torch
 from stable_baselines3.common import buffers as sb3_buffers
 
-from canter import A2C, PPO
+from canter import A2C, PPO, replay
 from canter.common.base_class import BaseAlgorithm
 from canter.common.buffers import RolloutBuffer
 from canter.common.callbacks import BaseCallback
@@ -43,7 +43,7 @@ class OwnCollection(PPO):
     def collect_rollouts(self, env, callback, rollout_buffer, n_rollout_steps):
         rollout_buffer.reset()
         for _ in range(n_rollout_steps):
-            with self._runtime.noise.supplying():  # only so that the actions are those of the built-in loop
+            with replay.supplying(self._runtime.noise):  # only so that the actions are those of the built-in loop
                 actions, values, log_probs = self.policy(obs_as_tensor(self._last_obs, self.device))
             new_obs, rewards, dones, infos = env.step(actions.numpy())
             self.num_timesteps += env.num_envs

@@ -12,7 +12,8 @@ from canter.ops.losses import policy_gradient, value_error
 from canter.ops.returns import standardize
 from canter.ops.schedules import Schedule
 from canter.training.callbacks import MaybeCallback
-from canter.training.minibatches import Hyper, Loss
+from canter.training.hyper import Hyper
+from canter.training.minibatches import Loss
 from canter.training.on_policy import ACTION_SPACES, Evaluation, OnPolicyAlgorithm
 
 Self = TypeVar("Self", bound="A2C")

@@ -1,6 +1,14 @@
 """Policy base classes and the actor-critic policies."""
 
 from canter.nets.actor_critic import ActorCriticCnnPolicy, ActorCriticPolicy, MultiInputActorCriticPolicy
+from canter.nets.critics import ContinuousCritic
 from canter.nets.policies import BaseModel, BasePolicy
 
-__all__ = ["ActorCriticCnnPolicy", "ActorCriticPolicy", "BaseModel", "BasePolicy", "MultiInputActorCriticPolicy"]
+__all__ = [
+    "ActorCriticCnnPolicy",
+    "ActorCriticPolicy",
+    "BaseModel",
+    "BasePolicy",
+    "ContinuousCritic",
+    "MultiInputActorCriticPolicy",
+]

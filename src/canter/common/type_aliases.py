@@ -1,6 +1,11 @@
 """Names for annotations, and the records that buffers hand out."""
 
-from canter.data.samples import DictRolloutBufferSamples, RolloutBufferSamples
+from canter.data.samples import (
+    DictReplayBufferSamples,
+    DictRolloutBufferSamples,
+    ReplayBufferSamples,
+    RolloutBufferSamples,
+)
 from canter.ops.schedules import Schedule
 from canter.training.aliases import (
     GymEnv,
@@ -13,8 +18,10 @@ from canter.training.aliases import (
     TensorDict,
 )
 from canter.training.callbacks import MaybeCallback
+from canter.training.transitions import RolloutReturn, TrainFreq, TrainFrequencyUnit
 
 __all__ = [
+    "DictReplayBufferSamples",
     "DictRolloutBufferSamples",
     "GymEnv",
     "GymObs",
@@ -24,7 +31,11 @@ __all__ = [
     "OptimizerStateDict",
     "PolicyPredictor",
     "PyTorchObs",
+    "ReplayBufferSamples",
     "RolloutBufferSamples",
+    "RolloutReturn",
     "Schedule",
     "TensorDict",
+    "TrainFreq",
+    "TrainFrequencyUnit",
 ]

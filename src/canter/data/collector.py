@@ -1,6 +1,6 @@
 """The collection loop: ask for actions, step the environments, let a callback look, and store."""
 
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from typing import Any, Protocol
 
 Variables = dict[str, Any]
@@ -20,10 +20,10 @@ class Agent(Protocol):
         """Takes in a step, which now has `new_obs`, `rewards`, `dones` and `infos` as well."""
 
 
-def collect(env: Any, agent: Agent, steps: int, observer: Callable[[Variables], bool] | None) -> bool:
-    """Returns False if `observer` did, on some step. That step is still stored."""
+def collect(env: Any, agent: Agent, steps: Iterable[int], observer: Callable[[Variables], bool] | None) -> bool:
+    """Takes a step for each number in `steps`. Returns False if `observer` did, whose step is still stored."""
     decide, count, store = agent.decide, agent.count, agent.store
-    for index in range(steps):
+    for index in steps:
         actions, step = decide(index)
         step["new_obs"], step["rewards"], step["dones"], step["infos"] = env.step(actions)
         count()
@@ -42,9 +42,7 @@ class StepLocals(MutableMapping[str, Any]):
 
     __slots__ = ("_convert", "_lazy", "_step", "lasting")
 
-    def __init__(
-        self, step: Variables, lasting: Variables, lazy: tuple[str, ...], convert: Callable[[Any], Any]
-    ) -> None:
+    def __init__(self, step: Variables, lasting: Variables, lazy: tuple[str, ...] = (), convert: Any = None) -> None:
         self._step, self.lasting, self._lazy, self._convert = step, lasting, lazy, convert
 
     def __getitem__(self, name: str) -> Any:

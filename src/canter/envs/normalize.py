@@ -103,6 +103,7 @@ class VecNormalize(VecEnvWrapper):
         if self.training:
             self._update_reward(rewards)
         if ended := finished(dones):
+            self._old_terminals = {index: infos[index].get("terminal_observation") for index in ended}
             convert_terminal_observations(infos, ended, self.normalize_obs)
             self.returns[ended] = 0.0
         return observations, self.normalize_reward(rewards), dones, infos
@@ -175,13 +176,17 @@ class VecNormalize(VecEnvWrapper):
         """A copy of the latest observations as they were before scaling."""
         return snapshot(self.old_obs)
 
+    def get_original_terminal_obs(self, index: int) -> Any:
+        """The unscaled last observation of the episode that environment `index` has ended on the latest step."""
+        return snapshot(self._old_terminals[index])
+
     def get_original_reward(self) -> np.ndarray:
         """A copy of the latest rewards as they were before scaling."""
         return np.array(self.old_reward)
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle or a deep copy has the statistics and no environment; `set_venv` gives it one."""
-        return {name: value for name, value in vars(self).items() if name not in ("venv", "returns")}
+        return {name: value for name, value in vars(self).items() if name not in ("venv", "returns", "_old_terminals")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, venv=None)

@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from canter.envs.contract import CHECK_HINT, bad_step, checked_reset, env_name
+from canter.envs.masks import FINAL_MASK, KEEPS_FINAL_MASK
 from canter.envs.structure import Path, describe, is_nested, leaf_at, leaves, nest
 
 _IMMUTABLE = frozenset({bool, int, float, str, bytes, type(None), *np.sctypeDict.values()} - {np.void, np.object_})
@@ -126,6 +127,8 @@ def step_env(
         info["TimeLimit.truncated"] = False
         return observation, reward, info, None
     info["TimeLimit.truncated"] = not terminated
+    if not terminated and vars(env).get(KEEPS_FINAL_MASK):
+        info[FINAL_MASK] = np.array(env.get_wrapper_attr("action_masks")())
     buffer.write(index, observation, env)
     info["terminal_observation"] = buffer.row(index)
     reward = snapshot(reward)

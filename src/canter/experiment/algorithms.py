@@ -5,7 +5,9 @@ from typing import Any
 
 from canter.experiment.errors import RunError, nearest, shown
 
-ALGORITHMS = {"ppo": "PPO", "a2c": "A2C"}
+ALGORITHMS = {
+    name.lower(): name for name in ("PPO", "A2C", "DQN", "QRDQN", "Rainbow", "DDPG", "TD3", "SAC", "TQC", "CrossQ")
+}
 """Each one's class, by the name of its package."""
 
 

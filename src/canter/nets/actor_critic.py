@@ -23,16 +23,11 @@ from canter.nets.distributions import (
 )
 from canter.nets.extractors import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
 from canter.nets.layers import MlpExtractor, NetArch
-from canter.nets.padding import has_replaced_method, is_stock_row_wise
-from canter.nets.policies import BasePolicy, is_stock_extractor
-from canter.ops.schedules import ConstantSchedule, Schedule
+from canter.nets.padding import acts_row_by_row
+from canter.nets.policies import BasePolicy, default_extractor, first_rate, is_stock_extractor
+from canter.ops.schedules import Schedule
 
 _FROM_LOGITS = (CategoricalDistribution, MultiCategoricalDistribution, BernoulliDistribution)
-_KEPT_ARGUMENTS = (
-    *("net_arch", "activation_fn", "ortho_init", "use_sde", "log_std_init", "squash_output"),
-    *("features_extractor_class", "features_extractor_kwargs", "share_features_extractor"),
-    *("optimizer_class", "optimizer_kwargs"),
-)
 
 
 def _resolve_net_arch(net_arch: Any, features_extractor_class: type) -> NetArch:
@@ -67,9 +62,15 @@ class ActorCriticPolicy(BasePolicy):
     :param normalize_images: divide uint8 images by 255.
     :param optimizer_class: built from the parameters, the learning rate and `optimizer_kwargs`. Adam with no
         `optimizer_kwargs` gets `eps=1e-5`.
+    :param layer_norm: normalise each hidden layer of the MLPs before its activation.
     """
 
     _row_wise = True
+    _kept_arguments = (
+        *("net_arch", "activation_fn", "ortho_init", "use_sde", "log_std_init", "squash_output"),
+        *("features_extractor_class", "features_extractor_kwargs", "share_features_extractor"),
+        *("optimizer_class", "optimizer_kwargs", "layer_norm"),
+    )
 
     def __init__(
         self,
@@ -90,6 +91,8 @@ class ActorCriticPolicy(BasePolicy):
         normalize_images: bool = True,
         optimizer_class: type[torch.optim.Optimizer] = torch.optim.Adam,
         optimizer_kwargs: dict[str, Any] | None = None,
+        *,
+        layer_norm: bool = False,
     ) -> None:
         if squash_output and not use_sde:
             raise AssertionError("squash_output=True works only with gSDE: pass use_sde=True as well.")
@@ -109,6 +112,7 @@ class ActorCriticPolicy(BasePolicy):
         )
         self.net_arch = _resolve_net_arch(net_arch, features_extractor_class)
         self.activation_fn = activation_fn
+        self.layer_norm = layer_norm
         self.ortho_init = ortho_init
         self.use_sde = use_sde
         self.log_std_init = log_std_init
@@ -129,7 +133,9 @@ class ActorCriticPolicy(BasePolicy):
 
     def _build_mlp_extractor(self) -> None:
         """Set `self.mlp_extractor` to anything with the methods and the two `latent_dim`s of `MlpExtractor`."""
-        self.mlp_extractor = MlpExtractor(self.features_dim, self.net_arch, self.activation_fn, self.device)
+        self.mlp_extractor = MlpExtractor(
+            self.features_dim, self.net_arch, self.activation_fn, self.device, layer_norm=self.layer_norm
+        )
 
     def _build(self, lr_schedule: Schedule) -> None:
         """Make everything after the features extractor, initialise the weights, and make the optimizer."""
@@ -138,10 +144,7 @@ class ActorCriticPolicy(BasePolicy):
         self.value_net = nn.Linear(self.mlp_extractor.latent_dim_vf, 1)
         if self.ortho_init:
             self._initialise_orthogonally()
-        if "lr" in self.optimizer_kwargs:
-            raise TypeError("optimizer_kwargs cannot hold 'lr': the schedule sets it. Pass learning_rate to the model.")
-        options = {"lr": lr_schedule(1), **self.optimizer_kwargs}
-        self.optimizer = self.optimizer_class(self.parameters(), **options)  # type: ignore[arg-type]
+        self.optimizer = self._make_optimizer(self.parameters(), lr_schedule)
 
     def _build_action_net(self, width: int) -> None:
         options: dict[str, Any] = {"latent_dim": width}
@@ -168,13 +171,12 @@ class ActorCriticPolicy(BasePolicy):
             part.apply(functools.partial(self.init_weights, gain=gain))
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
-        arguments = super()._get_constructor_parameters() | {name: getattr(self, name) for name in _KEPT_ARGUMENTS}
+        arguments = super()._get_constructor_parameters()
         noise = self.dist_kwargs or {}
-        rate = getattr(getattr(self, "optimizer", None), "defaults", {}).get("lr", 0.0)
         return arguments | {
             "full_std": noise.get("full_std", True),
             "use_expln": noise.get("use_expln", False),
-            "lr_schedule": ConstantSchedule(float(rate)),
+            "lr_schedule": first_rate(getattr(self, "optimizer", None)),
         }
 
     def _explores_by_state(self) -> bool:
@@ -261,102 +263,18 @@ class ActorCriticPolicy(BasePolicy):
         return self.get_distribution(observation).get_actions(deterministic=deterministic)
 
     def _can_pad(self, deterministic: bool) -> bool:
-        family = self.action_dist
-        if type(family) is StateDependentNoiseDistribution:  # which weights a sample uses depends on the batch's size
-            plain = deterministic and not has_replaced_method(family)
-        else:
-            parts = family.parts if isinstance(family, CompositeDistribution) else []
-            plain = all(is_stock_row_wise(part) for part in (family, *parts))
-        return plain and super()._can_pad(deterministic)
+        return acts_row_by_row(self.action_dist, deterministic) and super()._can_pad(deterministic)
 
 
+@default_extractor(NatureCNN)
 class ActorCriticCnnPolicy(ActorCriticPolicy):
     """`ActorCriticPolicy` for images: its default extractor is `NatureCNN`."""
 
     _row_wise = True
 
-    def __init__(
-        self,
-        observation_space: spaces.Space,
-        action_space: spaces.Space,
-        lr_schedule: Schedule,
-        net_arch: NetArch | None = None,
-        activation_fn: type[nn.Module] = nn.Tanh,
-        ortho_init: bool = True,
-        use_sde: bool = False,
-        log_std_init: float = 0.0,
-        full_std: bool = True,
-        use_expln: bool = False,
-        squash_output: bool = False,
-        features_extractor_class: type[BaseFeaturesExtractor] = NatureCNN,
-        features_extractor_kwargs: dict[str, Any] | None = None,
-        share_features_extractor: bool = True,
-        normalize_images: bool = True,
-        optimizer_class: type[torch.optim.Optimizer] = torch.optim.Adam,
-        optimizer_kwargs: dict[str, Any] | None = None,
-    ) -> None:
-        super().__init__(
-            observation_space,
-            action_space,
-            lr_schedule,
-            net_arch,
-            activation_fn,
-            ortho_init,
-            use_sde,
-            log_std_init,
-            full_std,
-            use_expln,
-            squash_output,
-            features_extractor_class,
-            features_extractor_kwargs,
-            share_features_extractor,
-            normalize_images,
-            optimizer_class,
-            optimizer_kwargs,
-        )
 
-
+@default_extractor(CombinedExtractor)
 class MultiInputActorCriticPolicy(ActorCriticPolicy):
     """`ActorCriticPolicy` for Dict and Tuple observations: its default extractor is `CombinedExtractor`."""
 
     _row_wise = True
-
-    def __init__(
-        self,
-        observation_space: spaces.Space,
-        action_space: spaces.Space,
-        lr_schedule: Schedule,
-        net_arch: NetArch | None = None,
-        activation_fn: type[nn.Module] = nn.Tanh,
-        ortho_init: bool = True,
-        use_sde: bool = False,
-        log_std_init: float = 0.0,
-        full_std: bool = True,
-        use_expln: bool = False,
-        squash_output: bool = False,
-        features_extractor_class: type[BaseFeaturesExtractor] = CombinedExtractor,
-        features_extractor_kwargs: dict[str, Any] | None = None,
-        share_features_extractor: bool = True,
-        normalize_images: bool = True,
-        optimizer_class: type[torch.optim.Optimizer] = torch.optim.Adam,
-        optimizer_kwargs: dict[str, Any] | None = None,
-    ) -> None:
-        super().__init__(
-            observation_space,
-            action_space,
-            lr_schedule,
-            net_arch,
-            activation_fn,
-            ortho_init,
-            use_sde,
-            log_std_init,
-            full_std,
-            use_expln,
-            squash_output,
-            features_extractor_class,
-            features_extractor_kwargs,
-            share_features_extractor,
-            normalize_images,
-            optimizer_class,
-            optimizer_kwargs,
-        )

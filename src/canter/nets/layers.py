@@ -1,6 +1,6 @@
 """Fully connected networks, and the `net_arch` option that describes them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -17,8 +17,11 @@ def create_mlp(
     activation_fn: type[nn.Module] = nn.ReLU,
     squash_output: bool = False,
     with_bias: bool = True,
-    pre_linear_modules: list[type[nn.Module]] | None = None,
-    post_linear_modules: list[type[nn.Module]] | None = None,
+    pre_linear_modules: Sequence[Callable[[int], nn.Module]] | None = None,
+    post_linear_modules: Sequence[Callable[[int], nn.Module]] | None = None,
+    *,
+    layer_norm: bool = False,
+    linear_class: type[nn.Linear] = nn.Linear,
 ) -> list[nn.Module]:
     """The layers of a multi-layer perceptron, ready for `nn.Sequential(*layers)`.
 
@@ -28,15 +31,18 @@ def create_mlp(
     :param with_bias: whether linear layers have a bias.
     :param pre_linear_modules: classes to put before every linear layer, each built with that layer's input width.
     :param post_linear_modules: classes to put between a hidden layer and its activation, built with its width.
+    :param layer_norm: add `nn.LayerNorm` to those.
+    :param linear_class: what the linear layers are.
     """
+    after: list[Callable[[int], nn.Module]] = [*(post_linear_modules or ()), *([nn.LayerNorm] if layer_norm else ())]
 
     def linear(fan_in: int, fan_out: int) -> list[nn.Module]:
-        return [*(make(fan_in) for make in pre_linear_modules or ()), nn.Linear(fan_in, fan_out, bias=with_bias)]
+        return [*(make(fan_in) for make in pre_linear_modules or ()), linear_class(fan_in, fan_out, bias=with_bias)]
 
     widths = [input_dim, *net_arch]
     layers: list[nn.Module] = []
     for fan_in, width in zip(widths, net_arch):
-        layers += [*linear(fan_in, width), *(make(width) for make in post_linear_modules or ()), activation_fn()]
+        layers += [*linear(fan_in, width), *(make(width) for make in after), activation_fn()]
     if output_dim > 0:
         layers += linear(widths[-1], output_dim)
     return [*layers, nn.Tanh()] if squash_output else layers
@@ -48,20 +54,27 @@ class MlpExtractor(nn.Module):
     :param feature_dim: the width of the features.
     :param net_arch: hidden widths for both towers, or `dict(pi=[...], vf=[...])`, where a missing key means no layers.
     :param activation_fn: follows every layer.
+    :param layer_norm: normalise every layer before its activation.
     """
 
     _row_wise = True
 
     def __init__(
-        self, feature_dim: int, net_arch: NetArch, activation_fn: type[nn.Module], device: torch.device | str = "auto"
+        self,
+        feature_dim: int,
+        net_arch: NetArch,
+        activation_fn: type[nn.Module],
+        device: torch.device | str = "auto",
+        *,
+        layer_norm: bool = False,
     ) -> None:
         super().__init__()
         towers = net_arch if isinstance(net_arch, dict) else {"pi": net_arch, "vf": net_arch}
         actor, critic = towers.get("pi", []), towers.get("vf", [])
         self.latent_dim_pi = [feature_dim, *actor][-1]
         self.latent_dim_vf = [feature_dim, *critic][-1]
-        self.policy_net = nn.Sequential(*create_mlp(feature_dim, 0, actor, activation_fn))
-        self.value_net = nn.Sequential(*create_mlp(feature_dim, 0, critic, activation_fn))
+        self.policy_net = nn.Sequential(*create_mlp(feature_dim, 0, actor, activation_fn, layer_norm=layer_norm))
+        self.value_net = nn.Sequential(*create_mlp(feature_dim, 0, critic, activation_fn, layer_norm=layer_norm))
         self.to(get_device(device))
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:

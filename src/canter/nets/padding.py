@@ -8,6 +8,7 @@ import numpy as np
 from torch import nn
 from torch.nn.modules import module as torch_module
 
+from canter.nets.distributions import CompositeDistribution, StateDependentNoiseDistribution
 from canter.replay.tree import map_leaves
 
 LARGEST_BATCH = 1024
@@ -34,6 +35,14 @@ def has_replaced_method(part: object) -> bool:
 @functools.cache
 def _method_names(stock_class: type) -> frozenset[str]:
     return frozenset(name for name in dir(stock_class) if callable(getattr(stock_class, name, None)))
+
+
+def acts_row_by_row(family: Any, deterministic: bool) -> bool:
+    """Whether a distribution's action for one row is certain not to depend on the others, or on how many there are."""
+    if type(family) is StateDependentNoiseDistribution:  # which weights a sample uses depends on the batch's size
+        return deterministic and not has_replaced_method(family)
+    parts = family.parts if isinstance(family, CompositeDistribution) else []
+    return all(is_stock_row_wise(part) for part in (family, *parts))
 
 
 def rows_are_independent(root: nn.Module) -> bool:
@@ -77,4 +86,4 @@ def run_padded(run: Callable[[Any], np.ndarray], batch: Any, rows: int) -> np.nd
 
 def _take(batch: Any, first: int, size: int) -> Any:
     index = np.arange(first, first + size)
-    return map_leaves(lambda leaf: leaf.take(index, axis=0, mode="clip"), batch)
+    return map_leaves(lambda leaf: None if leaf is None else leaf.take(index, axis=0, mode="clip"), batch)

@@ -1,8 +1,10 @@
 """What every policy has, whatever the algorithm: spaces, preprocessing, files and `predict`."""
 
+import functools
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch
@@ -11,6 +13,7 @@ from torch import Tensor, nn
 
 from canter import replay
 from canter.envs.batching import is_vectorized_observation
+from canter.envs.masks import checked_masks
 from canter.envs.spaces import maybe_transpose
 from canter.nets.actions import centre_and_radius, clip_to_box, fit_to_space
 from canter.nets.device import get_device
@@ -20,6 +23,7 @@ from canter.nets.module_tree import TrainingSwitch, first_device
 from canter.nets.observations import as_batch, refuse_reset_result
 from canter.nets.padding import is_padded_size, rows_are_independent, run_padded
 from canter.nets.preprocessing import encoding_of, preprocess_obs
+from canter.ops.schedules import ConstantSchedule, Schedule
 from canter.replay.tree import leaves_of, map_leaves
 from canter.store.archive import load_archive, save_archive
 from canter.store.paths import PathOrFile
@@ -41,6 +45,30 @@ def is_stock_extractor(cls: object, ours: type) -> bool:
     return cls is ours or name == ("stable_baselines3.common.torch_layers", ours.__name__)
 
 
+def default_extractor(extractor: type[BaseFeaturesExtractor]) -> Callable[[type[Model]], type[Model]]:
+    """Gives a policy class its base's constructor, with another default for `features_extractor_class`."""
+
+    def decorate(cls: Any) -> Any:
+        signature, name = inspect.signature(cls.__init__), "features_extractor_class"
+        position = list(signature.parameters).index(name) - 1
+
+        @functools.wraps(cls.__init__)
+        def construct(self: BaseModel, *args: Any, **kwargs: Any) -> None:
+            super(cls, self).__init__(*args, **kwargs if len(args) > position else {name: extractor} | kwargs)
+
+        parameters = [p.replace(default=extractor) if p.name == name else p for p in signature.parameters.values()]
+        vars(construct)["__signature__"] = signature.replace(parameters=parameters)
+        cls.__init__ = construct
+        return cls
+
+    return decorate
+
+
+def first_rate(optimizer: torch.optim.Optimizer | None) -> Schedule:
+    """A schedule from which a policy would make this optimizer again."""
+    return ConstantSchedule(float(getattr(optimizer, "defaults", {}).get("lr", 0.0)))
+
+
 class BaseModel(nn.Module):
     """A network that reads observations: a policy, or a part of one such as a critic.
 
@@ -52,6 +80,8 @@ class BaseModel(nn.Module):
     """
 
     optimizer: torch.optim.Optimizer
+    _kept_arguments: ClassVar[tuple[str, ...]] = ()
+    """The constructor's further arguments, which are attributes of the same names."""
 
     def __init__(
         self,
@@ -92,6 +122,19 @@ class BaseModel(nn.Module):
         """A copy of a sub-network's arguments, with the given extractor (or a new one) and its width added."""
         extractor = self.make_features_extractor() if features_extractor is None else features_extractor
         return {**net_kwargs, "features_extractor": extractor, "features_dim": extractor.features_dim}
+
+    def _make_part(self, cls: Callable[..., Model], arguments: dict[str, Any], extractor: Any = None) -> Model:
+        """A sub-network on the given extractor, or a new one. It remembers how that was made, to be saved alone."""
+        part = cls(**self._update_features_extractor(arguments, extractor))
+        part.features_extractor_class = self.features_extractor_class
+        part.features_extractor_kwargs = self.features_extractor_kwargs
+        return part.to(self.device)
+
+    def _make_optimizer(self, parameters: Iterable[Tensor], lr_schedule: Schedule) -> torch.optim.Optimizer:
+        if "lr" in self.optimizer_kwargs:
+            raise TypeError("optimizer_kwargs cannot hold 'lr': the schedule sets it. Pass learning_rate to the model.")
+        options: dict[str, Any] = {"lr": lr_schedule(1), **self.optimizer_kwargs}
+        return self.optimizer_class(parameters, **options)
 
     def extract_features(self, obs: Any, features_extractor: BaseFeaturesExtractor) -> Tensor:
         """Preprocess a batch of observations and pass it through the extractor."""
@@ -144,11 +187,17 @@ class BaseModel(nn.Module):
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         """The arguments with which `load` builds this network again. A subclass adds its own."""
-        return {name: getattr(self, name) for name in ("observation_space", "action_space", "normalize_images")}
+        names = ("observation_space", "action_space", "normalize_images", *self._kept_arguments)
+        return {name: getattr(self, name) for name in names}
 
     def save(self, path: PathOrFile) -> None:
         """Write the constructor's arguments and the weights to a binary file, or atomically to exactly this path."""
-        save_archive(path, "policy", {"arguments": self._get_constructor_parameters(), "state_dict": self.state_dict()})
+        arguments = self._get_constructor_parameters()
+        values = {"arguments": arguments, "state_dict": self.state_dict()}
+        if type(arguments.get("features_extractor")) is self.features_extractor_class:  # as data, and not as a pickle
+            arguments["features_extractor"] = None
+            values["extractor"] = {name: getattr(self, f"features_extractor_{name}") for name in ("class", "kwargs")}
+        save_archive(path, "policy", values)
 
     @classmethod
     def load(
@@ -165,7 +214,12 @@ class BaseModel(nn.Module):
         :param trust: let the file run code, which is needed only if it holds pickles.
         """
         saved = load_archive(path, "policy", trust=trust, custom_objects=custom_objects, expected=_EXPECTED_BASES)
-        model = cls(**saved["arguments"])
+        arguments = saved["arguments"]
+        if (made := saved.get("extractor")) and arguments["features_extractor"] is None:
+            arguments["features_extractor"] = made["class"](arguments["observation_space"], **made["kwargs"])
+        model = cls(**arguments)
+        if made:
+            model.features_extractor_class, model.features_extractor_kwargs = made["class"], made["kwargs"]
         model.load_state_dict(saved["state_dict"])
         return model.to(get_device(device))
 
@@ -209,12 +263,15 @@ class BasePolicy(BaseModel, ABC):
         state: tuple[np.ndarray, ...] | None = None,
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,
+        *,
+        action_masks: Any = None,
     ) -> tuple[Any, tuple[np.ndarray, ...] | None]:
         """The action for an observation, or a batch of actions for a batch. Safe to call from several threads.
 
         :param state: a recurrent policy's memory. It is handed back as it came.
         :param episode_start: for a recurrent policy, the rows whose memory to clear.
         :param deterministic: take the likeliest action and not a sample.
+        :param action_masks: which Discrete actions are allowed, for a policy that can honour that.
         :return: actions that the action space contains, and the state.
         """
         self.set_training_mode(False)
@@ -224,35 +281,43 @@ class BasePolicy(BaseModel, ABC):
 
         if type(self).obs_to_tensor is _OBS_TO_TENSOR and "obs_to_tensor" not in self.__dict__:
             batch, rows, vectorized = as_batch(observation, self.observation_space)
+            masks = None if action_masks is None else checked_masks(action_masks, self.action_space, rows)
             if rows == 1 or is_padded_size(rows) or not self._can_pad(deterministic):
-                chosen = self._run_predict(batch, deterministic)
+                chosen = self._run_predict(batch, deterministic, masks)
             else:
-                chosen = run_padded(lambda chunk: self._run_predict(chunk, deterministic), batch, rows)
+                chosen = run_padded(
+                    lambda part: self._run_predict(part[0], deterministic, part[1]), (batch, masks), rows
+                )
         else:
             tensors, vectorized = self.obs_to_tensor(observation)
-            chosen = self._predict_converted(tensors, deterministic)
+            masks = None if action_masks is None else checked_masks(action_masks, self.action_space)
+            chosen = self._predict_converted(tensors, deterministic, masks)
 
         actions = self.to_env_actions(chosen)
         if vectorized:
             return actions, state
         return (actions[0, ...] if type(actions) is np.ndarray else map_leaves(lambda a: a[0, ...], actions)), state
 
-    def _run_predict(self, batch: Any, deterministic: bool) -> np.ndarray:
-        return self._runtime.step("predict", self._predict_step)(batch, deterministic, device=self.device)
+    def _run_predict(self, batch: Any, deterministic: bool, masks: np.ndarray | None) -> np.ndarray:
+        return self._runtime.step("predict", self._predict_step)(batch, deterministic, masks, device=self.device)
 
-    def _predict_step(self, observation: Any, deterministic: bool) -> Tensor:
-        return self._predict(observation, deterministic=deterministic)
+    def _predict_step(self, observation: Any, deterministic: bool, masks: Tensor | None) -> Tensor:
+        if masks is None:
+            return self._predict(observation, deterministic=deterministic)
+        return self._predict(observation, deterministic=deterministic, action_masks=masks)  # type: ignore[call-arg]
 
-    def _predict_converted(self, converted: Any, deterministic: bool) -> np.ndarray:
+    def _predict_converted(self, converted: Any, deterministic: bool, masks: np.ndarray | None) -> np.ndarray:
         """Act on what a user's `obs_to_tensor` returned, eagerly if that is anything that arrays cannot stand for."""
         device = self.device
         if all(
             type(leaf) is Tensor and leaf.device == device and leaf.layout == torch.strided and leaf.dtype in _AS_ARRAY
             for leaf in leaves_of(converted)
         ):
-            return self._run_predict(map_leaves(lambda t: t.contiguous().numpy(force=True), converted), deterministic)
+            arrays = map_leaves(lambda leaf: leaf.contiguous().numpy(force=True), converted)
+            return self._run_predict(arrays, deterministic, masks)
         with torch.no_grad():
-            return self._predict_step(converted, deterministic).numpy(force=True).copy()
+            allowed = None if masks is None else torch.as_tensor(masks, device=device)
+            return self._predict_step(converted, deterministic, allowed).numpy(force=True).copy()
 
     def _can_pad(self, deterministic: bool) -> bool:
         """Whether `predict` may add rows to a batch, or split it, without anyone being able to tell."""

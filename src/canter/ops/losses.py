@@ -1,4 +1,4 @@
-"""Losses per sample. All shapes are [batch]."""
+"""Losses per sample. Shapes are [batch] unless a function says otherwise."""
 
 import torch
 from torch import Tensor
@@ -24,3 +24,49 @@ def value_error(value: Tensor, target: Tensor, old_value: Tensor | None = None, 
 def kl_estimate(ratio: Tensor, log_ratio: Tensor) -> Tensor:
     """An unbiased estimate of KL(old, new) that is never negative."""
     return ratio - 1 - log_ratio
+
+
+def huber(error: Tensor) -> Tensor:
+    """Half the square within 1 of zero, and linear beyond."""
+    return torch.nn.functional.smooth_l1_loss(error, torch.zeros_like(error), reduction="none")
+
+
+def quantile_huber(quantiles: Tensor, targets: Tensor, fractions: Tensor | None = None) -> Tensor:
+    """The quantile Huber loss of each estimate, averaged over the targets (Dabney et al. 2018, eq. 10, kappa 1).
+
+    :param quantiles: [..., n], which is also the shape of the result.
+    :param targets: [..., m], taken as constants.
+    :param fractions: the share of the distribution below each quantile; by default the middles of n equal parts.
+    """
+    if fractions is None:
+        count = quantiles.shape[-1]
+        fractions = (torch.arange(count, dtype=quantiles.dtype, device=quantiles.device) + 0.5) / count
+    # With the slope written out, no [..., n, m] tensor has to last until the backward pass, or be stored at all.
+    with torch.no_grad():
+        errors = targets.unsqueeze(-2) - quantiles.unsqueeze(-1)
+        clipped = errors.clamp(-1, 1)
+        slopes = torch.where(errors < 0, 1 - fractions.unsqueeze(-1), fractions.unsqueeze(-1)) * clipped
+        loss, slope = (slopes * (errors - 0.5 * clipped)).mean(-1), slopes.mean(-1)
+    return loss - slope * (quantiles - quantiles.detach())
+
+
+def quantile_huber_loss(
+    current_quantiles: Tensor, target_quantiles: Tensor, cum_prob: Tensor | None = None, sum_over_quantiles: bool = True
+) -> Tensor:
+    """`quantile_huber` as one number. Quantiles are [batch, n] or [batch, critic, n], and `cum_prob` is [..., n, 1]."""
+    shapes = f"{tuple(current_quantiles.shape)} and {tuple(target_quantiles.shape)}"
+    if current_quantiles.ndim not in (2, 3) or current_quantiles.ndim != target_quantiles.ndim:
+        raise ValueError(f"The quantiles and their targets must both have 2 dimensions, or both 3, not {shapes}.")
+    if len(current_quantiles) != len(target_quantiles):
+        raise ValueError(f"The quantiles and their targets must have one batch size, not {shapes}.")
+    loss = quantile_huber(current_quantiles, target_quantiles, None if cum_prob is None else cum_prob.squeeze(-1))
+    return (loss.sum(-1) if sum_over_quantiles else loss).mean()
+
+
+def batch_mean(losses: Tensor, weights: Tensor | None) -> Tensor:
+    """The mean of `losses`, [batch, ...], with each sample's multiplied by its weight."""
+    if weights is None:
+        return losses.mean()
+    if losses.shape[:1] != weights.shape[:1]:
+        raise ValueError(f"Prioritised replay needs a loss for each of {len(weights)} samples, not {losses.shape}.")
+    return (losses.reshape(len(weights), -1).mean(1) * weights.flatten()).mean()

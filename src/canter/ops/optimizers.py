@@ -16,6 +16,7 @@ from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimize
 
 from canter import replay
 
+SETTINGS = 5
 Scalar = Tensor | float
 State = dict[str, Tensor]
 Member = tuple[Tensor, Tensor, State]
@@ -194,8 +195,13 @@ def why_not_recordable(optimizer: Optimizer) -> str | None:
     return None
 
 
+def list_settings(optimizer: Optimizer) -> list[float]:
+    """The numbers that a recordable optimizer is set to now: `SETTINGS` of them for each group."""
+    return [number for group in optimizer.param_groups for number in _settings(group)]
+
+
 def read_settings(optimizer: Optimizer) -> np.ndarray:
-    """The numbers that a recordable optimizer is set to now, [group, 5]."""
+    """The same as an array, [group, SETTINGS]."""
     return np.array([*map(_settings, optimizer.param_groups)], np.float64)
 
 

@@ -14,8 +14,9 @@ from canter.ops.losses import clipped_surrogate, kl_estimate, value_error
 from canter.ops.returns import standardize
 from canter.ops.schedules import FloatSchedule, Schedule
 from canter.training.callbacks import MaybeCallback
-from canter.training.minibatches import Hyper, Loss
-from canter.training.on_policy import ACTION_SPACES, Evaluation, OnPolicyAlgorithm, check_count
+from canter.training.hyper import Hyper, check_count
+from canter.training.minibatches import Loss
+from canter.training.on_policy import ACTION_SPACES, Evaluation, OnPolicyAlgorithm
 
 Self = TypeVar("Self", bound="PPO")
 

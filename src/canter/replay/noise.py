@@ -25,19 +25,20 @@ class Noise:
     def seed(self, seed: int | Sequence[int] | None) -> None:
         self.generator.bit_generator.state = np.random.default_rng(seed).bit_generator.state
 
-    @contextlib.contextmanager
-    def supplying(self) -> Iterator[None]:
-        """Makes this the source of `draw` for eager code, as a step does for its function."""
-        outer, current.noise = current.noise, self
-        try:
-            yield
-        finally:
-            current.noise = outer
-
     def filler(self, kind: Kind, array: np.ndarray) -> Callable[[], object]:
         """A function that overwrites `array` with new draws."""
         name = {"normal": "standard_normal", "uniform": "random", "exponential": "standard_exponential"}[kind]
         return partial(getattr(self.generator, name), dtype=array.dtype, out=array)
+
+
+@contextlib.contextmanager
+def supplying(noise: Noise | None) -> Iterator[None]:
+    """Makes `noise` the source of `draw` for the code inside. None stands for PyTorch's generator."""
+    outer, current.noise = current.noise, noise
+    try:
+        yield
+    finally:
+        current.noise = outer
 
 
 def draw(kind: Kind, shape: Sequence[int], *, like: Tensor) -> Tensor:

@@ -59,6 +59,7 @@ class Runtime:
 
     def __init__(self, backend: str | None = None) -> None:
         self.backend = resolve_backend(backend)
+        self.recordings = 0
         self._steps: dict[str, Step] = {}
         self._in_python: dict[str, str] = {}
 

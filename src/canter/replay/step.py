@@ -18,8 +18,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from canter.replay.current import current
-from canter.replay.noise import Noise
+from canter.replay.current import unseal
+from canter.replay.noise import Noise, supplying
 from canter.replay.record import Abandoned, Recording, Refusal
 from canter.replay.replayer import Replayer, as_tensor
 from canter.replay.safety.guards import Guards
@@ -161,6 +161,10 @@ class Step:
                 return variant(arrays)
         return self._fall_back(str(variant.refusal), args, device)  # type: ignore[union-attr]
 
+    def eagerly(self, reason: str, *args: Any, device: torch.device = CPU) -> Any:
+        """A call that the caller knows cannot be recorded, for this reason."""
+        return self(*args, device=device) if self.runtime.backend == "eager" else self._fall_back(reason, args, device)
+
     def _fall_back(self, reason: str, args: tuple[Any, ...], device: torch.device) -> Any:
         self.outcome = reason
         self.runtime.allow_fallback(self.name, reason)
@@ -184,12 +188,9 @@ class Step:
         return map_leaves(convert, args)
 
     def _invoke(self, function: Callable[..., Any], *args: Any) -> Any:
-        outer, current.noise, current.seal = current.noise, self.noise, None
-        try:
-            with torch.set_grad_enabled(self.grad):
-                return function(*args)
-        finally:
-            current.noise = outer
+        unseal()
+        with supplying(self.noise), torch.set_grad_enabled(self.grad):
+            return function(*args)
 
     def _record(self, key: Any, args: tuple[Any, ...], arrays: Sequence[np.ndarray]) -> Any:
         if setting := next((reason for is_on, reason in _EAGER_ONLY.items() if is_on()), None):
@@ -206,6 +207,7 @@ class Step:
                 return self._fall_back(f"{stale} changes too often for recording again to pay", args, CPU)
             self._credit -= 1
         self.recordings += 1
+        self.runtime.recordings += 1
 
         recording = Recording(strict=self.runtime.backend == "replay")
         with torch.inference_mode(False), _no_garbage_collection():

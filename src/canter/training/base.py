@@ -28,6 +28,7 @@ from canter.ops.learning_rate import update_learning_rate
 from canter.ops.schedules import FloatSchedule, Schedule
 from canter.training.callbacks import BaseCallback, CallbackList, MaybeCallback, as_callback
 from canter.training.engine import Engine, set_random_seed
+from canter.training.hyper import present_value
 from canter.training.persistence import Persistent
 
 Self = TypeVar("Self", bound="BaseAlgorithm")
@@ -67,12 +68,24 @@ class BaseAlgorithm(Persistent, ABC):
         "activation_fn": nn.Module,
         "optimizer_class": Optimizer,
     }
+    coefficients: ClassVar[tuple[str, ...]] = ()
+    """Attributes that the loss gets in `hyper`. A subclass lists only those that it adds."""
+    _all_coefficients: ClassVar[tuple[str, ...]] = ()
     policy: Any
     observation_space: spaces.Space
     action_space: spaces.Space
     n_envs: int
     lr_schedule: Schedule
     _logger: Logger
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+
+        def gathered(attribute: str) -> tuple[str, ...]:
+            return tuple({name: None for base in reversed(cls.__mro__) for name in vars(base).get(attribute, ())})
+
+        cls._all_coefficients = gathered("coefficients")
+        cls._schedule_names = gathered("_schedule_names") + cls._all_coefficients
 
     def __init__(
         self,
@@ -107,7 +120,7 @@ class BaseAlgorithm(Persistent, ABC):
         self.sde_sample_freq = sde_sample_freq
         self._stats_window_size = stats_window_size
         self._support_multi_env = support_multi_env
-        self.action_noise = None
+        self.action_noise: Any = None
 
         self.num_timesteps = self._total_timesteps = self._num_timesteps_at_start = 0
         self._n_updates = self._episode_num = 0
@@ -153,6 +166,14 @@ class BaseAlgorithm(Persistent, ABC):
     @abstractmethod
     def _setup_model(self) -> None:
         """Makes the networks, the optimizers and the buffer."""
+
+    def _begin_setup(self) -> None:
+        if "observation_space" not in vars(self):
+            raise ValueError(
+                f"{type(self).__name__} needs an environment. To use a saved model without one, `load` it."
+            )
+        self._setup_lr_schedule()
+        self.set_random_seed(self.seed)
 
     def _place_policy(self) -> None:
         """Moves a new policy to its device, and has it share the model's back end."""
@@ -292,7 +313,13 @@ class BaseAlgorithm(Persistent, ABC):
 
     def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
         """The last rollout may overshoot, and a schedule must not be driven past its end."""
-        self._current_progress_remaining = min(max(1.0 - num_timesteps / total_timesteps, 0.0), 1.0)
+        progress = 1.0 - num_timesteps / total_timesteps  # this runs on every step of an off-policy model
+        vars(self)["_current_progress_remaining"] = 0.0 if progress < 0 else 1.0 if progress > 1 else progress
+
+    def _hyperparameters(self) -> dict[str, Any]:
+        """The present value of each coefficient, as a float, or as it is if it is None or a switch."""
+        progress = self._current_progress_remaining
+        return {name: present_value(name, getattr(self, name), progress) for name in self._all_coefficients}
 
     def _update_learning_rate(self, optimizers: Optimizer | Iterable[Optimizer]) -> None:
         rate = self.lr_schedule(self._current_progress_remaining)
@@ -364,7 +391,7 @@ class BaseAlgorithm(Persistent, ABC):
         variables = locals() | {"callback": ready, "iteration": 0}
         try:
             ready.on_training_start(variables, globals())
-            iteration = 1
+            iteration, self._runtime.seal_expires = 1, 0
             while self.num_timesteps < total_timesteps and self._iterate(ready, iteration, log_interval):
                 iteration += 1
         except BaseException:
@@ -381,6 +408,10 @@ class BaseAlgorithm(Persistent, ABC):
         state: tuple[np.ndarray, ...] | None = None,
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,
+        *,
+        action_masks: Any = None,
     ) -> tuple[Any, tuple[np.ndarray, ...] | None]:
         """The action for an observation, or actions for a batch, and `state`. See `BasePolicy.predict`."""
-        return self.policy.predict(observation, state, episode_start, deterministic)
+        if action_masks is None:
+            return self.policy.predict(observation, state, episode_start, deterministic)
+        return self.policy.predict(observation, state, episode_start, deterministic, action_masks=action_masks)

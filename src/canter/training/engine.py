@@ -1,6 +1,7 @@
 """How one model runs: its back end, its own generator and its device. None of this is saved with the model."""
 
 import random
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,10 @@ from torch import nn
 
 from canter import replay
 from canter.nets.device import get_device
+from canter.training.parameter_noise import Perturbation
 
+STEPS_PER_SEAL = 2048
+"""A seal is renewed this often, which is when a change made by another thread or a signal handler is noticed."""
 LARGEST_CPU_NETWORK = 500_000
 """Parameters. Up to about here a compiled CPU update takes less time than launching the same operators on a GPU."""
 
@@ -24,10 +28,20 @@ class Engine(replay.Runtime):
         """Whether another update will run before the logger is next written out."""
         self.update_plan: replay.OncePerSeal[Any] = replay.OncePerSeal()
         self.rollout_plan: replay.OncePerSeal[Any] = replay.OncePerSeal()
+        self.act_plan: replay.OncePerSeal[Any] = replay.OncePerSeal()
+        self.perturbation = Perturbation()
+        self.seal_expires = self._recordings_at_seal = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         kept = {name: getattr(self, name) for name in ("noise", "chooses_device", "device_reason")}
         return *super().__reduce__(), kept
+
+    def renew_seal(self, is_safe: Callable[[Any, Any], bool], model: Any, callback: Any) -> None:
+        """Asks `is_safe` again when the seal has expired, or when a recording has ended it."""
+        if model.num_timesteps >= self.seal_expires or self.recordings != self._recordings_at_seal:
+            self.seal_expires = model.num_timesteps + STEPS_PER_SEAL * model.n_envs
+            self._recordings_at_seal = self.recordings
+            replay.seal() if is_safe(model, callback) else replay.unseal()
 
     def place(self, network: nn.Module, asked_for: torch.device) -> torch.device:
         """The device for `network`: the one asked for or, with "auto", wherever it should be faster."""

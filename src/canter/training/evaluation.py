@@ -9,6 +9,7 @@ import numpy as np
 
 from canter.envs.adapt import as_vec_env
 from canter.envs.lookup import is_kind, vec_layers
+from canter.envs.masks import read_masks
 from canter.envs.normalize import VecNormalize
 from canter.envs.reshape import VecTransposeImage
 from canter.envs.vec_monitor import is_monitored
@@ -162,8 +163,10 @@ class _Tally:
 def _play(model: Any, env: Any, deterministic: bool) -> Iterator[dict[str, Any]]:
     """Reset `env` and step it without end, giving each step's arrays under the names that callbacks know."""
     seen, states, starts = env.reset(), None, np.ones(env.num_envs, bool)
+    step: dict[str, Any] = {}
     while True:
-        actions, states = model.predict(seen, state=states, episode_start=starts, deterministic=deterministic)
+        masks = {"action_masks": read_masks(env, step)} if getattr(model, "use_masking", False) else {}
+        actions, states = model.predict(seen, state=states, episode_start=starts, deterministic=deterministic, **masks)
         step = dict(zip(("new_observations", "rewards", "dones", "infos"), env.step(actions)))
         starts = np.array(step["dones"], bool)
         yield {**step, "observations": seen, "actions": actions, "states": states, "episode_starts": starts}

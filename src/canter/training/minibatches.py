@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,9 +18,7 @@ from canter.ops.gradients import clipped_backward
 from canter.replay.step import CPU
 from canter.replay.tree import map_leaves
 from canter.training.engine import Engine
-
-Hyper = SimpleNamespace
-"""The hyperparameters of one update, by name. Numbers are 0-d tensors; switches and None stay as they are."""
+from canter.training.hyper import Hyper, HyperLayout
 
 
 class Loss(NamedTuple):
@@ -52,8 +49,7 @@ class _Job:
     loss: LossFunction
     optimizer: Optimizer
     statistics: int
-    names: tuple[str, ...]
-    fixed: tuple[tuple[str, Any], ...]
+    hyper: HyperLayout
     switches: tuple[optimizers.Switches, ...]
 
 
@@ -70,7 +66,7 @@ def fit(
 ) -> Fit:
     """Descends `loss`, which reports this many `statistics`. Gradients are clipped to `hyper["max_grad_norm"]`."""
     job, in_python, native_step = engine.update_plan(_plan, engine, loss, statistics, optimizer, buffer, hyper, device)
-    values = np.array([*map(hyper.get, job.names)], np.float32)
+    values = np.array([*map(hyper.get, job.hyper.names)], np.float32)
     if in_python:
         return _fit_from_python(engine, job, values, buffer, epochs, batch_size, device, native_step)
 
@@ -99,9 +95,8 @@ def _plan(
     problem = optimizers.why_not_recordable(optimizer)
     engine.note("minibatches", method and f"{type(buffer).__name__}.{method} is not the built-in one")
     engine.note("optimizer", problem)
-    names = tuple([name for name, value in hyper.items() if type(value) is float])
-    fixed = tuple([item for item in hyper.items() if item[0] not in names])
-    job = _Job(loss, optimizer, statistics, names, fixed, () if problem else optimizers.read_switches(optimizer))
+    switches = () if problem else optimizers.read_switches(optimizer)
+    job = _Job(loss, optimizer, statistics, HyperLayout.of(hyper), switches)
     return job, bool(method or problem) or device != CPU, not problem
 
 
@@ -109,10 +104,6 @@ def _plan(
 def _unshuffled(epochs: int, rows: int) -> np.ndarray:
     """The order of one minibatch that holds every row makes no difference."""
     return np.tile(np.arange(rows), (epochs, 1))
-
-
-def _hyper(job: _Job, values: Tensor) -> Hyper:
-    return Hyper(**dict(job.fixed), **dict(zip(job.names, values.unbind())))
 
 
 def _descend(loss: Loss, optimizer: Optimizer, hyper: Hyper) -> None:
@@ -125,7 +116,7 @@ def _all_epochs(
     job: _Job, size: int, values: Tensor, settings: Tensor, order: Tensor, *columns: Any
 ) -> tuple[Tensor, Tensor, Tensor]:
     """A whole update as one step. `order` is [epoch, row]. Returns the statistics, and counts of losses and steps."""
-    hyper, (epochs, rows) = _hyper(job, values), order.shape
+    hyper, (epochs, rows) = job.hyper.unpack(values), order.shape
     rollout, whole = RolloutBufferSamples(*columns), rows - rows % size
     table = values.new_zeros((epochs * -(-rows // size), job.statistics))
     evaluated, learned = order.new_zeros(1), order.new_zeros(())
@@ -149,7 +140,7 @@ def _all_epochs(
 
 def _one_minibatch(job: _Job, values: Tensor, settings: Tensor | None, batch: Any) -> tuple[Tensor, Tensor]:
     """Returns the statistics, and whether there is a gradient. Without `settings` the caller steps the optimizer."""
-    hyper, statistics = _hyper(job, values), values.new_zeros(job.statistics)
+    hyper, statistics = job.hyper.unpack(values), values.new_zeros(job.statistics)
 
     def attempt(_: Tensor, succeeded: Tensor) -> tuple[Tensor, None]:
         loss = job.loss(batch, hyper)

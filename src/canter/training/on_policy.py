@@ -20,9 +20,10 @@ from canter.ops.schedules import Schedule, value_at
 from canter.training.base import BaseAlgorithm
 from canter.training.callbacks import BaseCallback, MaybeCallback
 from canter.training.engine import is_small
-from canter.training.minibatches import Fit, Hyper, Loss, fit
+from canter.training.hyper import Hyper, check_count, present_value
+from canter.training.minibatches import Fit, Loss, fit
 from canter.training.rollouts import Rollout
-from canter.training.sealing import STEPS_PER_SEAL, training_is_sealed
+from canter.training.sealing import on_policy_is_sealed
 
 Self = TypeVar("Self", bound="OnPolicyAlgorithm")
 _SHARED_STATISTICS = ("entropy_loss", "loss", "extra_loss")
@@ -37,21 +38,6 @@ class Evaluation(NamedTuple):
     log_prob: Tensor
     entropy: Tensor
     """Estimated as `-log_prob` where the distribution has no formula for it."""
-
-
-def check_count(name: str, value: Any) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
-        raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}.")
-    return int(value)
-
-
-def _present_value(name: str, value: Any, progress_remaining: float) -> float:
-    if callable(value):
-        return value_at(value, progress_remaining)
-    try:
-        return float(value)
-    except (TypeError, ValueError):
-        raise TypeError(f"{name} must be a number or a function of the progress remaining, not {value!r}.") from None
 
 
 class OnPolicyAlgorithm(BaseAlgorithm):
@@ -72,18 +58,11 @@ class OnPolicyAlgorithm(BaseAlgorithm):
         "MultiInputPolicy": MultiInputActorCriticPolicy,
     }
     coefficients: ClassVar[tuple[str, ...]] = ("ent_coef", "vf_coef", "max_grad_norm")
-    """Attributes that the loss gets in `hyper`. A subclass lists only those that it adds."""
-    _all_coefficients: ClassVar[tuple[str, ...]] = coefficients
+    _schedule_names: ClassVar[tuple[str, ...]] = ("gamma", "gae_lambda")
     _statistics: ClassVar[tuple[str, ...]] = ()
     """The names of what `_policy_and_value_losses` reports."""
     rollout_buffer: Any
     _buffer_is_stale = False
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        names = [name for base in reversed(cls.__mro__) for name in vars(base).get("coefficients", ())]
-        cls._all_coefficients = tuple(dict.fromkeys(names))
-        cls._schedule_names = tuple(dict.fromkeys([*cls._schedule_names, "gamma", "gae_lambda", *names]))
 
     def __init__(
         self,
@@ -141,12 +120,7 @@ class OnPolicyAlgorithm(BaseAlgorithm):
             self._setup_model()
 
     def _setup_model(self) -> None:
-        if "observation_space" not in vars(self):
-            raise ValueError(
-                f"{type(self).__name__} needs an environment. To use a saved model without one, `load` it."
-            )
-        self._setup_lr_schedule()
-        self.set_random_seed(self.seed)
+        self._begin_setup()
         self.policy = self.policy_class(
             self.observation_space, self.action_space, self.lr_schedule, use_sde=self.use_sde, **self.policy_kwargs
         )
@@ -160,8 +134,8 @@ class OnPolicyAlgorithm(BaseAlgorithm):
             self.observation_space,
             self.action_space,
             device=self.device,
-            gamma=_present_value("gamma", self.gamma, self._current_progress_remaining),
-            gae_lambda=_present_value("gae_lambda", self.gae_lambda, self._current_progress_remaining),
+            gamma=present_value("gamma", self.gamma, self._current_progress_remaining),
+            gae_lambda=present_value("gae_lambda", self.gae_lambda, self._current_progress_remaining),
             n_envs=self.n_envs,
             **self.rollout_buffer_kwargs,
         )
@@ -190,7 +164,7 @@ class OnPolicyAlgorithm(BaseAlgorithm):
         elif name == "normalize_advantage":
             value = bool(value)
         elif buffer is not None:
-            setattr(buffer, name, _present_value(name, value, self._current_progress_remaining))
+            setattr(buffer, name, present_value(name, value, self._current_progress_remaining))
         return value
 
     # Collecting
@@ -260,15 +234,6 @@ class OnPolicyAlgorithm(BaseAlgorithm):
             shared = torch.stack([entropy_loss, total, torch.full_like(total, torch.nan) if extra is None else extra])
             return Loss(total, torch.cat([statistics, shared]), stop)
 
-    def _hyperparameters(self) -> dict[str, Any]:
-        """The present value of each coefficient, as a float, or as it is if it is None or a switch."""
-        hyper = {}
-        for name in self._all_coefficients:
-            value = getattr(self, name)
-            is_switch = value is None or isinstance(value, bool | np.bool_)
-            hyper[name] = value if is_switch else _present_value(name, value, self._current_progress_remaining)
-        return hyper
-
     def _fit(self, hyper: dict[str, Any], epochs: int, batch_size: int | None) -> Fit:
         """Learns from the rollout."""
         policy, count = self.policy, len(self._statistics) + len(_SHARED_STATISTICS)
@@ -312,8 +277,7 @@ class OnPolicyAlgorithm(BaseAlgorithm):
         super().dump_logs()
 
     def _iterate(self, callback: BaseCallback, iteration: int, log_interval: int | None) -> bool:
-        if (iteration - 1) % -(-STEPS_PER_SEAL // self.n_steps) < 2:  # the first may have had to record
-            replay.seal() if training_is_sealed(self, callback) else replay.unseal()
+        self._runtime.renew_seal(on_policy_is_sealed, self, callback)
         if self._last_obs is None:  # a callback has called `set_env`
             self._start_episodes()
         self._refresh_buffer()  # an overriding `collect_rollouts` does not

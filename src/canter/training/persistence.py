@@ -51,6 +51,13 @@ class Persistent:
         """The dotted names of what is saved by its state dict, and of what is saved as a single tensor."""
         return ["policy", "policy.optimizer"], []
 
+    def _as_data(self, values: dict[str, Any]) -> dict[str, Any]:
+        """The attributes to save, with plain data in place of objects that would have to be pickled."""
+        return values
+
+    def _from_data(self) -> None:
+        """Turns those attributes of a model that is being loaded into objects again."""
+
     def get_parameters(self) -> dict[str, dict[str, Any]]:
         """The state dict of each network and optimizer, by its dotted name. The tensors are the model's own."""
         return {name: part.state_dict() for name, part in _parts(self).items()}
@@ -93,7 +100,7 @@ class Persistent:
         part_names, tensor_names = self._get_torch_save_params()
         left_out = {*self._excluded_save_params(), *(exclude or ())}.difference(include or ())
         left_out.update(_NEVER_SAVED, (name.partition(".")[0] for name in [*part_names, *tensor_names]))
-        values = {name: value for name, value in vars(self).items() if name not in left_out}
+        values = self._as_data({name: value for name, value in vars(self).items() if name not in left_out})
 
         parameters = _named_tensors(self)
         optimizers = {name: part for name, part in _parts(self).items() if isinstance(part, Optimizer)}
@@ -143,6 +150,7 @@ class Persistent:
             saved = _read_attributes(cls, archive, custom_objects, kwargs, trust)
             model = _construct(cls, saved, env, device, force_reset)
             _override(model, kwargs)
+            model._from_data()
 
             # `_setup_model` would seed the whole process, and make the schedule anew from `learning_rate`.
             attributes = vars(model)
@@ -161,11 +169,12 @@ class Persistent:
 
 def _lineage(cls: type) -> list[str]:
     """The names of ``cls`` and of the algorithms it derives from, without the bases that all algorithms share."""
-    return [
-        base.__name__
-        for base in cls.__mro__
-        if issubclass(base, Persistent) and not base.__module__.startswith("canter.training.")
-    ]
+    return [base.__name__ for base in cls.__mro__ if issubclass(base, Persistent) and not _is_shared_base(base)]
+
+
+def _is_shared_base(cls: type) -> bool:
+    package = cls.__module__.split(".")[:2]
+    return package == ["canter", "training"] or (package[0] == "canter" and cls.__name__.startswith("Base"))
 
 
 def _check_algorithm(cls: type, archive: Archive) -> None:

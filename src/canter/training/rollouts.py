@@ -19,7 +19,7 @@ from canter.nets.device import obs_as_tensor
 from canter.nets.observations import as_batch
 from canter.nets.padding import rows_are_independent
 from canter.ops.schedules import value_at
-from canter.training.callbacks import CallbackList, reads_locals
+from canter.training.callbacks import is_silent, lasting_locals
 from canter.training.sealing import rollout_is_sealed
 
 if TYPE_CHECKING:
@@ -49,21 +49,19 @@ class Rollout:
         """False if the callback has stopped training."""
         model, callback = self.model, self.callback
         if model.use_sde:
-            with model._runtime.noise.supplying():  # eagerly, since the matrices may have to change shape
+            with replay.supplying(model._runtime.noise):  # eagerly, since the matrices may have to change shape
                 model.policy.reset_noise(self.n_envs)
         callback.on_rollout_start()
 
-        silent = type(callback) is CallbackList and not callback.callbacks
-        self.shows_steps = not silent and reads_locals(callback)
-        if self.shows_steps:
-            shown = getattr(callback, "locals", {})
-            self.lasting = shown.lasting if isinstance(shown, StepLocals) else dict(shown)
+        silent = is_silent(callback)
+        if not silent and (lasting := lasting_locals(callback)) is not None:
+            self.shows_steps, self.lasting = True, lasting
             self.lasting.update(self=model, env=self.env, rollout_buffer=self.buffer, n_rollout_steps=self.steps)
         seals = not replay.is_sealed() and rollout_is_sealed(model, self.env, callback, self.buffer)
         if seals:
             replay.seal()
         try:
-            if not collect(self.env, self, self.steps, None if silent else self._observe):
+            if not collect(self.env, self, range(self.steps), None if silent else self._observe):
                 return False
             values = self._values(self.state["_last_obs"])
         finally:

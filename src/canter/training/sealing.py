@@ -10,10 +10,9 @@ from canter.ops.schedules import ConstantSchedule, FloatSchedule, LinearSchedule
 from canter.training.callbacks import CallbackList, ProgressBarCallback, reads_locals
 
 if TYPE_CHECKING:
+    from canter.training.base import BaseAlgorithm
+    from canter.training.off_policy import OffPolicyAlgorithm
     from canter.training.on_policy import OnPolicyAlgorithm
-
-STEPS_PER_SEAL = 2048
-"""A seal is renewed this often, which is when a change made by another thread or a signal handler is noticed."""
 
 _LIBRARIES = ("canter.", "torch.", "abc", "typing", "collections.")
 
@@ -42,7 +41,7 @@ def _only_draws(callback: Any) -> bool:
     return type(callback) is ProgressBarCallback and not reads_locals(callback)
 
 
-def rollout_is_sealed(model: OnPolicyAlgorithm, env: Any, callback: Any, buffer: Any) -> bool:
+def rollout_is_sealed(model: Any, env: Any, callback: Any, buffer: Any) -> bool:
     """Whether all that runs in Python between a rollout's first step and its last is canter's or Gymnasium's."""
     if not (_only_draws(callback) and runs_no_user_code(env) and _is_plain(model.gamma)):
         return False
@@ -52,14 +51,36 @@ def rollout_is_sealed(model: OnPolicyAlgorithm, env: Any, callback: Any, buffer:
     )
 
 
-def training_is_sealed(model: OnPolicyAlgorithm, callback: Any) -> bool:
+def _training_is_sealed(model: BaseAlgorithm, callback: Any, buffer: Any) -> bool:
     """Whether that is so of updating and logging too."""
-    policy, logger = model.policy, model.logger
+    logger = model.logger
     return (
-        rollout_is_sealed(model, model.env, callback, model.rollout_buffer)
+        rollout_is_sealed(model, model.env, callback, buffer)
         and all(_is_plain(getattr(model, name, None)) for name in model._schedule_names)
-        and all(map(_is_stock, (model, model.rollout_buffer, logger, *logger.output_formats)))
-        and is_stock_method(policy.set_training_mode)
-        and all(is_stock_method(module.train) and is_stock_method(module.__setattr__) for module in policy.modules())
-        and not model.use_sde  # its noise is drawn eagerly at the start of each rollout
+        and all(map(_is_stock, (model, buffer, logger, *logger.output_formats)))
+        and all(map(_switches_plainly, model.policy.modules()))
+    )
+
+
+def _switches_plainly(module: Any) -> bool:
+    methods = module.train, module.__setattr__, getattr(module, "set_training_mode", module.train)
+    return all(map(is_stock_method, methods))
+
+
+def on_policy_is_sealed(model: OnPolicyAlgorithm, callback: Any) -> bool:
+    # gSDE's noise is drawn eagerly at the start of each rollout.
+    return not model.use_sde and _training_is_sealed(model, callback, model.rollout_buffer)
+
+
+def off_policy_is_sealed(model: OffPolicyAlgorithm, callback: Any) -> bool:
+    if model.use_masking or model.param_noise or not _training_is_sealed(model, callback, model.replay_buffer):
+        return False
+    policy, noise = model.policy, model.action_noise
+    methods = [policy.predict, policy.obs_to_tensor, policy.scale_action]
+    methods += [policy.actor.get_std] if model.use_sde else []
+    return (
+        all(map(is_stock_method, methods))
+        and all(_is_stock(part) for part in (noise, *getattr(noise, "noises", ())) if part is not None)
+        and _is_plain(getattr(model.replay_buffer, "beta", None))
+        and getattr(model.action_space.sample, "__module__", "").startswith("gymnasium.")
     )

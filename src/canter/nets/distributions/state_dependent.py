@@ -30,6 +30,7 @@ class StateDependentNoiseDistribution(Distribution):
     exploration_matrices: Tensor
     _weights_std: Tensor
     _latent_sde: Any = replay.Scratch()
+    _std: Any = replay.Scratch()
 
     def __init__(
         self,
@@ -113,7 +114,7 @@ class StateDependentNoiseDistribution(Distribution):
         self, mean_actions: Tensor, log_std: Tensor, latent_sde: Tensor
     ) -> "StateDependentNoiseDistribution":
         self._latent_sde = features = self._noise_features(latent_sde)
-        std = self.get_std(log_std)
+        self._std = std = self.get_std(log_std)
         variance = (features * features) @ (std * std)
         self.distribution = Normal(mean_actions, (variance + self.epsilon).sqrt())
         return self
@@ -121,13 +122,13 @@ class StateDependentNoiseDistribution(Distribution):
     def _noise_features(self, latent_sde: Tensor) -> Tensor:
         return latent_sde if self.learn_features else latent_sde.detach()
 
-    def get_noise(self, latent_sde: Tensor) -> Tensor:
-        """The noise that the present weights give for these features, `[batch, action_dim]`."""
+    def get_noise(self, latent_sde: Tensor, *, scale: Tensor | float = 1.0) -> Tensor:
+        """The noise that the present weights, times `scale`, give for these features, `[batch, action_dim]`."""
         features = self._noise_features(latent_sde)
         rows = features.shape[0]
         if rows > 1 and rows == self.exploration_matrices.shape[0]:
-            return (features.unsqueeze(1) @ self.exploration_matrices).squeeze(1)
-        return features @ self.exploration_mat
+            return (features.unsqueeze(1) @ (self.exploration_matrices * scale)).squeeze(1)
+        return features @ (self.exploration_mat * scale)
 
     def log_prob(self, actions: Tensor) -> Tensor:
         actions = as_rows(actions, self.distribution.batch_shape)
@@ -141,7 +142,12 @@ class StateDependentNoiseDistribution(Distribution):
         return sum_independent_dims(self.distribution.entropy()) if self.bijector is None else None
 
     def sample(self) -> Tensor:
-        return self._squash(self.distribution.mean + self.get_noise(self._latent_sde))
+        if torch.is_grad_enabled() and not self.exploration_mat.requires_grad:
+            # The factor is exactly 1. It gives weights that were drawn in place the gradient of std * noise.
+            noise = self.get_noise(self._latent_sde, scale=self._std / self._std.detach())
+        else:
+            noise = self.get_noise(self._latent_sde)
+        return self._squash(self.distribution.mean + noise)
 
     def mode(self) -> Tensor:
         return self._squash(self.distribution.mean)

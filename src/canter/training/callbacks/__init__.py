@@ -3,7 +3,7 @@
 from canter.training.callbacks.base import BaseCallback, CallbackList, ConvertCallback, EventCallback, reads_locals
 from canter.training.callbacks.evaluate import EvalCallback
 from canter.training.callbacks.periodic import CheckpointCallback, EveryNTimesteps, LogEveryNTimesteps
-from canter.training.callbacks.prepare import MaybeCallback, as_callback
+from canter.training.callbacks.prepare import MaybeCallback, as_callback, is_silent, lasting_locals
 from canter.training.callbacks.progress import ProgressBarCallback
 from canter.training.callbacks.stopping import (
     StopTrainingOnMaxEpisodes,
@@ -26,5 +26,7 @@ __all__ = [
     "StopTrainingOnNoModelImprovement",
     "StopTrainingOnRewardThreshold",
     "as_callback",
+    "is_silent",
+    "lasting_locals",
     "reads_locals",
 ]

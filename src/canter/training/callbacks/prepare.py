@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from canter.training.callbacks.base import BaseCallback, CallbackList, StepFunction, coerce_callback
+from canter.data.collector import StepLocals, Variables
+from canter.training.callbacks.base import BaseCallback, CallbackList, StepFunction, coerce_callback, reads_locals
 from canter.training.callbacks.progress import ProgressBarCallback
 
 MaybeCallback = BaseCallback | StepFunction | Sequence[Any] | None
@@ -28,3 +29,16 @@ def _shows_progress(callback: Any) -> bool:
     if isinstance(callback, CallbackList):
         return any(map(_shows_progress, callback.callbacks))
     return isinstance(callback, ProgressBarCallback)
+
+
+def is_silent(callback: Any) -> bool:
+    """Whether it is the empty list that stands for no callback."""
+    return type(callback) is CallbackList and not callback.callbacks
+
+
+def lasting_locals(callback: Any) -> Variables | None:
+    """The variables that a callback sees behind each step's own; None if it never looks at any."""
+    if not reads_locals(callback):
+        return None
+    shown = getattr(callback, "locals", {})
+    return shown.lasting if isinstance(shown, StepLocals) else dict(shown)

@@ -1,0 +1,184 @@
+"""What SAC, TQC and CrossQ share: an entropy bonus whose weight is learned, and the order of an update."""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+from gymnasium import spaces
+from torch import Tensor
+from torch.optim import Optimizer
+
+from canter.data.samples import Transitions
+from canter.envs.spaces import get_action_dim
+from canter.ops.losses import batch_mean
+from canter.ops.schedules import Schedule
+from canter.ops.targets import follow, get_parameters_by_name, td_target
+from canter.sac.actors import DiscreteActor
+from canter.training.actor_critic import OffPolicyActorCritic, lowest
+from canter.training.hyper import Hyper, check_count, present_value
+from canter.training.updates import Descent, Outcome, Turn
+
+DISCRETE_ENTROPY_SHARE = 0.98
+"""The default target entropy for Discrete actions, as a share of the largest possible (Christodoulou 2019)."""
+
+
+class Choice(NamedTuple):
+    """What the actor would do in each state of a batch: one sampled action or, if they are Discrete, all of them."""
+
+    actions: Any
+    """[batch, action_dim]; None for all."""
+    log_prob: Tensor
+    """[batch, 1], or [batch, action] for all."""
+
+    def average(self, values: Tensor) -> Tensor:
+        """The policy's expectation of `values`, which is shaped like `log_prob`. [batch, 1]."""
+        return values if self.actions is not None else (self.log_prob.exp() * values).sum(1, keepdim=True)
+
+
+class BaseSAC(OffPolicyActorCritic):
+    """The arguments not listed here are `OffPolicyAlgorithm`'s.
+
+    :param ent_coef: the weight of the entropy. "auto" learns it from 1, and "auto_0.1" from 0.1.
+    :param target_update_interval: gradient steps between updates of the target, counted from each update's first.
+    :param target_entropy: what a learned `ent_coef` steers the entropy to. "auto" is minus the number of action
+        entries or, for Discrete actions, a share of the log of how many are allowed.
+    """
+
+    _schedule_names = ("ent_coef", "target_entropy")
+    ent_coef: Any
+    log_ent_coef: Any = None
+    ent_coef_optimizer: Any = None
+
+    def __init__(
+        self,
+        policy: Any,
+        env: Any,
+        ent_coef: str | float | Schedule,
+        target_update_interval: int,
+        target_entropy: str | float,
+        **options: Any,
+    ) -> None:
+        super().__init__(policy, env, support_multi_env=True, **options)
+        self.ent_coef = ent_coef
+        self.target_update_interval = target_update_interval
+        self.target_entropy: Any = target_entropy
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        if "critic" in self.policy._targets:
+            self.batch_norm_stats = get_parameters_by_name(self.critic, ["running_"])
+            self.batch_norm_stats_target = get_parameters_by_name(self.critic_target, ["running_"])
+        self.ent_coef, self.target_entropy = self.ent_coef, self.target_entropy  # now they take their working forms
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "target_update_interval":
+            value = check_count(name, value)
+        elif name == "ent_coef" and "policy" in vars(self):
+            self._setup_ent_coef(value)
+        elif name == "target_entropy" and "policy" in vars(self) and not callable(value):
+            value = self._default_entropy() if isinstance(value, str) and value == "auto" else _number(name, value)
+        super().__setattr__(name, value)
+
+    def _default_entropy(self) -> float | str:
+        if not isinstance(self.action_space, spaces.Discrete):
+            return -float(get_action_dim(self.action_space))
+        return "auto" if self.use_masking else DISCRETE_ENTROPY_SHARE * math.log(self.action_space.n)
+
+    def _setup_ent_coef(self, value: Any) -> None:
+        is_learned = isinstance(value, str) and value.partition("_")[0] == "auto"
+        first = _number("ent_coef", value.partition("_")[2] or 1 if is_learned else 0 if callable(value) else value)
+        if is_learned and not first > 0:
+            raise AssertionError(f"The initial value of ent_coef must be greater than 0, unlike in {value!r}.")
+        self.log_ent_coef = self.ent_coef_optimizer = None
+        if is_learned:
+            self.log_ent_coef = torch.full((1,), math.log(first), device=self.device, requires_grad=True)
+            self.ent_coef_optimizer = torch.optim.Adam([self.log_ent_coef], lr=self.lr_schedule(1))
+        else:
+            self.ent_coef_tensor = torch.tensor(first, device=self.device)
+
+    def _hyperparameters(self) -> dict[str, Any]:
+        hyper, progress, wanted = super()._hyperparameters(), self._current_progress_remaining, self.target_entropy
+        hyper["target_entropy"] = None if isinstance(wanted, str) else present_value("target_entropy", wanted, progress)
+        hyper["ent_coef"] = None
+        if callable(self.ent_coef):
+            hyper["ent_coef"] = present_value("ent_coef", self.ent_coef, progress)
+        elif self.ent_coef_optimizer is None:
+            hyper["ent_coef"] = float(self.ent_coef_tensor)
+        return hyper
+
+    def _optimizers(self) -> list[Optimizer]:
+        return super()._optimizers() + ([] if self.ent_coef_optimizer is None else [self.ent_coef_optimizer])
+
+    def _turn(self, gradient_step: int) -> Turn:
+        return (("updates_target", gradient_step % self.target_update_interval == 0),)
+
+    def choose(self, observations: Any, action_masks: Tensor | None = None) -> Choice:
+        """The actor's present choice, differentiable in its weights."""
+        if isinstance(self.actor, DiscreteActor):
+            return Choice(None, self.actor.log_probs(observations, action_masks))
+        actions, log_prob = self.actor.action_log_prob(observations)
+        return Choice(actions, log_prob.reshape(-1, 1))
+
+    def soft_value(self, critic: Any, observations: Any, choice: Choice, hyper: Hyper) -> Tensor:
+        """A state's value with its entropy bonus, [batch, 1] (Haarnoja et al. 2018, eq. 3)."""
+        return choice.average(lowest(critic(observations, choice.actions)) - hyper.ent_coef * choice.log_prob)
+
+    def compute_target(self, batch: Transitions, hyper: Hyper) -> Tensor:
+        """[batch, 1]."""
+        following = self.choose(batch.next_observations, batch.next_action_masks)
+        return td_target(batch, self.soft_value(self.critic_target, batch.next_observations, following, hyper))
+
+    def critic_loss(self, batch: Transitions, estimate: Tensor, target: Tensor, hyper: Hyper) -> Tensor:
+        return 0.5 * (estimate - target).square().sum(1)
+
+    def actor_loss(self, batch: Transitions, choice: Choice, hyper: Hyper) -> Tensor:
+        """The loss of each sample, [batch, 1] (eq. 9)."""
+        return -self.soft_value(self.critic, batch.observations, choice, hyper)
+
+    def ent_coef_loss(self, batch: Transitions, choice: Choice, hyper: Hyper) -> Tensor:
+        """The loss of each sample, [batch, 1]: eq. 18, on the log of the coefficient."""
+        wanted = hyper.target_entropy
+        if wanted is None:
+            assert batch.action_masks is not None
+            wanted = DISCRETE_ENTROPY_SHARE * batch.action_masks.sum(1, keepdim=True).log()
+        return -self.log_ent_coef * (choice.average(choice.log_prob) + wanted).detach()
+
+    def _prepare(self, hyper: Hyper) -> dict[str, Tensor]:
+        """Draws gSDE's weights, and fixes the entropy coefficient for this step. Returns the first statistics."""
+        if self.use_sde:
+            self._reset_noise(self.actor.action_dist.exploration_matrices.shape[0])
+        if hyper.ent_coef is None:
+            hyper.ent_coef = self.log_ent_coef.detach().exp().reshape(())
+        return {"ent_coef": hyper.ent_coef}
+
+    def _fit_ent_coef(self, batch: Transitions, choice: Choice, hyper: Hyper, descend: Descent) -> dict[str, Tensor]:
+        if self.ent_coef_optimizer is None:
+            return {}
+        loss = batch_mean(self.ent_coef_loss(batch, choice, hyper), batch.weights)
+        descend(loss, self.ent_coef_optimizer)
+        return {"ent_coef_loss": loss.detach()}
+
+    def _update(self, batch: Transitions, hyper: Hyper, descend: Descent) -> Outcome:
+        statistics = self._prepare(hyper)
+        choice = self.choose(batch.observations, batch.action_masks)
+        statistics |= self._fit_ent_coef(batch, choice, hyper, descend)
+        with torch.no_grad():
+            target = self.compute_target(batch, hyper)
+        statistics["critic_loss"], errors = self._fit_critic(batch, self.estimate(batch), target, hyper, descend)
+        statistics["actor_loss"] = self._fit_actor(batch, self.actor_loss(batch, choice, hyper), descend)
+        if hyper.updates_target:
+            follow(self.critic, self.critic_target, hyper.tau)
+        return Outcome(statistics, errors)
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        parts, _ = super()._get_torch_save_params()
+        if self.ent_coef_optimizer is None:
+            return parts, ["ent_coef_tensor"]
+        return [*parts, "ent_coef_optimizer"], ["log_ent_coef"]
+
+
+def _number(name: str, value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        raise ValueError(f'{name} must be a number, a schedule or "auto", not {value!r}.') from None

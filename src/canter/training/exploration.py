@@ -1,0 +1,137 @@
+"""How an off-policy model chooses the actions that it collects with."""
+
+from abc import ABC
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from canter import replay
+from canter.envs.masks import read_masks
+from canter.envs.structure import is_nested
+from canter.training.action_noise import ActionNoise
+from canter.training.base import BaseAlgorithm
+from canter.training.parameter_noise import AdaptiveParamNoiseSpec, Perturbation
+from canter.training.sealing import is_stock_method
+
+
+class Exploring(BaseAlgorithm, ABC):
+    """The part of `OffPolicyAlgorithm` that acts: at random at first, and then by the policy with its noise."""
+
+    use_masking: bool
+    use_sde_at_warmup: bool
+    _last_action_masks: np.ndarray | None = None
+    param_noise: Any
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "param_noise" and not isinstance(value, AdaptiveParamNoiseSpec):
+            if not isinstance(value, bool | dict | None):
+                raise TypeError(f"param_noise must be True, False or an AdaptiveParamNoiseSpec, not {value!r}.")
+            value = AdaptiveParamNoiseSpec(**value if isinstance(value, dict) else {}) if value else None
+        super().__setattr__(name, value)
+
+    def _check_exploration(self) -> None:
+        name, space = type(self).__name__, self.action_space
+        if is_nested(space):
+            raise AssertionError(f"{name} needs one Box or Discrete action, not {space}. PPO and A2C take any.")
+        if self.use_masking and not isinstance(space, spaces.Discrete):
+            raise ValueError(f"use_masking=True is for Discrete actions, not for {space}.")
+        if self.action_noise is not None and not isinstance(space, spaces.Box):
+            raise ValueError(f"action_noise is for Box actions, not for {space}.")
+
+    def _sample_action(
+        self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Actions for the environments, and the same for the buffer, where those of a Box are scaled to [-1, 1]."""
+        policy = self.policy
+        if self.num_timesteps < learning_starts and not (self.use_sde and self.use_sde_at_warmup):
+            chosen = self._random_actions(n_envs, self._masks())
+            chosen = policy.scale_action(chosen) if isinstance(self.action_space, spaces.Box) else chosen
+        elif self.param_noise:
+            perturbation = self._runtime.perturbation
+            if perturbation.is_due:
+                perturbation.draw(self._acting_network(), self.param_noise.current_stddev, self._runtime.noise)
+            with perturbation.applied():
+                chosen = self._policy_actions()
+        else:
+            chosen = self._policy_actions()
+        if not policy._squash_output and not isinstance(self.action_space, spaces.Box):
+            return chosen, chosen
+        scaled = chosen.reshape(n_envs, *self.action_space.shape)  # type: ignore[misc]
+        if action_noise is not None:
+            scaled = np.minimum(np.maximum(scaled + action_noise(), -1), 1)
+        return policy.to_env_actions(scaled if policy._squash_output else policy.unscale_action(scaled)), scaled
+
+    def _masks(self) -> np.ndarray | None:
+        """What each environment allows now, if the model is to honour that."""
+        if self.use_masking and self._last_action_masks is None:
+            self._last_action_masks = read_masks(self.env)
+        return self._last_action_masks if self.use_masking else None
+
+    def _random_actions(self, count: int, masks: np.ndarray | None) -> np.ndarray:
+        if masks is not None:
+            return np.array([self.action_space.sample(mask) for mask in masks.view(np.int8)])
+        return np.array([self.action_space.sample() for _ in range(count)])
+
+    def _plan_acting(self) -> replay.Step | None:
+        """The step that stands in for `predict`, unless a user has replaced any part of that."""
+        policy, engine = self.policy, self._runtime
+        is_stock = all(map(is_stock_method, (self.predict, policy.predict, policy.obs_to_tensor)))
+        if not is_stock or policy.squash_output != isinstance(self.action_space, spaces.Box):
+            return None
+        return engine.step("act", self._act, noise=engine.noise)
+
+    def _act(self, obs: Any, masks: Tensor | None = None) -> Tensor:
+        return self.policy._predict_step(obs, False, masks)
+
+    def _policy_actions(self) -> np.ndarray:
+        """What the policy does when it explores, with Box actions in [-1, 1]."""
+        act, masks = self._runtime.act_plan(self._plan_acting), self._masks() if self.use_masking else None
+        if act is None:
+            masking: dict[str, Any] = {} if masks is None else {"action_masks": masks}
+            actions = self.predict(self._last_obs, deterministic=False, **masking)[0]
+            return self.policy.scale_action(actions) if isinstance(self.action_space, spaces.Box) else actions
+        if self.policy.training:  # a callback has trained it
+            self.policy.set_training_mode(False)
+        return self._explore(act, masks)
+
+    def _explore(self, act: replay.Step, masks: np.ndarray | None) -> np.ndarray:
+        if masks is None:
+            return act(self._last_obs, device=self.device)
+        return act(self._last_obs, masks, device=self.device)
+
+    # gSDE
+
+    def _reset_noise(self, n_envs: int) -> None:
+        self.policy.actor.reset_noise(n_envs)
+
+    def _resample_sde(self, n_envs: int) -> None:
+        engine = self._runtime
+        if len(self.policy.actor.action_dist.exploration_matrices) == n_envs:
+            engine.step("gSDE noise", self._reset_noise, noise=engine.noise)(n_envs, device=self.device)
+            return
+        replay.unseal()
+        with replay.supplying(engine.noise):  # eagerly, since the matrices change shape
+            self._reset_noise(n_envs)
+
+    # Parameter noise
+
+    def _acting_network(self) -> nn.Module:
+        return self.policy.actor
+
+    def _action_distance(self, plain: Tensor, perturbed: Tensor, batch: Any) -> tuple[float, float | None]:
+        """How far apart two outputs of the acting network are, and how far they should be if the spec does not say."""
+        return (plain - perturbed).square().mean().sqrt().item(), None
+
+    def _adapt_param_noise(self, batch: Any) -> None:
+        network, trial = self._acting_network(), Perturbation()
+        trial.draw(network, self.param_noise.current_stddev, self._runtime.noise)
+        self.policy.set_training_mode(False)
+        with torch.no_grad():
+            plain = network(batch.observations)
+            with trial.applied():
+                perturbed = network(batch.observations)
+        self.policy.set_training_mode(True)
+        self.param_noise.adapt(*self._action_distance(plain, perturbed, batch))

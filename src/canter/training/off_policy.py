@@ -1,0 +1,418 @@
+"""The base of algorithms that keep their experience in a replay buffer, and learn from it again and again."""
+
+import dataclasses
+import warnings
+from collections.abc import Mapping
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch.optim import Optimizer
+
+from canter import replay
+from canter.data.buffers import BaseBuffer
+from canter.data.replay import ReplayBuffer, load_buffer, make_replay_buffer, save_buffer
+from canter.data.samples import Transitions
+from canter.envs.base import finished
+from canter.envs.masks import final_mask, keep_final_masks, read_masks
+from canter.envs.spaces import check_for_correct_spaces
+from canter.nets.policies import BasePolicy
+from canter.ops.schedules import Schedule
+from canter.store.paths import PathOrFile
+from canter.training.action_noise import ActionNoise, for_environments, noise_as_data, noise_from_data
+from canter.training.callbacks import BaseCallback, MaybeCallback
+from canter.training.exploration import Exploring
+from canter.training.hyper import Hyper, check_count, present_value
+from canter.training.parameter_noise import AdaptiveParamNoiseSpec
+from canter.training.sealing import off_policy_is_sealed
+from canter.training.transitions import (
+    RolloutReturn,
+    Stretch,
+    TrainFreq,
+    as_model_sees,
+    as_train_freq,
+    ending_in,
+    unscaled_final,
+)
+from canter.training.updates import Descent, Outcome, Turn, Updater
+
+Self = TypeVar("Self", bound="OffPolicyAlgorithm")
+_BUFFER_OPTIONS = ("buffer_size", "optimize_memory_usage", "prioritized_replay", "use_masking")
+
+
+class OffPolicyAlgorithm(Exploring):
+    """The arguments not listed here are `BaseAlgorithm`'s. Each coefficient may be a schedule, like the learning rate.
+
+    :param buffer_size: how many transitions are kept, over all environments.
+    :param learning_starts: steps of random actions before the first update.
+    :param batch_size: transitions in one gradient step.
+    :param tau: the share of the way that a target network moves towards its original in one update.
+    :param gamma: the discount.
+    :param train_freq: how much to collect between updates: steps of each environment, or `(n, "episode")`.
+    :param gradient_steps: in each update; -1 is one for every transition collected.
+    :param action_noise: added to Box actions, scaled to [-1, 1], while collecting.
+    :param replay_buffer_class: built with `replay_buffer_kwargs`; the default suits the other options.
+    :param optimize_memory_usage: store an observation once, and not again as the one that follows the step before.
+    :param n_steps: how many rewards a target adds up before it trusts a value.
+    :param use_sde_at_warmup: with gSDE, use the policy and not random actions before `learning_starts` too.
+    :param sde_support: whether the policy takes `use_sde`.
+    :param prioritized_replay: sample transitions by the size of their last error (Schaul et al. 2016).
+    :param use_masking: take only the Discrete actions that the environment allows, and assume the same in targets.
+    :param param_noise: explore with perturbed weights; True or an `AdaptiveParamNoiseSpec`.
+    """
+
+    coefficients: ClassVar[tuple[str, ...]] = ("gamma", "tau")
+    _expected_classes: ClassVar[Mapping[str, type]] = {
+        **Exploring._expected_classes,
+        "replay_buffer_class": BaseBuffer,
+        "noise_class": ActionNoise,
+    }
+    replay_buffer: Any
+    train_freq: Any
+
+    def __init__(
+        self,
+        policy: str | type[BasePolicy],
+        env: Any,
+        learning_rate: float | Schedule,
+        buffer_size: int = 1_000_000,
+        learning_starts: int = 100,
+        batch_size: int = 256,
+        tau: float | Schedule = 0.005,
+        gamma: float | Schedule = 0.99,
+        train_freq: int | tuple[int, str] = (1, "step"),
+        gradient_steps: int = 1,
+        action_noise: ActionNoise | None = None,
+        replay_buffer_class: type[ReplayBuffer] | None = None,
+        replay_buffer_kwargs: dict[str, Any] | None = None,
+        optimize_memory_usage: bool = False,
+        n_steps: int = 1,
+        policy_kwargs: dict[str, Any] | None = None,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        verbose: int = 0,
+        device: torch.device | str = "auto",
+        support_multi_env: bool = False,
+        monitor_wrapper: bool = True,
+        seed: int | None = None,
+        use_sde: bool = False,
+        sde_sample_freq: int = -1,
+        use_sde_at_warmup: bool = False,
+        sde_support: bool = True,
+        supported_action_spaces: tuple[type[spaces.Space], ...] | None = None,
+        *,
+        prioritized_replay: bool = False,
+        use_masking: bool = False,
+        param_noise: bool | AdaptiveParamNoiseSpec | None = None,
+        backend: replay.Backend | None = None,
+    ) -> None:
+        super().__init__(
+            policy,
+            env,
+            learning_rate,
+            policy_kwargs,
+            stats_window_size,
+            tensorboard_log,
+            verbose,
+            device,
+            support_multi_env,
+            monitor_wrapper,
+            seed,
+            use_sde,
+            sde_sample_freq,
+            supported_action_spaces,
+            backend=backend,
+        )
+        self.buffer_size = buffer_size
+        self.learning_starts = learning_starts
+        self.batch_size = batch_size
+        self.tau = tau
+        self.gamma = gamma
+        self.train_freq = train_freq
+        self.gradient_steps = gradient_steps
+        self.action_noise = action_noise
+        self.replay_buffer_class = replay_buffer_class
+        self.replay_buffer_kwargs = dict(replay_buffer_kwargs or {})
+        self.optimize_memory_usage = optimize_memory_usage
+        self.n_steps = n_steps
+        self.use_sde_at_warmup = use_sde_at_warmup
+        self.prioritized_replay = prioritized_replay
+        self.use_masking = use_masking
+        self.param_noise = param_noise
+        self.replay_buffer = None
+        if sde_support:
+            self.policy_kwargs["use_sde"] = use_sde
+        if env is not None:
+            self._check_exploration()
+
+    def _setup_model(self) -> None:
+        self._begin_setup()
+        self._convert_train_freq()
+        if self.replay_buffer is None:
+            self.replay_buffer = self._make_buffer()
+            self.replay_buffer_class = self.replay_buffer_class or type(self.replay_buffer)
+        self.policy = self.policy_class(
+            self.observation_space, self.action_space, self.lr_schedule, **self.policy_kwargs
+        )
+        self._place_policy()
+        self.replay_buffer.device = self.device
+        self._create_aliases()
+
+    def _create_aliases(self) -> None:
+        """Runs once the policy is made. A subclass may name its parts here."""
+
+    def _convert_train_freq(self) -> None:
+        self.train_freq = self.train_freq  # assigning converts
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        buffer = vars(self).get("replay_buffer")
+        if name == "train_freq":
+            value = as_train_freq(value)
+        elif name in ("batch_size", "n_steps"):
+            value = check_count(name, value)
+        elif name == "replay_buffer" and isinstance(value, BaseBuffer):
+            value.attach(self._runtime, self._runtime.noise)
+        elif name in _BUFFER_OPTIONS and buffer is not None and value != getattr(self, name):
+            warnings.warn(f"The replay buffer exists already, and keeps the {name} it was made with.", stacklevel=2)
+        if name in ("gamma", "n_steps") and hasattr(buffer, name):
+            setattr(buffer, name, value if name == "n_steps" else self._discount(value))
+        super().__setattr__(name, value)
+
+    def _discount(self, gamma: Any) -> float:
+        return present_value("gamma", gamma, self._current_progress_remaining)
+
+    # The replay buffer
+
+    def _make_buffer(self) -> Any:
+        return make_replay_buffer(
+            self.replay_buffer_class,
+            self.buffer_size,
+            self.observation_space,
+            self.action_space,
+            env=self.env,
+            device=self.device,
+            n_envs=self.n_envs,
+            optimize_memory_usage=self.optimize_memory_usage,
+            n_steps=self.n_steps,
+            gamma=self._discount(self.gamma),
+            prioritized=self.prioritized_replay,
+            masked=self.use_masking,
+            kwargs=self.replay_buffer_kwargs,
+        )
+
+    def save_replay_buffer(self, path: PathOrFile) -> None:
+        """Writes the stored transitions, which `save` leaves out. A file that is there is replaced atomically."""
+        if self.replay_buffer is None:
+            raise AssertionError("The model has no replay buffer to save.")
+        save_buffer(self.replay_buffer, path)
+
+    def load_replay_buffer(self, path: PathOrFile, truncate_last_traj: bool = True, *, trust: bool = False) -> None:
+        """Replaces the replay buffer by a saved one.
+
+        :param truncate_last_traj: count the episodes that were in progress as cut short. Pass False only if the
+            environments go on exactly where those stopped.
+        :param trust: allow the file to run code, which only a buffer of an unknown class can need.
+        """
+        buffer = load_buffer(path, device=self.device, trust=trust)
+        check_for_correct_spaces(buffer, self.observation_space, self.action_space)
+        if truncate_last_traj:
+            getattr(buffer, "truncate_last_trajectory", buffer.end_episodes)()
+        self.replay_buffer = buffer
+        self._fit_buffer_to_env()
+
+    def set_env(self, env: Any, force_reset: bool = True) -> None:
+        super().set_env(env, force_reset)
+        self._fit_buffer_to_env()
+
+    def _fit_buffer_to_env(self) -> None:
+        if self.env is None or self.replay_buffer is None:
+            return
+        if self.replay_buffer.n_envs != self.n_envs:
+            self.replay_buffer = self.replay_buffer.regrouped(self.n_envs)
+        if hasattr(self.replay_buffer, "set_env") and self.replay_buffer.env is not self.env:
+            self.replay_buffer.env = None
+            self.replay_buffer.set_env(self.env)
+
+    # Collecting
+
+    def _start_episodes(self) -> None:
+        if hasattr(self.replay_buffer, "end_episodes"):
+            self.replay_buffer.end_episodes()
+        super()._start_episodes()
+        if self._vec_normalize_env is not None:
+            self._last_original_obs = as_model_sees(self.env, self._vec_normalize_env, self._last_original_obs)
+        if self.action_noise is not None:
+            self.action_noise.reset()
+        self._last_action_masks, self._runtime.perturbation.is_due = None, True
+
+    def _setup_learn(
+        self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        reset_num_timesteps: bool = True,
+        tb_log_name: str = "run",
+        progress_bar: bool = False,
+    ) -> tuple[int, BaseCallback]:
+        if self.env is not None:
+            self._check_exploration()
+            self.action_noise = for_environments(self.action_noise, self.n_envs)
+            if self.use_masking:
+                keep_final_masks(self.env)
+        return super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
+
+    def collect_rollouts(
+        self,
+        env: Any,
+        callback: BaseCallback,
+        train_freq: TrainFreq,
+        replay_buffer: Any,
+        action_noise: ActionNoise | None = None,
+        learning_starts: int = 0,
+        log_interval: int | None = None,
+    ) -> RolloutReturn:
+        """Adds `train_freq` of experience to `replay_buffer`, and logs after every `log_interval` episodes."""
+        if self._last_obs is None:
+            raise AssertionError("There is no observation to act on yet: `_setup_learn` resets the environment.")
+        self.policy.set_training_mode(False)
+        if action_noise is not None:
+            action_noise = for_environments(action_noise, env.num_envs)
+        stretch = Stretch(self, env, callback, replay_buffer, action_noise, learning_starts, log_interval)
+        return stretch.run(train_freq if type(train_freq) is TrainFreq else as_train_freq(train_freq))
+
+    def _on_step(self) -> None:
+        """Runs after each step of the environments has been stored."""
+
+    def _store_transition(
+        self,
+        replay_buffer: Any,
+        buffer_action: np.ndarray,
+        new_obs: Any,
+        reward: np.ndarray,
+        dones: np.ndarray,
+        infos: list[dict[str, Any]],
+    ) -> None:
+        """Stores a step as it was before any `VecNormalize`, and makes `new_obs` the present observation."""
+        state, normalizer = vars(self), self._vec_normalize_env
+        obs, following, ended = state["_last_obs"], new_obs, finished(dones)
+        if normalizer is not None:
+            obs, reward = state["_last_original_obs"], normalizer.get_original_reward()
+            state["_last_original_obs"] = following = as_model_sees(self.env, normalizer, normalizer.get_original_obs())
+        if ended:
+            finals = {i: final for i in ended if (final := infos[i].get("terminal_observation")) is not None}
+            for i, final in finals.items() if normalizer is not None else ():
+                finals[i] = as_model_sees(self.env, normalizer, unscaled_final(normalizer, i, final))
+            following = ending_in(self.observation_space, following, finals)
+        if state["use_masking"]:
+            masks, state["_last_action_masks"] = self._masks(), read_masks(self.env, {"dones": dones, "infos": infos})
+            allowed = state["_last_action_masks"].copy()
+            for index in ended:
+                allowed[index] = final_mask(infos[index])
+            masking = {"action_masks": masks, "next_action_masks": allowed}
+            replay_buffer.add(obs, following, buffer_action, reward, dones, infos, **masking)
+        else:
+            replay_buffer.add(obs, following, buffer_action, reward, dones, infos)
+        state["_last_obs"] = new_obs
+
+    # Updating
+
+    def _update(self, batch: Transitions, hyper: Hyper, descend: Descent) -> Outcome:
+        """One gradient step. `batch.discounts` is always there."""
+        raise NotImplementedError(f"{type(self).__name__} must define `train` or `_update`")
+
+    def _optimizers(self) -> list[Optimizer]:
+        """Those that `_update` steps. All follow the learning rate."""
+        return [self.policy.optimizer]
+
+    def _turn(self, gradient_step: int) -> Turn:
+        """The switches that `hyper` has for this step of an update. `_n_updates` counts the step already."""
+        return ()
+
+    def _plan_update(self, hyper: dict[str, Any]) -> tuple[Updater, list[Optimizer]]:
+        stepped = self._optimizers()
+        updater = Updater(self._runtime, self._update, hyper, stepped, self.replay_buffer, self._vec_normalize_env)
+        return updater, stepped
+
+    def train(self, gradient_steps: int, batch_size: int = 64) -> None:
+        """Takes this many gradient steps, each on a new batch from the replay buffer."""
+        state, buffer, hyper = vars(self), self.replay_buffer, self._hyperparameters()
+        if not _can_sample(buffer):
+            buffer.sample(batch_size)  # which says why not
+        self.policy.set_training_mode(True)
+        updater, stepped = self._runtime.update_plan(self._plan_update, hyper)
+        self._update_learning_rate(stepped)
+        buffer.progress_remaining = self._current_progress_remaining
+        if callable(self.gamma) and hasattr(buffer, "gamma"):
+            buffer.gamma = hyper["gamma"]
+
+        columns: dict[str, list[float]] = {}
+        for gradient_step in range(gradient_steps):
+            state["_n_updates"] += 1
+            for name, value in updater.step(hyper, batch_size, self._turn(gradient_step), self.device).items():
+                columns.setdefault(name, []).append(value)
+            if self.param_noise and self._n_updates % self.param_noise.interval == 0:
+                self._adapt_param_noise(buffer.sample(batch_size, env=self._vec_normalize_env))
+        record = self.logger.record
+        record("train/n_updates", self._n_updates, exclude="tensorboard")
+        for name, column in columns.items():
+            record(f"train/{name}", sum(column) / len(column))
+
+    def dump_logs(self) -> None:
+        self.logger.record("time/episodes", self._episode_num, exclude="tensorboard")
+        if self.use_sde:
+            self.logger.record("train/std", self.policy.actor.get_std().mean().item())
+        if self.param_noise:
+            self.logger.record("rollout/param_noise_stddev", self.param_noise.current_stddev)
+        super().dump_logs()
+
+    def _iterate(self, callback: BaseCallback, iteration: int, log_interval: int | None) -> bool:
+        self._runtime.renew_seal(off_policy_is_sealed, self, callback)
+        if self._last_obs is None:  # a callback has called `set_env`
+            self._start_episodes()
+        collected = self.collect_rollouts(
+            self.env,
+            callback=callback,
+            train_freq=self.train_freq,
+            replay_buffer=self.replay_buffer,
+            action_noise=self.action_noise,
+            learning_starts=self.learning_starts,
+            log_interval=log_interval,
+        )
+        if not collected.continue_training:
+            return False
+        steps = self.gradient_steps if self.gradient_steps >= 0 else collected.episode_timesteps
+        if steps and self.num_timesteps > self.learning_starts and _can_sample(self.replay_buffer):
+            self.train(gradient_steps=steps, batch_size=self.batch_size)
+        return True
+
+    def learn(
+        self: Self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        log_interval: int = 4,
+        tb_log_name: str = "run",
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> Self:
+        """See `BaseAlgorithm.learn`. Here `log_interval` counts episodes."""
+        return super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
+
+    # Saving
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "replay_buffer"]
+
+    def _as_data(self, values: dict[str, Any]) -> dict[str, Any]:
+        plain = {"action_noise": noise_as_data(self.action_noise)}
+        plain["train_freq"] = (self.train_freq.frequency, self.train_freq.unit.value)
+        plain["param_noise"] = self.param_noise and dataclasses.asdict(self.param_noise)
+        return {name: plain.get(name, value) for name, value in values.items()}
+
+    def _from_data(self) -> None:
+        self.action_noise, self.param_noise = noise_from_data(self.action_noise), self.param_noise
+        if self.replay_buffer is not None:  # it was saved with `include`
+            self.replay_buffer = self.replay_buffer
+
+
+def _can_sample(buffer: Any) -> bool:
+    return buffer.can_sample() if isinstance(buffer, ReplayBuffer) else True

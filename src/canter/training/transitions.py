@@ -1,0 +1,166 @@
+"""The off-policy side of the collection loop: explore, and add what happened to a replay buffer."""
+
+from __future__ import annotations
+
+import enum
+import itertools
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from canter.data.collector import StepLocals, Variables, collect
+from canter.envs.base import finished
+from canter.envs.lookup import is_kind, vec_layers
+from canter.envs.reshape import VecTransposeImage
+from canter.envs.sealed import may_reuse_arrays
+from canter.envs.stepping import snapshot
+from canter.envs.structure import leaf_at, leaves
+from canter.training.callbacks import is_silent, lasting_locals
+
+if TYPE_CHECKING:
+    from canter.training.off_policy import OffPolicyAlgorithm
+
+
+class TrainFrequencyUnit(enum.Enum):
+    STEP = "step"
+    EPISODE = "episode"
+
+
+class TrainFreq(NamedTuple):
+    frequency: int
+    unit: TrainFrequencyUnit
+
+
+class RolloutReturn(NamedTuple):
+    episode_timesteps: int
+    """Steps taken, over all environments."""
+    n_episodes: int
+    continue_training: bool
+
+
+def as_train_freq(value: Any) -> TrainFreq:
+    """From a number of steps, or a pair such as `(2, "episode")`."""
+    frequency, unit = value if isinstance(value, tuple | list) and len(value) == 2 else (value, "step")
+    unit = getattr(unit, "value", unit)
+    if unit not in ("step", "episode"):
+        raise ValueError(f'The unit of `train_freq` must be "step" or "episode", not {unit!r}.')
+    if isinstance(frequency, bool) or not isinstance(frequency, int | np.integer) or frequency < 1:
+        raise ValueError(f"The frequency of `train_freq` must be a whole number of at least 1, not {frequency!r}.")
+    return TrainFreq(int(frequency), TrainFrequencyUnit(unit))
+
+
+def should_collect_more_steps(train_freq: TrainFreq, num_collected_steps: int, num_collected_episodes: int) -> bool:
+    """Whether a stretch of collection is still short of `train_freq`."""
+    frequency, unit = as_train_freq(train_freq)
+    return (num_collected_steps if unit is TrainFrequencyUnit.STEP else num_collected_episodes) < frequency
+
+
+class Stretch:
+    """Collects from one update to the next. This runs for every step, so each microsecond here shows."""
+
+    def __init__(
+        self,
+        model: OffPolicyAlgorithm,
+        env: Any,
+        callback: Any,
+        replay_buffer: Any,
+        action_noise: Any,
+        learning_starts: int,
+        log_interval: int | None,
+    ) -> None:
+        self.model, self.env, self.callback, self.buffer = model, env, callback, replay_buffer
+        self.action_noise, self.learning_starts, self.log_interval = action_noise, learning_starts, log_interval
+        self.state = vars(model)  # which spares the model's `__setattr__`
+        self.n_envs = env.num_envs
+        self.reuses_arrays = model._runtime.rollout_plan(may_reuse_arrays, env)
+        self.steps = self.episodes = 0
+        self.lasting: Variables | None = None
+
+    def run(self, train_freq: TrainFreq) -> RolloutReturn:
+        model, callback = self.model, self.callback
+        if self.state["use_sde"]:
+            model._resample_sde(self.n_envs)
+        if not (silent := is_silent(callback)):
+            callback.on_rollout_start()
+            self.lasting = lasting_locals(callback)
+        if self.lasting is not None:
+            self.lasting.update(self=model, env=self.env, replay_buffer=self.buffer, train_freq=train_freq)
+            self.lasting.update(
+                {name: vars(self)[name] for name in ("action_noise", "learning_starts", "log_interval")}
+            )
+        frequency, unit = train_freq
+        steps: Iterable[int] = range(frequency)
+        if unit.value == "episode":
+            steps = itertools.takewhile(lambda _: self.episodes < frequency, itertools.count())
+        go_on = collect(self.env, self, steps, None if silent else self._observe)
+        if go_on and not silent:
+            callback.on_rollout_end()
+        return RolloutReturn(self.steps * self.n_envs, self.episodes, go_on)
+
+    def decide(self, index: int) -> tuple[Any, Variables]:
+        state = self.state
+        if state["use_sde"] and index and state["sde_sample_freq"] > 0 and index % state["sde_sample_freq"] == 0:
+            self.model._resample_sde(self.n_envs)
+        if self.reuses_arrays:  # what the next step overwrites has not been stored yet
+            state["_last_obs"] = snapshot(state["_last_obs"])
+        actions, buffer_actions = self.model._sample_action(self.learning_starts, self.action_noise, self.n_envs)
+        return actions, {"actions": actions, "buffer_actions": buffer_actions}
+
+    def count(self) -> None:
+        self.state["num_timesteps"] += self.n_envs
+        self.steps += 1
+
+    def _observe(self, step: Variables) -> bool:
+        if self.lasting is not None:
+            step["num_collected_steps"], step["num_collected_episodes"] = self.steps, self.episodes
+            self.callback.update_locals(StepLocals(step, self.lasting))
+        return self.callback.on_step()
+
+    def store(self, step: Variables) -> None:
+        model, state, dones, infos = self.model, self.state, step["dones"], step["infos"]
+        model._update_info_buffer(infos, dones)
+        model._store_transition(self.buffer, step["buffer_actions"], step["new_obs"], step["rewards"], dones, infos)
+        model._update_current_progress_remaining(state["num_timesteps"], state["_total_timesteps"])
+        model._on_step()
+        for index in finished(dones):
+            self.episodes += 1
+            state["_episode_num"] += 1
+            if self.action_noise is not None:
+                self.action_noise.reset(**{"indices": [index]} if self.n_envs > 1 else {})
+            if index == 0:
+                model._runtime.perturbation.is_due = True
+            if self.log_interval and state["_episode_num"] % self.log_interval == 0:
+                model.dump_logs()
+
+
+def ending_in(space: Any, observations: Any, finals: dict[int, Any]) -> Any:
+    """A copy of a step's observations, with the last one of each episode that ended in place of the next's first."""
+    result = snapshot(observations)
+    for path, _ in leaves(space):
+        for index, final in finals.items():
+            leaf_at(result, path)[index] = leaf_at(final, path)
+    return result
+
+
+def unscaled_final(normalizer: Any, index: int, final: Any) -> Any:
+    """An episode's last observation from before `VecNormalize`. Scaling it back would lose what was clipped."""
+    if hasattr(normalizer, "get_original_terminal_obs"):
+        return normalizer.get_original_terminal_obs(index)
+    return normalizer.unnormalize_obs(final)
+
+
+def as_model_sees(env: Any, normalizer: Any, observation: Any) -> Any:
+    """An unscaled observation, rearranged as the wrappers outside `VecNormalize` rearrange the scaled one."""
+    layers = vec_layers(env)
+    for layer in reversed(layers[: layers.index(normalizer)] if normalizer in layers else []):
+        if is_kind(layer, VecTransposeImage):
+            observation = layer.transpose_observations(observation)
+        elif layer.observation_space is not layer.venv.observation_space and (
+            layer.observation_space != layer.venv.observation_space
+        ):
+            raise ValueError(
+                f"{type(layer).__name__} changes observations after VecNormalize has scaled them, but a replay buffer "
+                "holds them unscaled. Make VecNormalize the outer wrapper."
+            )
+    return observation

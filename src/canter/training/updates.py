@@ -1,0 +1,150 @@
+"""Gradient steps on batches from a replay buffer, for any algorithm. Each is one program, sampling included."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from canter.data.replay import ReplayBuffer
+from canter.data.samples import Transitions
+from canter.ops import optimizers
+from canter.ops.gradients import clipped_backward
+from canter.ops.optimizers import Switches
+from canter.training.engine import Engine
+from canter.training.hyper import Hyper, HyperLayout
+
+
+class Outcome(NamedTuple):
+    statistics: dict[str, Tensor]
+    """Single numbers, logged as `train/` and their names."""
+    errors: Tensor | None = None
+    """Each sample's new priority, [batch]. Needed only where the batch has `indices`."""
+
+
+class Descent:
+    """`descend(loss, optimizer)` takes one step of that optimizer. No other parameter gets a gradient."""
+
+    def __init__(self, job: "_Job", settings: tuple[Tensor, ...]) -> None:
+        self._optimizers, self._switches, self._settings = job.optimizers, job.switches, settings
+
+    def __call__(self, loss: Tensor, optimizer: Optimizer, max_grad_norm: Tensor | None = None) -> None:
+        if optimizer not in self._optimizers:
+            raise ValueError(f"This {type(optimizer).__name__} is not among the model's `_optimizers()`.")
+        number = self._optimizers.index(optimizer)
+        clipped_backward(loss, optimizer, max_grad_norm)
+        if self._switches:
+            optimizers.step(optimizer, self._settings[number].view(-1, optimizers.SETTINGS), self._switches[number])
+        else:
+            optimizer.step()
+
+
+UpdateFunction = Callable[[Transitions, Hyper, Descent], Outcome]
+Turn = tuple[tuple[str, Any], ...]
+"""Switches that differ from one gradient step to the next, as (name, value)."""
+
+
+@dataclass(unsafe_hash=True, slots=True)  # it never changes, but a frozen one takes several times as long to make
+class _Job:
+    """What is constant in a program."""
+
+    update: UpdateFunction
+    hyper: HyperLayout
+    optimizers: tuple[Optimizer, ...]
+    switches: tuple[tuple[Switches, ...], ...]
+    """For each optimizer; empty unless all can be recorded."""
+    sampler: Any
+    """None if Python samples."""
+    batch_size: int
+    turn: Turn
+
+
+def _gradient_step(job: _Job, numbers: Tensor, batch: Transitions | None = None) -> tuple[Any, ...]:
+    """`numbers` holds the hyperparameters, each optimizer's settings and the sampler's state: one input is quickest."""
+    sizes = [len(job.hyper.names), *(len(groups) * optimizers.SETTINGS for groups in job.switches)]
+    values, *settings, state = numbers.split([*sizes, len(numbers) - sum(sizes)])
+    hyper = job.hyper.unpack(values.float(), job.turn)
+    if batch is None:
+        batch = job.sampler.sample(state, job.batch_size)
+    if batch.discounts is None:
+        batch = batch._replace(discounts=hyper.gamma)
+    statistics, errors = job.update(batch, hyper, Descent(job, tuple(settings)))
+    with torch.no_grad():
+        report = " ".join(statistics), torch.stack([value.float().reshape(()) for value in statistics.values()])
+        if batch.indices is None:
+            return *report, None
+        if errors is None or errors.numel() != len(batch.indices):
+            raise ValueError(f"Prioritised replay needs a new priority for each of {len(batch.indices)} samples.")
+        if job.sampler is None:
+            return *report, errors.flatten()
+        job.sampler.update_priorities(state, batch.indices, errors.flatten())
+    return *report, None
+
+
+class Updater:
+    """Runs gradient steps for as long as no user code has had the chance to change what they consist of."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        update: UpdateFunction,
+        hyper: dict[str, Any],
+        stepped: list[Optimizer],
+        buffer: Any,
+        normalizer: Any,
+    ) -> None:
+        self._engine, self._buffer, self._normalizer = engine, buffer, normalizer
+        self._problem = next(filter(None, map(optimizers.why_not_recordable, stepped)), None)
+        switches = () if self._problem else tuple(map(optimizers.read_switches, stepped))
+        self._constants = update, HyperLayout.of(hyper), tuple(stepped), switches
+        self._jobs: dict[tuple[Any, int, Turn], _Job] = {}
+        self._step = engine.step("update", _gradient_step, grad=True, noise=engine.noise, borrow=True)
+
+    def _sampler(self) -> Any:
+        """What samples inside the program, or why Python has to. Adding to a buffer can change that."""
+        if self._normalizer is not None:
+            return "VecNormalize scales each batch"
+        if not isinstance(self._buffer, ReplayBuffer):
+            return f"{type(self._buffer).__name__} is not one of canter's buffers"
+        return self._buffer.sampler()
+
+    def step(self, hyper: dict[str, Any], batch_size: int, turn: Turn, device: torch.device) -> dict[str, float]:
+        """Takes one gradient step, and returns its statistics."""
+        key = self._sampler(), batch_size, turn
+        job = self._jobs.get(key)
+        if job is None:
+            reason = key[0] if type(key[0]) is str else None
+            self._engine.note("sampling", reason)
+            job = self._jobs[key] = _Job(*self._constants, None if reason else key[0], batch_size, turn)
+        numbers = [*map(hyper.get, job.hyper.names)]
+        for optimizer in job.optimizers if job.switches else ():
+            numbers += optimizers.list_settings(optimizer)
+        batch = None
+        if job.sampler is None:
+            batch = _as_transitions(self._buffer.sample(batch_size, env=self._normalizer))
+        else:
+            numbers += self._buffer.sampler_state().tolist()
+        arguments = (job, np.array(numbers, np.float64), batch)
+        if self._problem:
+            names, statistics, errors = self._step.eagerly(self._problem, *arguments, device=device)
+        else:
+            names, statistics, errors = self._step(*arguments, device=device)
+        if batch is not None and batch.indices is not None:
+            self._buffer.update_priorities(batch.indices, errors)
+        return dict(zip(names.split(), statistics.tolist()))
+
+
+def _as_transitions(samples: Any) -> Transitions:
+    """A user's buffer may return a record of its own."""
+    if type(samples) is Transitions:
+        return samples
+    return Transitions._make(
+        [
+            *(getattr(samples, name) for name in Transitions._fields[:5]),
+            getattr(samples, "discounts", None),
+            *[None] * 4,
+        ]
+    )

@@ -1,5 +1,6 @@
 """Runs a function as a program and in eager PyTorch, and compares; with strategies for its operands."""
 
+import contextlib
 import math
 from typing import NamedTuple
 
@@ -66,6 +67,16 @@ def operands(draw, shape, dtypes=("float32",), expand=True, broadcast=False):
             strides[dim] = span
             span *= max(shape[dim], 1) + draw(st.sampled_from([0, 0, 0, 3]))
     return Operand(tuple(shape), draw(st.sampled_from(dtypes)), tuple(strides), draw(st.sampled_from([0, 0, 5])))
+
+
+@contextlib.contextmanager
+def threads(count):
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def make_step(function, backend="replay", **options):

@@ -12,7 +12,8 @@ import torch
 from torch.nn import functional as F
 
 from canter import replay
-from canter.replay import jit
+from canter.replay import jit, pool
+from canter.replay.emit import scheduler
 from canter.replay.safety import probes
 from canter.replay.target import Target
 from tests.replay.oracle import agree, make_step, normal, with_gradients
@@ -96,6 +97,7 @@ def test_no_platform_has_a_symbol_to_resolve(monkeypatch, target):
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     make_step(torch.neg)(np.zeros(1))  # the one-off trial of the compiler needs the real host
+    pool.shared_pool()
     texts, host, load = [], jit.host_target(), jit.load
 
     def keep(text, _):
@@ -106,8 +108,9 @@ def test_no_platform_has_a_symbol_to_resolve(monkeypatch, target):
     monkeypatch.setattr(jit, "load", keep)
     make_step(everything)(*arrays(np.random.default_rng(0)))
     make_step(crowded)(np.zeros(64))
-    assert len(texts) == 2
-    texts.append(probes.module_text(target))
+    make_step(lambda x, w: (x @ w.t()).tanh().sum(0))(np.zeros((70, 1100), "f"), np.zeros((200, 1100), "f"))
+    assert len(texts) == 3 and "@canter_threads" in texts[2]
+    texts += [probes.module_text(target), scheduler.module_text(target)]
     if target.is_windows:  # llvmlite adds this to the triple when it runs there
         from_triple = llvm.Target.from_triple
         monkeypatch.setattr(llvm.Target, "from_triple", lambda triple: from_triple(f"{triple}-elf"))

@@ -85,6 +85,10 @@ def interpret(program, tensors):
     seeds,
 )
 def test_random_programs_match(program, repeated, size, results, with_scan, seed):
+    assert_program_matches(program, repeated, size, results, with_scan, seed)
+
+
+def assert_program_matches(program, repeated, size, results, with_scan, seed):
     arrays = normal((size, size), (size, size), dtype="float64")
 
     def run(backend):

@@ -54,7 +54,9 @@ def test_empty_products_match(rows, depth, columns):
     agree(torch.addmm, normal((columns,), (rows, depth), (depth, columns)), native=False)
 
 
-def test_large_products_go_to_the_library():
+def test_huge_products_go_to_the_library(monkeypatch, tmp_path):
+    monkeypatch.setenv("CANTER_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr("canter.replay.lower.products.LARGEST_PRODUCT", 1 << 23)
     function = with_gradients(lambda x, w, b: (torch.addmm(b, x, w) / 100).tanh())
     program = agree(function, normal((256, 200), (200, 256), (256,)), native=False, grad=True, tolerance=10)
     assert program.aten_calls == {"aten.addmm": 1, "aten.mm": 2}

@@ -139,13 +139,20 @@ REDUCTIONS = frozenset({"reduce_sum", "reduce_max", "reduce_min"})
 WRITES = REDUCTIONS | {"store"}
 
 
+NEAR_BYTES = 32 << 10
+"""An operand of a product that is no larger stays in the first-level cache."""
+
+
 class Product(NamedTuple):
     """A matrix product, whose elements a loop reads as the operation `product`."""
 
     left: View
     right: View
     across_rows: bool
-    """Whether vectors run down the columns of `left`; otherwise along the rows of `right`. That stride is 1."""
+    """Whether vectors run down the columns of `left`; otherwise along the rows of `right`.
+
+    Unless that stride is 1, the kernel has to copy the operand as it goes.
+    """
     padded: bool
     """Whether that operand may be read up to the next whole vector."""
 

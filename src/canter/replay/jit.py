@@ -10,7 +10,7 @@ import weakref
 from typing import Any
 
 from canter.replay import cache
-from canter.replay.emit import ENTRY
+from canter.replay.emit import ENTRY, THREADS
 from canter.replay.target import Target
 
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32)  # such calls release the GIL
@@ -74,10 +74,16 @@ class MachineCode:
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target))
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
-        address = self._engine.get_function_address(ENTRY)
+        address = self.address(ENTRY)
         if not address:
             raise RuntimeError("the compiled module has no entry point")
         self.run = _SIGNATURE(address)
+        address = self.address(THREADS)
+        self.most_threads: int = ctypes.CFUNCTYPE(ctypes.c_int32)(address)() if address else 1
+
+    def address(self, function: str) -> int:
+        """0 if the module has no such function."""
+        return self._engine.get_function_address(function)
 
 
 _loaded: weakref.WeakValueDictionary[str, MachineCode] = weakref.WeakValueDictionary()

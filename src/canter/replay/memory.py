@@ -3,11 +3,22 @@
 from __future__ import annotations
 
 import bisect
+import enum
 from dataclasses import dataclass
 
 from canter.replay.graph import Buffer, Graph, Node, Place, Scan, every_node
 
 ALIGNMENT = 64
+
+
+class Slot(enum.IntEnum):
+    """The start of a program's address table. All but the first are for kernels that threads share."""
+
+    ARENA = 0
+    SHARE = 1
+    POOL = 2
+    THREADS = 3
+    USE_OPENMP = 4
 
 
 @dataclass(frozen=True)
@@ -16,7 +27,7 @@ class Layout:
     """Bytes from the start of the arena."""
     nbytes: int
     slots: dict[Buffer, int]
-    """Where the address of each outside buffer is in the address table. Slot 0 holds the arena's."""
+    """Where the address of each outside buffer is in the address table."""
 
 
 def plan_memory(graph: Graph) -> Layout:
@@ -27,7 +38,7 @@ def plan_memory(graph: Graph) -> Layout:
     nbytes = 0
     for buffer, (first, last) in sorted(spans.items(), key=lambda item: item[1][0]):
         if buffer.place is Place.OUTSIDE:
-            slots[buffer] = len(slots) + 1
+            slots[buffer] = len(Slot) + len(slots)
             continue
         # The extra line keeps buffers whose sizes are powers of two from competing for the same cache sets.
         size = (buffer.nbytes // ALIGNMENT + 1) * ALIGNMENT

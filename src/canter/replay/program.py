@@ -14,7 +14,18 @@ from canter.replay import jit
 from canter.replay.aten import AtenCall
 from canter.replay.compiler import compile_graph
 from canter.replay.graph import Buffer, Call, Draw, Graph, Place, View
+from canter.replay.memory import Slot
+from canter.replay.pool import Membership
 from canter.replay.target import Target
+
+ATEN_GRAIN = 1 << 15
+"""Elements from which ATen gives an operator to several threads."""
+
+
+def _wakes_openmp(call: Call) -> bool:
+    operands = [*call.args, *call.kwargs.values(), *call.results]
+    is_large = any(isinstance(operand, View) and operand.size >= ATEN_GRAIN for operand in operands)
+    return is_large or "convolution" in str(call.operator)
 
 
 class Program:
@@ -28,12 +39,16 @@ class Program:
 
         self.nbytes = self._layout.nbytes
         self._arena = torch.empty(self._layout.nbytes + 1, dtype=torch.uint8, device="cpu").untyped_storage()
-        self._table = np.zeros(len(self._layout.slots) + 1, np.uint64)
+        self._table = np.zeros(len(Slot) + len(self._layout.slots), np.uint64)
         self._table_address = ctypes.c_void_p(self._table.ctypes.data)
-        self._table[0] = self._arena.data_ptr()
+        self._table[Slot.ARENA] = self._arena.data_ptr()
         self._calls: dict[Buffer, list[AtenCall]] = {}
         self._pauses = [self._prepare(work) for work in pauses]
-        self._draws = [self._prepare(draw) for draw in graph.draws]
+        self._preludes = [self._prepare(draw) for draw in graph.draws]
+        self.most_threads = self._code.most_threads
+        if self.most_threads > 1:
+            beside_openmp = any(isinstance(work, Call) and _wakes_openmp(work) for work in pauses)
+            self._preludes.append(Membership(self._table, self.most_threads, beside_openmp))
         for buffer in self._layout.slots:
             if buffer.storage is not None:
                 self.bind(buffer, buffer.storage)
@@ -71,8 +86,8 @@ class Program:
             call.operands = None
 
     def run(self) -> None:
-        for draw in self._draws:
-            draw()
+        for prelude in self._preludes:
+            prelude()
         status = self._run(self._table_address, 0)
         while status > 0:
             self._pauses[status - 1]()

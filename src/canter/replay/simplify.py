@@ -24,6 +24,7 @@ from canter.replay.graph import (
     every_node,
     rewrite_blocks,
 )
+from canter.replay.stages import in_two_stages
 
 MOST_OPS = 300
 """Larger loops save no more memory traffic, and spill registers."""
@@ -33,6 +34,7 @@ def simplify(graph: Graph) -> None:
     remove_dead_code(graph)
     graph.nodes = rewrite_blocks(graph.nodes, fuse)
     remove_dead_code(graph)
+    graph.nodes = rewrite_blocks(graph.nodes, in_two_stages)
 
 
 # Dead code

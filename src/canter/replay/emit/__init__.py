@@ -4,6 +4,8 @@ The entry point is `i32 run(ptr table, i32 resume)`. It returns 0 when the progr
 check that failed, or a positive number for work that Python has to do, after which it is called again with that
 number. Nothing calls back into Python, so exceptions and Ctrl-C behave as usual. All addresses come from the table,
 so the same code serves every model of the same shape.
+
+A module whose kernels are shared among threads also has `i32 threads()`, the most that any of them can use.
 """
 
 from __future__ import annotations
@@ -12,14 +14,19 @@ from dataclasses import dataclass
 
 import torch
 
+from canter.replay.emit.blocks import BlockedProductKernel, needs_blocks
+from canter.replay.emit.body import Body
 from canter.replay.emit.ir import Function, Value
 from canter.replay.emit.loops import LoopKernel
+from canter.replay.emit.mode import flushing_denormals, function_attributes
 from canter.replay.emit.products import ProductKernel
+from canter.replay.emit.scheduler import ENTRY
+from canter.replay.emit.workload import is_worth_sharing, threads_repaid
 from canter.replay.graph import Buffer, Call, Draw, Failure, Graph, Loop, Node, Scan, StopIf, View
-from canter.replay.memory import Layout
+from canter.replay.memory import Layout, Slot
 from canter.replay.target import Target
 
-ENTRY = "canter_run"
+THREADS = "canter_threads"
 WORK_BETWEEN_PAUSES = 1 << 30
 """Scalar operations, some tens of milliseconds of them, after which a scan lets Python look for Ctrl-C."""
 
@@ -47,6 +54,10 @@ def _work(nodes: list[Node]) -> int:
     return total
 
 
+def _argument(number: int) -> str:
+    return f"getelementptr ptr, ptr %arguments, i64 {number}"
+
+
 class _Writer:
     """Keeps no value in a register from one node to the next, because the entry point may be resumed anywhere."""
 
@@ -57,51 +68,33 @@ class _Writer:
         self.pauses: list[Call | Draw | None] = []
         self.failures: list[Failure] = []
         self.stop_label = ""
+        self.shares = False
+        self.most_threads = 1
+        self.most_arguments = 0
 
     def write(self, graph: Graph) -> Module:
         code = self.code
+        self.shares = is_worth_sharing(graph.nodes, self.target)
         code.start_block("resume0")
         self._block(graph.nodes)
         code.lines.append("ret i32 0")
         cases = " ".join(f"i32 {status}, label %resume{status}" for status in range(1, len(self.pauses) + 1))
         code.lines[1:1] = [
+            f"%arguments = alloca ptr, i32 {self.most_arguments}",
             "%arena = load ptr, ptr %table",
             f"switch i32 %resume, label %resume0 [{cases}]",
         ]
         parts = [f"define internal i32 {name}{text}" for text, name in self.kernels.items()]
         parts.append("define internal i32 @nodes(ptr %table, i32 %resume) #0 {\n" + "\n".join(code.lines) + "\n}")
-        parts += [self._entry_point(), *sorted(code.declarations)]
-        # Windows grows a stack page by page, and may overwrite whatever lies beyond its pointer.
-        stack = 'noredzone "probe-stack"="inline-asm"' if self.target.is_windows else ""
-        parts.append(f'attributes #0 = {{ noinline nounwind "no-builtins" {stack} }}')
+        parts += [self._entry_point(), *sorted(code.declarations), function_attributes(self.target)]
+        if self.most_threads > 1:
+            convention = self.target.calling_convention
+            parts.append(f"define {convention} i32 @{THREADS}() #0 {{\nret i32 {self.most_threads}\n}}")
         return Module("\n".join(parts), self.pauses, self.failures)
 
     def _entry_point(self) -> str:
-        """Flushes denormals while the program runs: Adam's decaying moments would make it several times slower."""
-        enter, leave = [], []
-        if self.target.is_x86:
-            self.code.declarations |= {f"declare void @llvm.x86.sse.{verb}mxcsr(ptr)" for verb in ("st", "ld")}
-            enter = [
-                "%saved = alloca i32",
-                "%changed = alloca i32",
-                "call void @llvm.x86.sse.stmxcsr(ptr %saved)",
-                "%mode = load i32, ptr %saved",
-                f"%flushing = or i32 %mode, {1 << 15 | 1 << 6}",  # MXCSR's flush-to-zero and denormals-are-zero
-                "store i32 %flushing, ptr %changed",
-                "call void @llvm.x86.sse.ldmxcsr(ptr %changed)",
-            ]
-            leave = ["call void @llvm.x86.sse.ldmxcsr(ptr %saved)"]
-        elif self.target.is_arm:
-            self.code.declarations |= {
-                "declare i64 @llvm.aarch64.get.fpcr()",
-                "declare void @llvm.aarch64.set.fpcr(i64)",
-            }
-            enter = [
-                "%mode = call i64 @llvm.aarch64.get.fpcr()",
-                f"%flushing = or i64 %mode, {1 << 24}",  # FPCR.FZ
-                "call void @llvm.aarch64.set.fpcr(i64 %flushing)",
-            ]
-            leave = ["call void @llvm.aarch64.set.fpcr(i64 %mode)"]
+        enter, leave, declarations = flushing_denormals(self.target)
+        self.code.declarations |= declarations
         lines = [*enter, "%status = call i32 @nodes(ptr %table, i32 %resume)", *leave, "ret i32 %status"]
         heading = f"define {self.target.calling_convention} i32 @{ENTRY}(ptr %table, i32 %resume) #0"
         return heading + " {\n" + "\n".join(lines) + "\n}"
@@ -112,7 +105,10 @@ class _Writer:
     def _pointer(self, buffer: Buffer) -> str:
         if buffer in self.layout.offsets:
             return self._value(f"getelementptr i8, ptr %arena, i64 {self.layout.offsets[buffer]}").text
-        slot = self._value(f"getelementptr ptr, ptr %table, i64 {self.layout.slots[buffer]}")
+        return self._slot(self.layout.slots[buffer])
+
+    def _slot(self, number: int) -> str:
+        slot = self._value(f"getelementptr ptr, ptr %table, i64 {number}")
         return self._value(f"load ptr, ptr {slot.text}").text
 
     def _element(self, view: View) -> str:
@@ -141,15 +137,42 @@ class _Writer:
         self.code.lines.append(f"ret i32 {len(self.pauses)}")
         self.code.start_block(f"resume{len(self.pauses)}")
 
+    def _define(self, parameters: list[str], lines: list[str]) -> str:
+        text = f"({', '.join(parameters)}) #0 {{\n" + "\n".join(lines) + "\n}"
+        return self.kernels.setdefault(text, f"@kernel{len(self.kernels)}")
+
+    def _kernel(self, loop: Loop, threads: int) -> Body:
+        if not loop.product:
+            return LoopKernel(loop, self.target, threads)
+        if threads > 1 or needs_blocks(loop):
+            return BlockedProductKernel(loop, self.target, threads)
+        return ProductKernel(loop, self.target)
+
+    def _share(self, name: str, pointers: list[str], tasks: int, threads: int) -> Value:
+        """Has the pool run a kernel's tasks. Its pointers go by way of this thread's stack."""
+        lines, numbers = [], range(len(pointers))
+        for number, pointer in enumerate(pointers):
+            self.code.lines.append(f"store {pointer}, ptr {self._value(_argument(number)).text}")
+            lines += [f"%at{number} = {_argument(number)}", f"%p{number} = load ptr, ptr %at{number}"]
+        lines += [f"%status = call i32 {name}({''.join(f'ptr %p{n}, ' for n in numbers)}i64 %task)", "ret i32 %status"]
+        task = self._define(["ptr %arguments", "i64 %task"], lines)
+        self.most_threads = max(self.most_threads, threads)
+        self.most_arguments = max(self.most_arguments, len(pointers))
+        operands = f"ptr %table, ptr {task}, ptr %arguments, i64 {tasks}, i64 {threads}"
+        return self._value(f"call i32 {self._slot(Slot.SHARE.value)}({operands})", torch.int32)
+
     def _call_kernel(self, loop: Loop) -> None:
         code = self.code
-        kernel = (ProductKernel if loop.product else LoopKernel)(loop, self.target)
-        parameters = ", ".join(f"ptr noalias %p{number}" for number in range(len(kernel.buffers)))
-        text = f"({parameters}) #0 {{\n" + "\n".join(kernel.code.lines) + "\nret i32 0\n}"
-        name = self.kernels.setdefault(text, f"@kernel{len(self.kernels)}")
+        threads = threads_repaid(loop, self.target) if self.shares else 1
+        kernel = self._kernel(loop, threads)
+        parameters = [f"ptr noalias %p{number}" for number in range(len(kernel.buffers))]
+        name = self._define(parameters + ["i64 %task"] * (kernel.tasks > 1), [*kernel.code.lines, "ret i32 0"])
         code.declarations |= kernel.code.declarations
-        pointers = ", ".join([f"ptr {self._pointer(buffer)}" for buffer in kernel.buffers])
-        status = self._value(f"call i32 {name}({pointers})", torch.int32)
+        pointers = [f"ptr {self._pointer(buffer)}" for buffer in kernel.buffers]
+        if kernel.tasks > 1:
+            status = self._share(name, pointers, kernel.tasks, min(threads, kernel.tasks))
+        else:
+            status = self._value(f"call i32 {name}({', '.join(pointers)})", torch.int32)
         if kernel.failures:
             passed = code.name("passed")
             self._branch(code.compare("eq", status, 0), passed)

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
 
-from canter.replay.emit.ir import Function, Value, type_name
+from canter.replay.emit.ir import Function, Index, Value, type_name
 from canter.replay.emit.maths import COSTS, FUNCTIONS
 from canter.replay.graph import Access, Buffer, Failure, Loop, Op, Shape, strides_of
-
-Index = Value | int
 
 
 class Position(NamedTuple):
@@ -32,11 +30,29 @@ class Body:
         self.buffers = list(dict.fromkeys(loop.reads() + loop.writes()))
         self.failures: list[Failure] = []
         """The kernel returns one more than the position here of the check that failed, or 0."""
+        self.tasks = 1
+        """With more than one, each call of the kernel does the part numbered `task`, and any may run at once."""
+        self.task = Value(self.code, "%task", torch.int64)
         self.strides: list[Shape] = []
         for op in loop.ops:
             walk = op.attr if op.code == "iota" else op.attr.walk if isinstance(op.attr, Access) else None
             self.strides.append(() if walk is None else strides_of(walk, self.shape))
         self.cost = sum(COSTS.get(op.code, 1) for op in loop.ops if op.code != "const")
+
+    def end_of(self, start: Index, length: int, size: int) -> Index:
+        """Where a part ends, of `size` cut into parts of `length`."""
+        if isinstance(start, int):
+            return min(start + length, size)
+        return self.code.extreme("min", start + length, size) if size % length else start + length
+
+    def cover(self, start: Index, stop: Index, size: int, step: int, body: Callable[[Index, int], object]) -> None:
+        """Runs `body(start, length)` over a part of `size`: in whole steps and then, at the very end, what is left."""
+        whole = size - size % step
+        if whole:
+            end = min(stop, whole) if isinstance(stop, int) else self.code.extreme("min", stop, whole)
+            self.code.repeat(start, end, step, lambda index: body(index, step))
+        if whole < size:
+            self.code.when_equal(stop, size, lambda: body(whole, size - whole))
 
     def offset(self, start: int, strides: Sequence[int], indices: dict[int, Index]) -> tuple[Value | None, int]:
         """An offset in two parts: what is only known while running, and a constant."""

@@ -65,6 +65,9 @@ class Value:
     def __sub__(self, other: Operand) -> Value:
         return self.code.binary("sub", self, other)
 
+    def __rsub__(self, other: Number) -> Value:
+        return self.code.binary("sub", other, self)
+
     def __mul__(self, other: Operand) -> Value:
         return self.code.binary("mul", self, other)
 
@@ -79,6 +82,7 @@ class Value:
 
 
 Operand = Value | Number
+Index = Value | int
 
 
 class Function:
@@ -162,6 +166,12 @@ class Function:
         self.declarations.add(f"declare {first.type} {symbol}({', '.join([first.type] * len(values))})")
         return self.emit(f"call {first.type} {symbol}({', '.join(map(str, values))})", first.dtype, first.lanes)
 
+    def divide(self, index: Index, divisor: int) -> tuple[Index, Index]:
+        """Quotient and remainder."""
+        if isinstance(index, int):
+            return divmod(index, divisor)
+        return self.binary("udiv", index, divisor), self.binary("urem", index, divisor)
+
     def fma(self, a: Operand, b: Operand, c: Operand) -> Value:
         return self.intrinsic("fmuladd", a, b, c)
 
@@ -210,6 +220,14 @@ class Function:
 
     # Memory. Pointers are typed as 64-bit integers here, and only their text is used.
 
+    def allocate(self, nbytes: int) -> str:
+        """Memory on the stack. Only for the start of a function."""
+        return self.emit(f"alloca i8, i32 {nbytes}, align 64", torch.int64, pure=False).text
+
+    def prefetch(self, pointer: str) -> None:
+        self.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
+        self.lines.append(f"call void @llvm.prefetch.p0(ptr {pointer}, i32 0, i32 3, i32 1)")
+
     def address(self, base: str, dtype: torch.dtype, offset: Operand) -> str:
         if not isinstance(offset, Value) and offset == 0:
             return base
@@ -229,15 +247,18 @@ class Function:
     # Control
 
     def loop(
-        self, start: int, stop: int, step: int, body: Callable[[Any, list[Value]], list[Value]], state: list[Value]
+        self, start: Index, stop: Index, step: int, body: Callable[[Any, list[Value]], list[Value]], state: list[Value]
     ) -> list[Value]:
-        """Runs `state = body(index, state)` over a range. The index is a plain int if there is only one."""
-        if start + step >= stop:
+        """Runs `state = body(index, state)` over a range. The index is a plain int if there is only one.
+
+        A range that is only known while running must not be empty.
+        """
+        if isinstance(start, int) and isinstance(stop, int) and start + step >= stop:
             return body(start, state) if start < stop else state
         head, before, known = self.name("loop"), self._block, dict(self._known)
         self.lines.append(f"br label %{head}")
         self.start_block(head)
-        initial = [self.const(start), *state]
+        initial = [start if isinstance(start, Value) else self.const(start), *state]
         index, *carried = phis = [Value(self, self.name("%v"), value.dtype, value.lanes) for value in initial]
         position = len(self.lines)
         state = body(index, carried)
@@ -250,6 +271,33 @@ class Function:
         self.start_block(f"{head}.end")
         self._known = known
         return state
+
+    def repeat(self, start: Index, stop: Index, step: int, body: Callable[[Any], object]) -> None:
+        """Runs `body(index)` over a range, which may be empty."""
+
+        def stateless(index: Index, _: list[Value]) -> list[Value]:
+            body(index)
+            return []
+
+        if isinstance(start, int) and isinstance(stop, int):
+            self.loop(start, stop, step, stateless, [])
+        else:
+            self.when(self.compare("lt", start, stop), lambda: self.loop(start, stop, step, stateless, []))
+
+    def when(self, condition: Value, body: Callable[[], object]) -> None:
+        label, known = self.name("when"), dict(self._known)
+        self.lines.append(f"br {condition}, label %{label}, label %{label}.end")
+        self.start_block(label)
+        body()
+        self.lines.append(f"br label %{label}.end")
+        self.start_block(f"{label}.end")
+        self._known = known
+
+    def when_equal(self, index: Index, number: int, body: Callable[[], object]) -> None:
+        if isinstance(index, Value):
+            self.when(self.compare("eq", index, number), body)
+        elif index == number:
+            body()
 
     def return_unless(self, condition: Value, status: int) -> None:
         if condition.lanes > 1:

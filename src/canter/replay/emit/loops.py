@@ -6,8 +6,10 @@ import math
 
 import torch
 
-from canter.replay.emit.body import Body, Index, Position
-from canter.replay.emit.ir import Number, Value
+from canter.replay.emit.body import Body, Position
+from canter.replay.emit.ir import Index, Number, Value
+from canter.replay.emit.transpose import BLOCK, transposed
+from canter.replay.emit.workload import MOST_TASKS
 from canter.replay.graph import REDUCTIONS, Loop
 from canter.replay.target import Target
 
@@ -15,7 +17,7 @@ from canter.replay.target import Target
 class LoopKernel(Body):
     """A loop nest with one dimension in vectors. Reduced dimensions are innermost, so sums stay in registers."""
 
-    def __init__(self, loop: Loop, target: Target) -> None:
+    def __init__(self, loop: Loop, target: Target, threads: int = 1) -> None:
         super().__init__(loop)
         self.reductions = [number for number, op in enumerate(self.ops) if op.code in REDUCTIONS]
         dims = range(len(self.shape))
@@ -26,7 +28,18 @@ class LoopKernel(Body):
         self.lanes = self._choose_lanes(target) if self.shape else 1
         self.levels = self._levels()
         if not self._transposed_copy(target):
+            self.share = self._share_of_a_task(threads)
             self._nest(0, Position({}, self.vector_dim), {}, [])
+
+    def _share_of_a_task(self, threads: int) -> int:
+        """Cuts up the outermost loop if it is not reduced, so that each result is still one thread's work."""
+        if threads == 1 or not self.kept_count or any(op.code == "store" and len(op.args) > 1 for op in self.ops):
+            return 0
+        size = self.shape[self.order[0]]
+        unit = math.lcm(self.lanes, 16) if self.order[0] == self.vector_dim else 1
+        share = math.ceil(size / unit / min(2 * threads, MOST_TASKS)) * unit
+        self.tasks = math.ceil(size / share)
+        return share
 
     def _cost_along(self, dim: int, lanes: int) -> float:
         size = self.shape[dim]
@@ -68,15 +81,20 @@ class LoopKernel(Body):
             ]
         dim = self.order[depth]
         size = self.shape[dim]
-        whole = size - size % self.lanes
-        spans = [(0, whole, self.lanes), (whole, size, size - whole)] if dim == self.vector_dim else [(0, size, 1)]
-        for start, stop, step in spans:
+        step = self.lanes if dim == self.vector_dim else 1
 
-            def inside(index: Index, state: list[Value], step: int = step) -> list[Value]:
-                lanes = step if dim == self.vector_dim else at.lanes
-                return self._nest(depth + 1, Position(at.indices | {dim: index}, at.vector_dim, lanes), values, state)
+        def inside(index: Index, length: int, state: list[Value]) -> list[Value]:
+            lanes = length if dim == self.vector_dim else at.lanes
+            return self._nest(depth + 1, Position(at.indices | {dim: index}, at.vector_dim, lanes), values, state)
 
-            totals = self.code.loop(start, stop, step, inside, totals)
+        if depth == 0 and self.tasks > 1:
+            first = self.task * self.share
+            self.cover(first, self.end_of(first, self.share, size), size, step, lambda i, n: inside(i, n, []))
+            return []
+        whole = size - size % step
+        totals = self.code.loop(0, whole, step, lambda index, state: inside(index, step, state), totals)
+        if whole < size:
+            totals = inside(whole, size - whole, totals)
         if not starts_reducing:
             return totals
         for number, total in zip(self.reductions, totals):
@@ -128,28 +146,15 @@ class LoopKernel(Body):
             moving, fixed = self.offset(access.offset + ahead, self.strides[number], {0: row, 1: column})
             return self.pointer(access.buffer, access.dtype, moving, fixed)
 
-        def mix(a: Value, b: Value, picks: tuple[int, ...]) -> Value:
-            """The same shuffle within each group of four lanes, which is one instruction."""
-            return code.shuffle(
-                a, b, [group + pick % 4 + pick // 4 * lanes for group in range(0, lanes, 4) for pick in picks]
-            )
+        def block(row: Index, column: Index) -> None:
+            def load(lane: int) -> Value:
+                return code.load(pointer(0, row, column, lane * self.strides[0][1]), torch.float32, BLOCK)
 
-        def block(row: Index, column: Index) -> list[Value]:
-            strips = []
-            for first in range(4):
-                columns = range(first, lanes, 4)
-                parts = [code.load(pointer(0, row, column, c * self.strides[0][1]), torch.float32, 4) for c in columns]
-                while len(parts) > 1:
-                    parts = [code.shuffle(a, b, range(2 * a.lanes)) for a, b in zip(parts[::2], parts[1::2])]
-                strips += parts
-            for half, interleave in enumerate([(0, 4, 1, 5), (2, 6, 3, 7)]):
-                left, right = mix(strips[0], strips[1], interleave), mix(strips[2], strips[3], interleave)
-                for odd, picks in enumerate([(0, 1, 4, 5), (2, 3, 6, 7)]):
-                    code.store(mix(left, right, picks), pointer(1, row, column, (2 * half + odd) * self.strides[1][0]))
-            return []
+            for below, vector in enumerate(transposed(load, lanes)):
+                code.store(vector, pointer(1, row, column, below * self.strides[1][0]))
 
-        def strip(column: Index, _: list[Value]) -> list[Value]:
-            return code.loop(0, self.shape[0], 4, lambda row, _: block(row, column), [])
+        def strip(column: Index) -> None:
+            code.repeat(0, self.shape[0], BLOCK, lambda row: block(row, column))
 
-        code.loop(0, self.shape[1], lanes, strip, [])
+        code.repeat(0, self.shape[1], lanes, strip)
         return True

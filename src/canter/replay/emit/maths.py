@@ -36,6 +36,8 @@ _FORMATS = {
 _LN2_HIGH = 355 / 512
 """Few enough bits that its product with any exponent is exact."""
 _LN2_LOW = -2.1219444005469058276787854182343192e-4
+_TANH_SERIES = (-0.333312727, 0.131106604)
+"""(tanh r - r) / r**3 in powers of r**2, fitted for the least relative error of tanh r up to ln(2) / 4."""
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
@@ -84,9 +86,24 @@ def expm1(x: Value) -> Value:
     return x.code.select(x.code.intrinsic("fabs", x) < 10, _moderate_expm1(x), exp(x) - 1)
 
 
+def _float32_tanh(magnitude: Value) -> Value:
+    """With x = k ln(2) / 2 + r, the addition theorem needs only 2**k and tanh r, and that has a short series."""
+    code, form = magnitude.code, _FORMATS[torch.float32]
+    magic = 1.5 * 2**form.mantissa_bits + form.bias  # adding this leaves the biased exponent in the low bits
+    shifted = code.fma(magnitude, 2 / math.log(2), magic)
+    rest = code.fma(shifted - magic, -math.log(2) / 2, magnitude)
+    square = rest * rest
+    small = code.fma(rest * square, _polynomial(square, _TANH_SERIES), rest)
+    bits = code.binary("shl", code.convert("bitcast", shifted, form.integer), form.mantissa_bits)
+    power = code.convert("bitcast", bits, torch.float32)
+    return code.fma(power + 1, small, power - 1) / code.fma(power - 1, small, power + 1)
+
+
 def tanh(x: Value) -> Value:
     code = x.code
     magnitude = code.extreme("min", code.intrinsic("fabs", x), _FORMATS[x.dtype].tanh_limit)
+    if x.dtype == torch.float32:
+        return code.intrinsic("copysign", _float32_tanh(magnitude), x)
     grown = _moderate_expm1(magnitude + magnitude)
     return code.intrinsic("copysign", grown / (grown + 2), x)
 

@@ -6,12 +6,13 @@ import dataclasses
 
 import torch
 
-from canter.replay.graph import Call, Product, View
+from canter.replay.graph import NEAR_BYTES, Call, Product, View
 from canter.replay.lower.builder import Builder, rule
 from canter.replay.lower.expr import Expr, Number, Unsupported, load
 
-LARGEST_PRODUCT = 1 << 23
-"""Multiply-adds above which the library's GEMM, on all of PyTorch's threads, repays the cost of calling it."""
+LARGEST_PRODUCT = 1 << 32
+"""Multiply-adds, a tenth of a second on one core, above which the library's GEMM takes over."""
+SMALL_PRODUCT = 1 << 20
 LARGEST_BATCHED_PRODUCT = 1 << 17
 THIN = 3
 """With no more rows or columns than this, a product is a set of dot products and gains nothing from tiles."""
@@ -39,18 +40,39 @@ def _dots(builder: Builder, left: View, right: View) -> Expr:
     return load(result)
 
 
-def _tiles(builder: Builder, left: View, right: View) -> Product:
-    """Picks the operand that is read in vectors, and copies it first if neither lies that way in memory."""
-    lanes = builder.target.lanes(left.dtype)
+def _cycles(left: View, right: View, lanes: int) -> float:
+    """Roughly, with vectors along the rows of `right`: two multiply-adds a cycle, and two numbers transposed."""
     (rows, depth), columns = left.shape, right.shape[1]
+    return (rows * -(-columns // lanes) + (right.strides[1] != 1) * columns) * depth / 2
+
+
+def _runs_across_rows(left: View, right: View, lanes: int) -> bool:
+    """Whether vectors should run down the columns of the result, which then has to be stored number by number."""
+    rows, columns = left.shape[0], right.shape[1]
+    if rows * right.size > SMALL_PRODUCT or right.size * right.dtype.itemsize > NEAR_BYTES:
+        across = _cycles(right.permute(1, 0), left.permute(1, 0), lanes) + 2 * rows * columns
+        return across < _cycles(left, right, lanes)
     by_rows, by_columns = left.strides[0] == 1 and rows >= lanes, right.strides[1] == 1 and columns >= lanes
-    if by_rows and (not by_columns or (columns % lanes and not rows % lanes)):
-        return Product(left, right, across_rows=True, padded=False)
-    if by_columns:
-        return Product(left, right, across_rows=False, padded=False)
-    packed = View.allocate((depth, -(-columns // lanes) * lanes), right.dtype).narrow(1, 0, columns)
-    builder.store(packed, load(right))
-    return Product(left, packed, across_rows=False, padded=True)
+    return by_rows and (not by_columns or bool(columns % lanes and not rows % lanes))
+
+
+def _in_vectors(builder: Builder, operand: View) -> tuple[View, bool]:
+    """The operand, or a padded copy with contiguous rows. A wide and large one is left for the kernel to copy."""
+    lanes, (depth, columns) = builder.target.lanes(operand.dtype), operand.shape
+    is_large = columns > 4 * lanes and operand.size * operand.dtype.itemsize > NEAR_BYTES
+    if is_large or (operand.strides[1] == 1 and columns >= lanes):
+        return operand, False
+    packed = View.allocate((depth, -(-columns // lanes) * lanes), operand.dtype).narrow(1, 0, columns)
+    builder.store(packed, load(operand))
+    return packed, True
+
+
+def _tiles(builder: Builder, left: View, right: View) -> Product:
+    if _runs_across_rows(left, right, builder.target.lanes(left.dtype)):
+        transposed, padded = _in_vectors(builder, left.permute(1, 0))
+        return Product(transposed.permute(1, 0), right, across_rows=True, padded=padded)
+    right, padded = _in_vectors(builder, right)
+    return Product(left, right, across_rows=False, padded=padded)
 
 
 @rule("addmm")

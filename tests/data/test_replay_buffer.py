@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from stable_baselines3.common import buffers as peer
 
+from canter import replay
 from canter.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 from canter.common.env_util import make_vec_env
 from canter.common.vec_env import VecNormalize
@@ -99,6 +100,15 @@ def test_one_native_program_samples_as_the_buffer_fills(name, options):
         batches = [step(sampler, buffer.sampler_state(), 32) for step in (ours, eager)]
         assert naive.check(batches[0]) == naive.check(batches[1])
     assert ours.recordings == 1 and not ours.outcome.program.aten_calls
+
+
+def test_a_batch_size_in_constant_use_is_gathered_by_a_program_to_the_same_effect():
+    buffer, naive, stream = make("nested", 20, 2, n_steps=2, optimize_memory_usage=True)
+    buffer.attach(replay.Runtime("replay"), replay.Noise(0))
+    for _ in range(36):
+        fill(buffer, stream, 1, naive)
+        naive.check(buffer.sample(8))
+    assert buffer._reader.runtime.pieces()["_gather"].backend == "replay"
 
 
 def test_sampling_is_uniform():

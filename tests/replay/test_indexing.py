@@ -29,6 +29,7 @@ LOOKUPS = {
     "scatter": lambda x, i: x.scatter(1, i[:, None], 2.0),
     "scatter_add": lambda x, i: x.scatter_add(1, i[:, None], x[:, :1]),
     "index_copy": lambda x, i: x.clone().index_copy_(0, i[-1:], x[:1]),
+    "index_copy columns": lambda x, i: x.clone().index_copy_(1, i, x),
     "one_hot": lambda x, i: F.one_hot(i, 9),
 }
 
@@ -59,6 +60,21 @@ def test_gathering_and_its_gradient_match(data, shape, count, seed):
         grad=True,
         native=count == 1,
     )
+
+
+@given(st.data(), filled, st.sampled_from([2, 5, 8, 37]), seeds)
+def test_copying_to_repeated_indices_keeps_the_last(data, shape, count, seed):
+    dim = data.draw(st.integers(0, len(shape) - 1))
+    x = data.draw(operands(shape, DTYPES, expand=False))
+    source = data.draw(operands((*shape[:dim], count, *shape[dim + 1 :]), [x.dtype]))
+    index = data.draw(operands((count,), ["int64"], expand=False))
+
+    def copy(a, b, c):
+        target = a.clone()
+        x.view(target).index_copy_(dim, index.view(b), source.view(c))
+        return target
+
+    agree(copy, lambda rng: [x.array(rng), index.array(rng) % shape[dim], source.array(rng)], seed=seed)
 
 
 @given(st.data(), shapes(1), seeds)

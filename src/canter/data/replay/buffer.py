@@ -2,9 +2,8 @@
 
 import functools
 import math
-import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,37 +12,20 @@ from torch import Tensor
 
 from canter.data.buffers import BaseBuffer, built_in, overridden
 from canter.data.replay import observations as storage
-from canter.data.replay.columns import column_of, flat_tensor
-from canter.data.replay.following import FollowingRows
 from canter.data.replay.memory import warn_unless_it_fits
-from canter.data.replay.pool import Pool
-from canter.data.replay.priorities import Priorities, PriorityTrees
-from canter.data.replay.sampler import ALPHA, BETA, EPS, RewardsOf, Sampler
-from canter.data.replay.virtual import VirtualArray
+from canter.data.replay.priorities import Priorities
+from canter.data.replay.reader import Reader
+from canter.data.replay.regroup import regroup
+from canter.data.replay.sampler import Sampler
 from canter.data.samples import ReplayBufferSamples, Transitions
 from canter.envs.structure import map_space, nest
 from canter.ops.schedules import LinearSchedule, Schedule, value_at
 from canter.replay.step import CPU
-from canter.replay.tree import leaves_of, map_leaves
+from canter.replay.tree import map_leaves
 
-ARRAYS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
-MASKS = ("action_masks", "next_action_masks")
 DEFAULT_GAMMA = 0.99
 _HOOKS = ("to_torch", "_normalize_obs", "_normalize_reward")
 _SAMPLING = ("sample", "_get_samples", "update_priorities", "size", *_HOOKS)
-_LONGEST_UPDATE = 8192
-"""Beyond some length PyTorch shares a scatter between threads, and which of two writes lands last is left to chance."""
-
-_sources = operator.attrgetter(*ARRAYS, *MASKS, "_priority_trees", "n_steps", "buffer_size")
-
-
-class _Cached(NamedTuple):
-    """A sampler, and the objects that it was made from."""
-
-    sampler: Sampler
-    sources: Sequence[Any]
-    entries: list[tuple[Any, Any, Any]]
-    """(dict, key, value) for each array inside a Dict observation, and for each pool's."""
 
 
 @built_in
@@ -69,7 +51,7 @@ class ReplayBuffer(BaseBuffer):
     _always_discounts = False
     _n_steps_is_the_users = False
     """Whether a subclass has an attribute of that name for n-step returns of its own, which must not be taken twice."""
-    _cached: _Cached | None = None
+    _reader: Reader | None = None
     _drawn: tuple[np.ndarray, np.ndarray] | None = None
 
     def __init__(
@@ -162,7 +144,12 @@ class ReplayBuffer(BaseBuffer):
         self.actions[row] = np.asarray(action).reshape(self.n_envs, self.action_dim)
         self.rewards[row] = reward
         self.dones[row] = done
-        self.timeouts[row] = self.handle_timeout_termination and [i.get("TimeLimit.truncated", False) for i in infos]
+        timeouts = self.timeouts
+        timeouts[row] = 0
+        if self.handle_timeout_termination:
+            for index, info in enumerate(infos):
+                if info.get("TimeLimit.truncated"):
+                    timeouts[row, index] = 1
         self._added += 1
         self.pos = row + 1
         if self.pos == self.buffer_size:
@@ -178,6 +165,13 @@ class ReplayBuffer(BaseBuffer):
         self._ranked = (self._added, 0, 0)
         if self._priority_trees is not None:
             self._priority_trees = Priorities(self._priority_trees.count)
+
+    def regrouped(self, n_envs: int) -> "ReplayBuffer":
+        """A new buffer for another number of environments, with these steps less the few that do not divide evenly."""
+        return regroup(self, n_envs, ReplayBuffer)
+
+    def _carry_over(self, old: Any, rows: np.ndarray, envs: np.ndarray) -> None:
+        """Remakes a subclass's own arrays, once the others hold the steps at these places, [time, env], of `old`."""
 
     # Sampling
 
@@ -207,15 +201,17 @@ class ReplayBuffer(BaseBuffer):
     def _get_samples(self, batch_inds: np.ndarray, env: Any = None) -> Any:
         """The transitions in these rows, each from an environment chosen at random, or by priority."""
         rows = np.asarray(batch_inds, np.int64)
+        envs: Any
         if self._drawn is not None and np.array_equal(rows, self._drawn[0]):
             envs, self._drawn = self._drawn[1], None
         else:
-            envs = self._below(self.n_envs, len(rows)) if self.n_envs > 1 else np.zeros((), np.int64)
+            envs = self._below(self.n_envs, len(rows)) if self.n_envs > 1 else 0
         return self._finished(self._gathered(rows, envs, env), env)
 
     def checked(self, batch: Any) -> Any:
         """Returns `batch`, unless it lacks what an option of this buffer calls for."""
-        for field, wanted in (("discounts", self._steps_ahead() > 1), ("action_masks", self._keeps_masks)):
+        needs = self._steps_ahead() > 1, self._keeps_masks, self._priority_trees is not None
+        for field, wanted in zip(("discounts", "action_masks", "indices"), needs):
             if wanted and getattr(batch, field, None) is None:
                 raise TypeError(
                     f"{type(self).__name__} gave a batch with no `{field}`. Where it overrides sample or "
@@ -232,20 +228,23 @@ class ReplayBuffer(BaseBuffer):
     def _below(self, limit: Any, count: int) -> np.ndarray:
         return (self._generator.random(count) * limit).astype(np.int64)
 
-    def _gathered(
-        self, rows: np.ndarray, envs: np.ndarray, env: Any, rewards_of: RewardsOf | None = None
-    ) -> Transitions:
-        """Tensors on the CPU, of which only the rewards have been normalised: each is clipped before any are added."""
-        sampler = self._sampler()
-        if env is not None or overridden(self, "_normalize_reward"):
-            raw = rewards_of or sampler.stored_rewards
+    def _gathered(self, rows: np.ndarray, envs: Any, env: Any, rewards_of: Any = None) -> Transitions:
+        """Tensors on the CPU, of which only the rewards have been normalised: each is clipped before any are added.
 
-            def rewards_of(steps: Tensor) -> Tensor:
-                scaled = self._normalize_reward(raw(steps).numpy().reshape(-1, 1), env)
-                return torch.from_numpy(np.array(scaled)).view(steps.shape)
-
-        indices = np.where(rows < 0, rows + self.buffer_size, rows) * self.n_envs + envs
-        return sampler.gather(torch.from_numpy(self.sampler_state()), torch.from_numpy(indices), rewards_of=rewards_of)
+        :param rewards_of: gives the rewards of steps [batch, n_steps], in place of the stored ones.
+        """
+        reader = self._current_reader()
+        indices = (rows + self.buffer_size * (rows < 0)) * self.n_envs + envs
+        ahead = None if reader.sampler.n_steps is None else reader.look_ahead(self.sampler_state(), indices)
+        batch = reader.gather(indices, ahead)
+        if rewards_of is None and env is None and not overridden(self, "_normalize_reward"):
+            return batch
+        steps = indices[:, None] if ahead is None else ahead.steps
+        rewards = self.rewards.reshape(-1)[steps] if rewards_of is None else rewards_of(steps)
+        rewards = self._normalize_reward(rewards.reshape(-1, 1), env)
+        if ahead is not None:
+            rewards = (ahead.powers * rewards.reshape(steps.shape)).sum(1, keepdims=True)
+        return batch._replace(rewards=torch.from_numpy(np.array(rewards, np.float32)))
 
     def _finished(self, batch: Transitions, env: Any) -> Any:
         """The record that `sample` returns: normalised, and on the device."""
@@ -272,10 +271,8 @@ class ReplayBuffer(BaseBuffer):
             raise ValueError(f"Expected an integer index for each of {len(errors)} errors, not {indices!r}.")
         if not np.isfinite(errors).all():
             raise ValueError("A priority is NaN or infinite; none was changed. Has the loss diverged?")
-        step, state = self._runtime.step("new priorities", _update), self.sampler_state()
-        for start in range(0, len(indices), _LONGEST_UPDATE):
-            part = slice(start, start + _LONGEST_UPDATE)
-            step(self._sampler().trees, state, indices[part].astype(np.int64), errors[part].astype(np.float64))
+        reader = self._current_reader()
+        reader.update_priorities(self.sampler_state(), indices.astype(np.int64), errors.astype(np.float64))
 
     def _require_priorities(self) -> Priorities:
         if self._priority_trees is None:
@@ -283,8 +280,7 @@ class ReplayBuffer(BaseBuffer):
         return self._priority_trees
 
     def _draw_by_priority(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        step = self._runtime.step("draw by priority", _draw)
-        return step(self._sampler().trees, self.sampler_state(), self._generator.random(count))
+        return self._current_reader().draw_by_priority(self.sampler_state(), self._generator.random(count))
 
     def _weighted(self, batch: Any, indices: np.ndarray, weights: np.ndarray) -> Transitions:
         fields = {name: getattr(batch, name, None) for name in Transitions._fields}
@@ -314,7 +310,7 @@ class ReplayBuffer(BaseBuffer):
             return f"{type(self).__name__}.{method} is not the built-in one"
         if self.device is not CPU and self.device != CPU:
             return f"its batches go to {self.device}"
-        return self._sampler()
+        return self._current_reader().sampler
 
     def sampler_state(self) -> np.ndarray:
         """What a `Sampler` needs to know about the buffer as it is now. Ask again after any `add`."""
@@ -337,57 +333,19 @@ class ReplayBuffer(BaseBuffer):
             raise ValueError(f"n_steps must be a whole number of at least 1, not {self.n_steps!r}.")
         return int(self.n_steps)
 
-    def _sampler(self) -> Sampler:
-        cached = self._cached
-        if cached is not None and all(map(operator.is_, _sources(self), cached.sources)):
-            for holder, key, value in cached.entries:
-                if holder[key] is not value:
-                    break
-            else:
-                return cached.sampler
-        for name in ARRAYS + MASKS * self._keeps_masks:  # any of them may be the user's
-            setattr(self, name, _usable(getattr(self, name), name, self.n_envs))
-        pools: list[Pool] = []
-        for rows, next_rows in zip(leaves_of(self.observations), leaves_of(self.next_observations)):
-            pools += [part.pool for part in (rows, next_rows) if isinstance(part, VirtualArray)]
-            if isinstance(next_rows, FollowingRows):
-                next_rows.observations = rows
-        with torch.inference_mode(False):
-            sampler = self._new_sampler()
-        entries = _entries((self.observations, self.next_observations))
-        self._cached = _Cached(sampler, _sources(self), entries + [(vars(pool), "items", pool.items) for pool in pools])
-        return sampler
-
-    def _new_sampler(self) -> Sampler:
-        n_steps, columns = self._steps_ahead(), functools.partial(map_leaves, column_of)
-        return Sampler(
-            observations=columns(self.observations),
-            next_observations=columns(self.next_observations),
-            actions=columns(self.actions),
-            rewards=flat_tensor(self.rewards),
-            dones=flat_tensor(self.dones),
-            timeouts=flat_tensor(self.timeouts),
-            action_masks=columns(self.action_masks) if self._keeps_masks else None,
-            next_action_masks=columns(self.next_action_masks) if self._keeps_masks else None,
-            trees=None if self._priority_trees is None else self._priority_trees.tensors(),
-            n_envs=self.n_envs,
-            size=self.buffer_size * self.n_envs,
-            n_steps=n_steps if n_steps > 1 or self._always_discounts else None,
-        )
+    def _current_reader(self) -> Reader:
+        reader = self._reader
+        if reader is None or not reader.is_current(self):
+            n_steps = self._steps_ahead()
+            reader = self._reader = Reader(self, n_steps if n_steps > 1 or self._always_discounts else None)
+        reader.runtime.backend = "eager" if self._runtime.backend == "eager" else "auto"
+        return reader
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_cached", "_drawn")}
+        return {name: value for name, value in vars(self).items() if name not in ("_reader", "_drawn")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-
-
-def _draw(trees: PriorityTrees, state: Tensor, uniforms: Tensor) -> tuple[Tensor, Tensor]:
-    return trees.draw(uniforms, state[BETA])
-
-
-def _update(trees: PriorityTrees, state: Tensor, indices: Tensor, errors: Tensor) -> None:
-    trees.update(indices, errors, state[ALPHA], state[EPS])
 
 
 def _choices(space: spaces.Space) -> int:
@@ -397,22 +355,3 @@ def _choices(space: spaces.Space) -> int:
     if isinstance(space, spaces.MultiBinary):
         return 2 * spaces.flatdim(space)
     raise ValueError(f"Action masks need discrete actions, not {space}.")
-
-
-def _usable(arrays: Any, name: str, n_envs: int) -> Any:
-    """The same arrays, but for a copy of any that a tensor cannot share. Dicts stay the same objects."""
-    if isinstance(arrays, dict):
-        arrays.update({key: _usable(part, name, n_envs) for key, part in arrays.items()})
-    elif isinstance(arrays, tuple):
-        return tuple(_usable(part, name, n_envs) for part in arrays)
-    elif not isinstance(arrays, VirtualArray):
-        arrays = np.require(arrays, requirements=["C", "A", "W", "E"])
-        if arrays.shape[1:2] != (n_envs,):
-            raise ValueError(f"The replay buffer's {name} must be [time, {n_envs}, ...], not {arrays.shape}.")
-    return arrays
-
-
-def _entries(tree: Any) -> list[tuple[Any, Any, Any]]:
-    if isinstance(tree, dict):
-        return [(tree, key, value) for key, value in tree.items()] + _entries(tuple(tree.values()))
-    return [entry for part in tree for entry in _entries(part)] if isinstance(tree, tuple) else []

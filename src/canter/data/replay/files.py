@@ -10,7 +10,7 @@ import torch
 
 from canter import replay
 from canter.data.buffers import BaseBuffer
-from canter.data.replay.buffer import ARRAYS, MASKS, ReplayBuffer
+from canter.data.replay.buffer import ReplayBuffer
 from canter.data.replay.following import FollowingRows
 from canter.data.replay.frames import FrameStack, Stacks, make_stacks
 from canter.data.replay.her import HerReplayBuffer
@@ -18,6 +18,7 @@ from canter.data.replay.infos import from_columns, to_columns
 from canter.data.replay.make import STAND_INS, adopt
 from canter.data.replay.pool import Pool
 from canter.data.replay.priorities import Priorities
+from canter.data.replay.reader import ARRAYS, MASKS
 from canter.data.replay.virtual import VirtualArray
 from canter.envs.spaces import check_for_correct_spaces, get_obs_shape
 from canter.envs.structure import leaves, map_space, nest

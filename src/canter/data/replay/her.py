@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import spaces
-from torch import Tensor
 
 from canter.data.buffers import built_in
 from canter.data.replay.priorities import Priorities
@@ -77,9 +76,12 @@ class HerReplayBuffer(DictReplayBuffer):
         self.goal_selection_strategy = _strategy(goal_selection_strategy)
         self.n_sampled_goal = n_sampled_goal
         self.her_ratio = 1 - 1 / (n_sampled_goal + 1)
+        self._allocate_episodes()
+
+    def _allocate_episodes(self) -> None:
         self.infos = np.full(self.rewards.shape, {}, object)
         self.ep_start, self.ep_length = (np.zeros(self.rewards.shape, np.int64) for _ in range(2))
-        self._current_ep_start = np.zeros(n_envs, np.int64)
+        self._current_ep_start = np.zeros(self.n_envs, np.int64)
         self._finished_steps = 0
 
     def set_env(self, env: Any) -> None:
@@ -167,6 +169,16 @@ class HerReplayBuffer(DictReplayBuffer):
         super().reset()
         self.ep_length[:], self._current_ep_start[:], self._finished_steps = 0, 0, 0
 
+    def _carry_over(self, old: Any, rows: np.ndarray, envs: np.ndarray) -> None:
+        self._allocate_episodes()
+        self.env, self.infos[: len(rows)] = old.env, old.infos[rows, envs]
+        self.dones[self.timeouts != 0] = 1
+        for index in range(self.n_envs):
+            stops = (np.flatnonzero(self.dones[:, index]) + 1).tolist()
+            for start, stop in zip([0, *stops], stops):
+                self.ep_start[start:stop, index], self.ep_length[start:stop, index] = start, stop - start
+        self._current_ep_start[:], self._finished_steps = self.pos, rows.size
+
     # Sampling
 
     def can_sample(self) -> bool:
@@ -189,8 +201,8 @@ class HerReplayBuffer(DictReplayBuffer):
         batch = self._get_real_samples(rows[:kept], envs[:kept], env)
         if kept < batch_size:
             relabelled = self._get_virtual_samples(rows[kept:], envs[kept:], env)
-            pairs = zip(leaves_of(self.checked(batch)), leaves_of(self.checked(relabelled)), strict=True)
-            batch = with_leaves(batch, [None if pair[0] is None else torch.cat(pair) for pair in pairs])
+            pairs = zip(leaves_of(batch), leaves_of(relabelled), strict=True)
+            batch = with_leaves(batch, [None if a is None or b is None else torch.cat((a, b)) for a, b in pairs])
         return self.checked(batch if weights is None else self._weighted(batch, indices, weights))
 
     def _draw_finished(self, count: int) -> np.ndarray:
@@ -220,20 +232,20 @@ class HerReplayBuffer(DictReplayBuffer):
             observations["desired_goal"] = map_leaves(lambda goal: torch.from_numpy(goal.copy()), goals)
         return self._finished(batch, env)
 
-    def _rewards_for(self, goals: Any, steps: Tensor) -> Tensor:
+    def _rewards_for(self, goals: Any, steps: np.ndarray) -> np.ndarray:
         """The reward of each of `steps`, [batch, n_steps], under its row's goal."""
-        places = np.divmod(steps.numpy().ravel(), self.n_envs)
+        places = np.divmod(steps.ravel(), self.n_envs)
         desired = map_leaves(lambda goal: goal.repeat(steps.shape[1], 0), goals)
-        infos = np.empty(steps.numel(), object)
+        infos = np.empty(steps.size, object)
         infos[:] = [snapshot(info) for info in self.infos[places]] if self.copy_info_dict else [{} for _ in infos]
         (rewards,) = self.env.env_method("compute_reward", self._achieved(*places), desired, infos, indices=[0])
         rewards = np.array(rewards, np.float32)
-        if rewards.size != steps.numel():
+        if rewards.size != steps.size:
             raise ValueError(
-                f"compute_reward gave shape {rewards.shape} for a batch of {steps.numel()} goals. "
+                f"compute_reward gave shape {rewards.shape} for a batch of {steps.size} goals. "
                 "It must work on batches, and give one reward for each."
             )
-        return torch.from_numpy(rewards).reshape(steps.shape)
+        return rewards
 
     def _achieved(self, rows: np.ndarray, envs: np.ndarray) -> Any:
         return map_leaves(lambda goals: goals[rows, envs], self.next_observations["achieved_goal"])

@@ -107,6 +107,10 @@ def _checked(buffer: Any, batch: Any) -> Any:
     return batch
 
 
+def _regrouped(buffer: Any, n_envs: int) -> None:
+    raise ValueError(f"This {type(buffer).__name__} is for {buffer.n_envs} environments, and cannot serve {n_envs}.")
+
+
 def _end_episodes(buffer: Any) -> None:
     """For Stable-Baselines3's arrays."""
     if not (hasattr(buffer, "dones") and hasattr(buffer, "timeouts") and buffer.size()):
@@ -125,5 +129,6 @@ STAND_INS: dict[str, Any] = {
     "sampler": _sampler,
     "can_sample": _can_sample,
     "checked": _checked,
+    "regrouped": _regrouped,
     "end_episodes": _end_episodes,
 }

@@ -1,9 +1,14 @@
 """Memory for pieces of observations that several steps share, or that only some steps need."""
 
+import ctypes
+import mmap
+import sys
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+
+from canter import replay
 
 SPARE_SHARE = 0.1
 """Room for one more item every ten steps, which is what episodes of that length need."""
@@ -37,11 +42,19 @@ class Pool:
         else:
             slot = len(self.counts)
             if slot == len(self.items):
-                self.items = _padded(self.items, slot + slot // 2 + 1)
+                self._grow()
             self.counts.append(0)
         self.items[slot] = item
         self.counts[slot] = 1
         return slot
+
+    def _grow(self) -> None:
+        old = self.items
+        larger = np.zeros((len(old) + len(old) // 2 + 1, old.shape[1]), np.uint8)
+        replay.unseal()  # whoever keeps a sampler for as long as a seal lasts must ask for it again
+        larger[: len(old)] = old
+        self.items = larger
+        _give_back(old)
 
     def release(self, slots: Iterable[int]) -> None:
         counts = self.counts
@@ -64,10 +77,13 @@ class Pool:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self.items = _padded(self.items, vars(self).pop("capacity"))
+        self.items = np.zeros((vars(self).pop("capacity"), state["items"].shape[1]), np.uint8)
+        self.items[: len(self.counts)] = state["items"]
 
 
-def _padded(items: np.ndarray, capacity: int) -> np.ndarray:
-    larger = np.zeros((capacity, items.shape[1]), np.uint8)
-    larger[: len(items)] = items
-    return larger
+def _give_back(unwanted: np.ndarray) -> None:
+    """Frees an array's pages now, where that is possible: a program that is no longer used may keep the array alive."""
+    start = -(-unwanted.ctypes.data // mmap.PAGESIZE) * mmap.PAGESIZE
+    length = (unwanted.ctypes.data + unwanted.nbytes - start) // mmap.PAGESIZE * mmap.PAGESIZE
+    if sys.platform == "linux" and length > 0:
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_DONTNEED)

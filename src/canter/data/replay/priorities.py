@@ -6,6 +6,7 @@ children, so rounding errors cannot build up. A leaf holds a priority raised to 
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -41,10 +42,11 @@ class Priorities:
         if start >= stop:
             return
         low, high = self.first_leaf + start, self.first_leaf + stop - 1
-        sums, minima = self.sums.data, self.minima.data
+        sums: Any = self.sums.data  # a memoryview reads single numbers several times faster than an array does
+        minima: Any = self.minima.data
         if stop - start <= _FEW:
             for node in range(low, high + 1):
-                minima[node] = sums[node] or math.inf  # type: ignore[call-overload]
+                minima[node] = sums[node] or math.inf
         else:
             self.minima[low : high + 1] = np.where(self.sums[low : high + 1], self.sums[low : high + 1], math.inf)
         while high - low > _FEW:

@@ -45,7 +45,7 @@ class VirtualArray(NDArrayOperatorsMixin, ABC):
 
     def _narrowed(self, key: tuple[Any, ...]) -> tuple[np.ndarray, tuple[Any, ...]]:
         """The rows that `key` touches, and the key that means the same in a block of just those."""
-        first = key[0] if key else ...
+        first: Any = key[0] if key else ...
         if isinstance(first, slice):
             return np.arange(*first.indices(len(self))), (slice(None), *key[1:])
         if _is_positions(first):
@@ -85,6 +85,11 @@ class VirtualArray(NDArrayOperatorsMixin, ABC):
         if copy is False:
             raise ValueError("These observations are not stored as one array, so there is no view of them.")
         return np.array(self[:], dtype) if copy else np.asarray(self[:], dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **kwargs: Any) -> Any:
+        if any(isinstance(target, VirtualArray) for target in (*kwargs.get("out", ()), *inputs[: method == "at"])):
+            raise TypeError("These observations are not stored as one array. Change them by assigning to an index.")
+        return getattr(ufunc, method)(*[x[:] if isinstance(x, VirtualArray) else x for x in inputs], **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):

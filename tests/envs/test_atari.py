@@ -106,6 +106,17 @@ def test_every_order_of_endings_matches_the_peer():
     assert len(play_alike(*pair(Flicker, 2, wrapper_kwargs=options), 400)) > 200
 
 
+@pytest.mark.parametrize(("width", "height"), [(84, 84), (160, 84), (80, 84), (200, 84), (64, 42)])
+def test_frames_that_change_in_part_shrink_as_the_peers_do(width, height):
+    rng, frame = np.random.default_rng(0), np.zeros((210, 160, 3), np.uint8)
+    warp, other = (wrappers.WarpFrame(Flicker(), width, height) for wrappers in (ours, peer))
+    for count in [*range(60), 0, 1000] * 2:
+        frame[rng.integers(210, size=count)] = rng.integers(256, size=(count, 160, 3))
+        small = warp.observation(frame)
+        assert np.array_equal(small, other.observation(frame))
+        small[...] = 0
+
+
 @pytest.fixture
 def fetches(monkeypatch):
     """The frame number of each screen that is taken from the emulator."""

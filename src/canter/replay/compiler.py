@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import torch
 
 from canter.replay import cache, jit
-from canter.replay.emit import emit
 from canter.replay.graph import Buffer, Call, Draw, Failure, Graph, Loop, Node, Require, View, every_node
+from canter.replay.images.channels_last import store_channels_last
+from canter.replay.images.kernel import emit
 from canter.replay.lower import lower
 from canter.replay.lower.products import writing_in_place
 from canter.replay.memory import Layout, plan_memory, refuse_shared_memory
@@ -34,6 +35,7 @@ class Compiled(NamedTuple):
 
 def compile_graph(graph: Graph, target: Target) -> Compiled:
     refuse_shared_memory(graph)
+    store_channels_last(graph)  # before the tape, whose numbers have to cover the calls that this makes
     tape = _Tape(graph, target)
     if compiled := tape.recall():
         return compiled

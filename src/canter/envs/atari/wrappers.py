@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from canter.envs.atari.screens import blind, unseen, unwatched_game
+from canter.envs.atari.shrinking import Shrinker
 from canter.log.optional import require
 
 AtariResetReturn = tuple[np.ndarray, dict[str, Any]]
@@ -138,15 +139,17 @@ class MaxAndSkipEnv(gym.Wrapper):
         if skip < 1:
             raise ValueError(f"skip must be at least 1, not {skip}.")
         self._skip = skip
-        self._obs_buffer = np.zeros((2, *space.shape), space.dtype)
+        self._obs_buffer = [np.zeros(space.shape, space.dtype) for _ in range(2)]
 
     def step(self, action: int) -> AtariStepReturn:
         game, pair, total = unwatched_game(self.env, "step"), self._obs_buffer, 0.0
         for place in range(2 - self._skip, 2):
             screen, reward, game_over, cut_short, info = unseen(game if place < 0 else None, self.env.step, action)
             total += float(reward)
-            if place >= 0:
-                pair[place] = screen
+            if place >= 0 and game is not None:
+                pair[place] = screen  # a new array, which nobody else has seen
+            elif place >= 0:
+                pair[place][...] = screen
             if game_over or cut_short:
                 break
         return np.maximum(*pair), total, game_over, cut_short, info
@@ -172,13 +175,11 @@ class WarpFrame(gym.ObservationWrapper):
         if not isinstance(source, spaces.Box):
             raise AssertionError(f"WarpFrame needs a Box of colour frames, and not {source}.")
         self.width, self.height = width, height
+        self._shrink = Shrinker()
         self.observation_space = spaces.Box(0, 255, (height, width, 1), np.dtype(source.dtype).type)
 
     def observation(self, frame: np.ndarray) -> np.ndarray:
-        import cv2
-
-        grey = cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY)
-        return cv2.resize(grey, (self.width, self.height), interpolation=cv2.INTER_AREA)[..., None]
+        return self._shrink(frame, self.width, self.height)[..., None]
 
 
 class AtariWrapper(gym.Wrapper):

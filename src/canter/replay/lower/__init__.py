@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import torch
 
 from canter.replay.graph import Buffer, Call, Graph, Loop, Node, Require, Scan, View, rewrite_blocks
@@ -10,7 +12,7 @@ from canter.replay.lower.builder import RULES, Builder, constant_filled_by
 from canter.replay.lower.expr import Expr, Unsupported, load
 from canter.replay.target import Target
 
-__all__ = ["activations", "indexing", "lower", "pointwise", "products", "reductions"]
+__all__ = ["activations", "ignores_strides", "indexing", "lower", "pointwise", "products", "reductions"]
 
 NATIVE_DTYPES = {torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
 NATIVE_DTYPES |= {torch.float32, torch.float64}
@@ -58,13 +60,26 @@ def _lower_node(node: Node, builder: Builder) -> list[Node]:
     return list(builder.loops)
 
 
-def _apply_rule(call: Call, builder: Builder) -> None:
+def _rule_for(call: Call) -> tuple[Callable[..., None] | None, list[View | None]]:
+    """The operator's rule, if it has one, and the views that this is to write."""
     namespace, _, name = call.operator.name().partition("::")
     packet, _, overload = name.partition(".")
     results = call.results
     if packet.endswith("_") and not packet.endswith("__"):  # the same rule, with the first operand as the result
         packet, results = packet[:-1], [call.args[0]]
-    function = RULES.get(f"{packet}.{overload}" if overload else packet) if namespace == "aten" else None
+    return RULES.get(f"{packet}.{overload}" if overload else packet) if namespace == "aten" else None, results
+
+
+def ignores_strides(call: Call) -> bool:
+    """Whether the call is sure to compute the same values, about as fast, however its tensors lie in memory."""
+    function = _rule_for(call)[0]
+    if function is None:
+        return call.removable and torch.Tag.pointwise in call.operator.tags
+    return function.__module__ != products.__name__
+
+
+def _apply_rule(call: Call, builder: Builder) -> None:
+    function, results = _rule_for(call)
     if function is None or not all(map(_is_native, [*call.args, *call.kwargs.values(), *results])):
         raise Unsupported
     function(builder, *results, *call.args, **call.kwargs)

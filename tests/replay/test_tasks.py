@@ -32,7 +32,10 @@ TINY_LIMITS = {
     "emit.blocks.NEAR_BYTES": 200,
     "emit.blocks.DEEPEST": 24,
     "emit.blocks.ROWS_PER_PACKING": 12,
+    "emit.loops.LONG_ROW": 9,
     "lower.products.NEAR_BYTES": 200,
+    "lower.products.CROWDED_STRIDE": 8,
+    "lower.products.SMALLEST_SPREAD": 8,
     "stages.SMALLEST_SPLIT": 8,
     "stages.FEWEST_TERMS": 2,
 }

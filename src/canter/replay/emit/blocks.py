@@ -5,6 +5,8 @@ How a product is cut changes no sum: every element adds its terms in order, in s
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from canter.replay.emit.ir import Index, Value
 from canter.replay.emit.products import Tiles
 from canter.replay.emit.transpose import BLOCK, transposed
@@ -19,6 +21,8 @@ PARTIAL_BYTES = 32 << 10
 DEEPEST = 1024
 ROWS_PER_PACKING = 256
 """With this many rows to use it, packing `right` is a few percent of the work."""
+LINE_BYTES = 64
+MOST_PREFETCHES = 32
 
 
 def _ceil(size: int, step: int) -> int:
@@ -42,6 +46,8 @@ class BlockedProductKernel(Tiles):
     That transposes a layer's weights where need be. It also ends strides that are powers of two, with which a whole
     column would compete for a few sets of the cache.
     """
+
+    unroll = BLOCK
 
     def __init__(self, loop: Loop, target: Target, threads: int) -> None:
         super().__init__(loop, target)
@@ -95,13 +101,13 @@ class BlockedProductKernel(Tiles):
                 return self.code.address(self.panels, self.dtype, (column - first_column) * self.stretch)
 
             def tile(row: Index, height: int, column: Index, width: int) -> None:
-                self._prefetch(row, height, column, width)
+                self._prefetch_results(row, height, column, width)
                 wide = self.whole_vectors(width) if self.packs or self.padded else width
+                across = self.in_place(column)
                 if self.packs:
-                    start = panel(column)
-                    sums = self.multiply(row, height, wide, depths, lambda k: self._in_panel(start, k - first, wide))
-                else:
-                    sums = self.multiply(row, height, wide, depths, lambda k: self.element(self.right, k, column))
+                    self._prefetch_panel(row - first_row, column + self.block_columns)
+                    across = self._in_panel(panel(column), first, wide)
+                sums = self.multiply(row, height, wide, depths, across)
                 if self.stretch < self.depth:
                     sums = self._add_earlier(
                         sums, (row - first_row) * self.block_columns + column - first_column, first
@@ -114,12 +120,14 @@ class BlockedProductKernel(Tiles):
 
         self.code.repeat(0, self.depth, self.stretch, stretch)
 
-    def _in_panel(self, panel: str, k: Index, wide: int, ahead: int = 0) -> str:
-        return self.code.address(self.code.address(panel, self.dtype, k * wide), self.dtype, ahead)
+    def _in_panel(self, panel: str, first: Index, wide: int) -> Callable[[Index, int], str]:
+        code, dtype = self.code, self.dtype
+        return lambda k, deeper: code.address(code.address(panel, dtype, (k - first) * wide), dtype, deeper * wide)
 
     def _pack(self, panel: str, depths: tuple[Index, Index], column: Index, width: int) -> None:
         """Lanes beyond `width` repeat a column or hold zeros; their sums are dropped."""
         code, right, wide = self.code, self.right, self.whole_vectors(width)
+        packed = self._in_panel(panel, depths[0], wide)
 
         def source(k: Index, lane: int) -> str:
             return self.element(right, k, column, min(lane, width - 1) * right.strides[1])
@@ -127,9 +135,9 @@ class BlockedProductKernel(Tiles):
         def one(k: Index) -> None:
             if right.strides[1] == 1:
                 vector = code.load(source(k, 0), self.dtype, width)
-                code.store(code.resize(vector, wide), self._in_panel(panel, k - depths[0], wide))
+                code.store(code.resize(vector, wide), packed(k, 0))
             else:
-                target = self._in_panel(panel, k - depths[0], wide)
+                target = packed(k, 0)
                 code.store(code.widen(code.const(0, self.dtype), wide), target)
 
                 def copy(lane: Index) -> None:
@@ -148,7 +156,7 @@ class BlockedProductKernel(Tiles):
                     return code.load(source(k, first + lane), self.dtype, BLOCK)
 
                 for deeper, vector in enumerate(transposed(load, self.lanes)):
-                    code.store(vector, self._in_panel(panel, k - depths[0], wide, deeper * wide + first))
+                    code.store(vector, code.address(packed(k, deeper), self.dtype, first))
 
         if right.strides[1] != 1 and right.strides[0] == 1 and self.lanes >= BLOCK:
             self.cover(*depths, self.depth, BLOCK, several)
@@ -164,15 +172,42 @@ class BlockedProductKernel(Tiles):
             code.store(totals[-1], pointer)
         return totals
 
-    def _prefetch(self, row: Index, height: int, column: Index, width: int) -> None:
+    # Much of what a task reads was last written by another core, in rows too short for the processor to see a pattern.
+
+    def look_ahead(self, row: Index, k: Index) -> None:
+        """Asks for the rows of the next tile."""
+        if self.packs and self.left.strides == (self.depth, 1) and self.stretch >= self.depth:
+            for ahead in range(0, self.unroll * self.tallest, LINE_BYTES // self.dtype.itemsize):
+                self.code.prefetch(self.element(self.left, row, k * self.tallest, self.tallest * self.depth + ahead))
+
+    def _prefetch_panel(self, rows_done: Index, column: Index) -> None:
+        """Asks, a little with each tile, for columns that this thread is likely to pack next."""
+        code, right, line = self.code, self.right, LINE_BYTES // self.dtype.itemsize
+        each = _ceil(self.depth * self.tallest, self.block_rows)
+        aheads = range(0, self.width, line)
+        is_dense = right.strides == (1, self.depth)
+        if self.stretch < self.depth or each * len(aheads) > MOST_PREFETCHES or not (is_dense or right.strides[1] == 1):
+            return
+        first = code.divide(rows_done, self.tallest)[0] * each
+
+        def ask(step: Index) -> None:
+            k = (first + step) * (self.width if is_dense else 1)
+            for ahead in aheads:
+                code.prefetch(self.element(right, k, column, ahead), soon=False)
+
+        code.repeat(0, each, 1, ask)
+
+    def _prefetch_results(self, row: Index, height: int, column: Index, width: int) -> None:
         """Asks for what the epilogue will touch, so that it arrives while the tile is being multiplied."""
         accesses = {}
+        written = {op.attr for op in self.ops if op.code == "store"}
         for op, strides in zip(self.ops, self.strides):
             if isinstance(op.attr, Access) and strides[self.column_dim] == 1 and strides[self.row_dim]:
                 accesses[op.attr] = strides
         for access, strides in accesses.items():
             moving, fixed = self.offset(access.offset, strides, {self.row_dim: row, self.column_dim: column})
             for r in range(height):
-                for ahead in range(0, width, 64 // access.dtype.itemsize):
+                for ahead in range(0, width, LINE_BYTES // access.dtype.itemsize):
                     position = fixed + r * strides[self.row_dim] + ahead
-                    self.code.prefetch(self.pointer(access.buffer, access.dtype, moving, position))
+                    pointer = self.pointer(access.buffer, access.dtype, moving, position)
+                    self.code.prefetch(pointer, to_write=access in written)

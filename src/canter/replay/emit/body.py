@@ -84,6 +84,10 @@ class Body:
             bases = [base] * at.lanes
         return [self.code.address(start, access.dtype, lane * step) for lane, start in enumerate(bases)], 1
 
+    def load(self, number: int, at: Position, extra: Value | None = None) -> Value:
+        pointers, lanes = self._pointers(number, at, extra)
+        return self.code.vector([self.code.load(pointer, self.ops[number].dtype, lanes) for pointer in pointers])
+
     def store(self, number: int, at: Position, value: Value, extra: Value | None = None) -> None:
         pointers, lanes = self._pointers(number, at, extra)
         for lane, pointer in enumerate(pointers):
@@ -94,8 +98,7 @@ class Body:
         op, code = self.ops[number], self.code
         args = [values[arg] for arg in op.args]
         if op.code == "load":
-            pointers, lanes = self._pointers(number, at, args[0] if args else None)
-            values[number] = code.vector([code.load(pointer, op.dtype, lanes) for pointer in pointers])
+            values[number] = self.load(number, at, *args)
         elif op.code == "store":
             self.store(number, at, *args)
         elif op.code == "check":

@@ -224,9 +224,10 @@ class Function:
         """Memory on the stack. Only for the start of a function."""
         return self.emit(f"alloca i8, i32 {nbytes}, align 64", torch.int64, pure=False).text
 
-    def prefetch(self, pointer: str) -> None:
+    def prefetch(self, pointer: str, *, to_write: bool = False, soon: bool = True) -> None:
+        """Any address will do. What is not needed `soon` stops at the second-level cache."""
         self.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
-        self.lines.append(f"call void @llvm.prefetch.p0(ptr {pointer}, i32 0, i32 3, i32 1)")
+        self.lines.append(f"call void @llvm.prefetch.p0(ptr {pointer}, i32 {int(to_write)}, i32 {2 + soon}, i32 1)")
 
     def address(self, base: str, dtype: torch.dtype, offset: Operand) -> str:
         if not isinstance(offset, Value) and offset == 0:

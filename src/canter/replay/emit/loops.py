@@ -13,9 +13,14 @@ from canter.replay.emit.workload import MOST_TASKS
 from canter.replay.graph import REDUCTIONS, Loop
 from canter.replay.target import Target
 
+LONG_ROW = 256
+
 
 class LoopKernel(Body):
-    """A loop nest with one dimension in vectors. Reduced dimensions are innermost, so sums stay in registers."""
+    """A loop nest with one dimension in vectors. Reduced dimensions are innermost, so sums stay in registers.
+
+    The exception is a sum of long rows. That goes through memory row by row, as its operands lie.
+    """
 
     def __init__(self, loop: Loop, target: Target, threads: int = 1) -> None:
         super().__init__(loop)
@@ -25,11 +30,20 @@ class LoopKernel(Body):
         self.kept_count = len(self.shape) - len(self.reduced)
         self.vector_dim = min(reversed(dims), key=lambda dim: self._cost_along(dim, target.lanes()), default=-1)
         self.order = sorted(dims, key=lambda dim: (dim in self.reduced, dim == self.vector_dim))
+        self.sums_rows = self._is_sum_of_long_rows()
+        if self.sums_rows:
+            self.order = [*(dim for dim in self.order if dim != self.vector_dim), self.vector_dim]
         self.lanes = self._choose_lanes(target) if self.shape else 1
         self.levels = self._levels()
         if not self._transposed_copy(target):
             self.share = self._share_of_a_task(threads)
             self._nest(0, Position({}, self.vector_dim), {}, [])
+
+    def _is_sum_of_long_rows(self) -> bool:
+        last = len(self.shape) - 1
+        if not self.reduced or self.kept_count < 2 or self.vector_dim != last or last in self.reduced:
+            return False
+        return self.shape[last] >= LONG_ROW and all(not strides or strides[last] <= 1 for strides in self.strides)
 
     def _share_of_a_task(self, threads: int) -> int:
         """Cuts up the outermost loop if it is not reduced, so that each result is still one thread's work."""
@@ -71,9 +85,15 @@ class LoopKernel(Body):
         for number in self.levels[depth]:
             if number not in self.reductions:
                 self.evaluate(number, at, values)
+        if self.sums_rows and depth == self.kept_count - 1:
+            self._clear_sums(at)
+        if self.sums_rows and depth == len(self.order):
+            for number in self.reductions:
+                self.store(number, at, self._accumulate(number, self.load(number, at), at, values))
+            return []
         if depth == len(self.order):
             return [self._accumulate(number, total, at, values) for number, total in zip(self.reductions, totals)]
-        starts_reducing = bool(self.reductions) and depth == self.kept_count
+        starts_reducing = bool(self.reductions) and depth == self.kept_count and not self.sums_rows
         if starts_reducing:
             lanes = self.lanes if self.vector_dim in self.reduced else at.lanes
             totals = [
@@ -100,6 +120,15 @@ class LoopKernel(Body):
         for number, total in zip(self.reductions, totals):
             self.store(number, at, self._across_lanes(number, total) if self.vector_dim in self.reduced else total)
         return []
+
+    def _clear_sums(self, at: Position) -> None:
+        def clear(index: Index, lanes: int) -> None:
+            here = Position(at.indices | {self.vector_dim: index}, self.vector_dim, lanes)
+            for number in self.reductions:
+                self.store(number, here, self.code.const(self._identity(number), self.ops[number].dtype))
+
+        size = self.shape[self.vector_dim]
+        self.cover(0, size, size, self.lanes, clear)
 
     def _identity(self, number: int) -> Number:
         op = self.ops[number]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Callable
 
 from canter.replay.emit.body import Body, Position
@@ -10,6 +12,7 @@ from canter.replay.graph import Loop, View
 from canter.replay.target import Target
 
 _SHORT_EPILOGUE = 6
+_SHALLOW = 32
 
 
 class Tiles(Body):
@@ -18,6 +21,8 @@ class Tiles(Body):
     The names are those of the usual case, with vectors along the result's rows. In the other, the kernel computes the
     transposed product, and only the epilogue knows.
     """
+
+    unroll = 2
 
     def __init__(self, loop: Loop, target: Target) -> None:
         super().__init__(loop)
@@ -38,21 +43,39 @@ class Tiles(Body):
         moving, fixed = self.offset(view.offset + ahead, view.strides, {0: row, 1: column})
         return self.pointer(view.buffer, view.dtype, moving, fixed)
 
+    def in_place(self, column: Index) -> Callable[[Index, int], str]:
+        return lambda k, deeper: self.element(self.right, k, column, deeper * self.right.strides[0])
+
     def whole_vectors(self, width: int) -> int:
         return -(-width // self.lanes) * self.lanes
 
     def multiply(
-        self, row: Index, height: int, wide: int, depths: tuple[Index, Index], across: Callable[[Index], str]
+        self, row: Index, height: int, wide: int, depths: tuple[Index, Index], across: Callable[[Index, int], str]
     ) -> list[Value]:
-        """The sums over a range of depths, where `across(k)` is the address of `wide` numbers of `right`."""
-        code, left = self.code, self.left
+        """The sums over a range of depths. `across(k, deeper)` is the address of `wide` numbers of `right`."""
+        code, left, (first, stop) = self.code, self.left, depths
 
-        def step(k: Index, sums: list[Value]) -> list[Value]:
-            vector = code.load(across(k), self.dtype, wide)
-            pointers = [self.element(left, row, k, r * left.strides[0]) for r in range(height)]
-            return [code.fma(code.load(pointer, self.dtype), vector, total) for pointer, total in zip(pointers, sums)]
+        def step(k: Index, sums: list[Value], count: int = 1) -> list[Value]:
+            if count > 1:
+                self.look_ahead(row, k)
+            for deeper in range(count):
+                vector = code.load(across(k, deeper), self.dtype, wide)
+                aheads = [r * left.strides[0] + deeper * left.strides[1] for r in range(height)]
+                numbers = (code.load(self.element(left, row, k, ahead), self.dtype) for ahead in aheads)
+                sums = [code.fma(number, vector, total) for number, total in zip(numbers, sums)]
+            return sums
 
-        return code.loop(*depths, 1, step, [code.widen(code.const(0, self.dtype), wide)] * height)
+        sums = [code.widen(code.const(0, self.dtype), wide)] * height
+        if isinstance(first, Value) or isinstance(stop, Value):
+            count = math.gcd(self.unroll, self.depth)
+            return code.loop(first, stop, count, functools.partial(step, count=count), sums)
+        count = self.unroll if self.depth >= _SHALLOW else 1
+        whole = stop - (stop - first) % count
+        sums = code.loop(first, whole, count, functools.partial(step, count=count), sums)
+        return code.loop(whole, stop, 1, step, sums)
+
+    def look_ahead(self, row: Index, k: Index) -> None:
+        """Called once for each unrolled step along the depth."""
 
     def finish(self, row: Index, column: Index, width: int, sums: list[Value]) -> None:
         code, wide = self.code, sums[0].lanes
@@ -95,5 +118,5 @@ class ProductKernel(Tiles):
 
     def _tile(self, row: Index, column: Index, height: int, width: int) -> None:
         wide = self.whole_vectors(width) if self.padded else width
-        sums = self.multiply(row, height, wide, (0, self.depth), lambda k: self.element(self.right, k, column))
+        sums = self.multiply(row, height, wide, (0, self.depth), self.in_place(column))
         self.finish(row, column, width, sums)

@@ -13,6 +13,9 @@ from canter.replay.lower.expr import Expr, Number, Unsupported, load
 LARGEST_PRODUCT = 1 << 32
 """Multiply-adds, a tenth of a second on one core, above which the library's GEMM takes over."""
 SMALL_PRODUCT = 1 << 20
+CROWDED_STRIDE = 2048
+"""Bytes. Numbers that lie a multiple of this apart compete for a few sets of each cache."""
+SMALLEST_SPREAD = 128
 LARGEST_BATCHED_PRODUCT = 1 << 17
 THIN = 3
 """With no more rows or columns than this, a product is a set of dot products and gains nothing from tiles."""
@@ -67,12 +70,23 @@ def _in_vectors(builder: Builder, operand: View) -> tuple[View, bool]:
     return packed, True
 
 
+def _spread_out(builder: Builder, left: View, columns: int) -> View:
+    """`left`, or a copy whose columns are a cache line further apart. A wide layer's weight gradient needs that."""
+    (rows, depth), itemsize = left.shape, left.dtype.itemsize
+    is_crowded = left.strides[0] == 1 and left.strides[1] > 0 and left.strides[1] * itemsize % CROWDED_STRIDE == 0
+    if not is_crowded or min(depth, columns) < SMALLEST_SPREAD:
+        return left
+    copy = View.allocate((depth, rows + 64 // itemsize), left.dtype).narrow(1, 0, rows).permute(1, 0)
+    builder.store(copy, load(left))
+    return copy
+
+
 def _tiles(builder: Builder, left: View, right: View) -> Product:
     if _runs_across_rows(left, right, builder.target.lanes(left.dtype)):
         transposed, padded = _in_vectors(builder, left.permute(1, 0))
         return Product(transposed.permute(1, 0), right, across_rows=True, padded=padded)
     right, padded = _in_vectors(builder, right)
-    return Product(left, right, across_rows=False, padded=padded)
+    return Product(_spread_out(builder, left, right.shape[1]), right, across_rows=False, padded=padded)
 
 
 @rule("addmm")

@@ -6,6 +6,7 @@ trajectory: they hold for any seed (set CANTER_TEST_SEED to try another).
 """
 
 import copy
+import itertools
 import os
 
 import gymnasium as gym
@@ -312,7 +313,7 @@ def test_layers_frozen_and_unfrozen_from_a_callback():
 
     model.learn(10 * ROLLOUT, On(rollout_end=freeze_for_three_updates))
     frozen = {"mlp_extractor.policy_net.0.weight", "mlp_extractor.policy_net.0.bias"}
-    for update, (before, after) in enumerate(zip(snapshots, snapshots[1:])):
+    for update, (before, after) in enumerate(itertools.pairwise(snapshots)):
         assert set(before) - changed(before, after) == (frozen if update in (5, 6, 7) else set()), update
 
 

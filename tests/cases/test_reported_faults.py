@@ -230,7 +230,7 @@ def test_hindsight_goals_come_from_the_same_episode_after_a_second_learn_call():
         def __init__(self):
             super().__init__(spaces.Box(-1, 1, (1,), np.float32), length=10)
             keys = ("observation", "achieved_goal", "desired_goal")
-            self.observation_space = spaces.Dict({key: self.observation_space for key in keys})
+            self.observation_space = spaces.Dict(dict.fromkeys(keys, self.observation_space))
 
         def observe(self):
             now = super().observe()
@@ -276,7 +276,9 @@ def test_memory_saving_replay_keeps_the_true_next_observation_at_a_timeout():
 
     if not refuses(collect, "optimize_memory_usage"):
         batch = models[0].replay_buffer.sample(512)
-        np.testing.assert_array_equal(as_array(batch.next_observations), as_array(batch.observations) + [0, 1])
+        np.testing.assert_array_equal(
+            as_array(batch.next_observations), as_array(batch.observations) + np.array([0, 1])
+        )
         assert not as_array(batch.dones).any()
 
 

@@ -10,7 +10,6 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from canter import replay
 from canter.data.samples import Transitions
 from canter.dqn.networks import best_actions
 from canter.envs.masks import checked_masks
@@ -95,7 +94,7 @@ class BaseDQN(OffPolicyAlgorithm):
     # Acting
 
     def _on_step(self) -> None:
-        state, engine = vars(self), self._runtime
+        state, engine = self.__dict__, self._runtime
         state["_n_calls"] += 1
         if state["_n_calls"] % (self.target_update_interval // self.n_envs or 1) == 0:
             tau = np.array(present_value("tau", self.tau, self._current_progress_remaining), np.float32)
@@ -105,11 +104,6 @@ class BaseDQN(OffPolicyAlgorithm):
 
     def _update_target(self, tau: Tensor) -> None:
         follow(self.policy.online, self.policy.target, tau)
-
-    def _explore(self, act: replay.Step, masks: np.ndarray | None) -> np.ndarray:
-        if not self.param_noise and self._runtime.noise.generator.random() < self.exploration_rate:
-            return self._random_actions(self.n_envs, masks)
-        return super()._explore(act, masks)
 
     def predict(
         self,

@@ -266,8 +266,9 @@ def _owns(layer: Any, name: str) -> bool:
 
 def finished(dones: np.ndarray) -> list[int]:
     """The indices of the environments whose episode has just ended."""
-    flags = dones.tolist() if type(dones) is np.ndarray else dones  # quicker than NumPy, up to dozens of environments
-    return [index for index, done in enumerate(flags) if done] if any(flags) else []
+    if type(dones) is np.ndarray and not dones.tobytes().strip(b"\0"):  # several times quicker than `dones.any()`
+        return []
+    return np.flatnonzero(dones).tolist()
 
 
 def convert_terminal_observations(

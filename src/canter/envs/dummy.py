@@ -62,14 +62,17 @@ class DummyVecEnv(VecEnv):
 
     def step_wait(self) -> VecEnvStepReturn:
         actions, rewards, dones, infos = self.actions, self.buf_rews, self.buf_dones, self.buf_infos
+        buffer, save = self._observations, self._save_obs
+        plain = buffer.plain if getattr(save, "__func__", None) is _SAVE_OBS else None
+        dones.fill(False)
         for index, env in enumerate(self.envs):
-            observation, rewards[index], infos[index], reset_info = step_env(
-                env, index, actions[index], self._observations
-            )
-            dones[index] = reset_info is not None
+            observation, rewards[index], infos[index], reset_info = step_env(env, index, actions[index], buffer)
             if reset_info is not None:
-                self.reset_infos[index] = reset_info
-            self._save_obs(index, observation)
+                dones[index], self.reset_infos[index] = True, reset_info
+            if plain is not None and type(observation) is np.ndarray and observation.shape == buffer.plain_shape:
+                plain[index] = observation  # what `save` would come to, two calls later
+            else:
+                save(index, observation)
         return self._obs_from_buf(), rewards.copy(), dones.copy(), infos.copy()
 
     def close(self) -> None:
@@ -102,6 +105,9 @@ class DummyVecEnv(VecEnv):
 
     def _get_target_envs(self, indices: VecEnvIndices) -> list[gym.Env]:
         return [self.envs[index] for index in self._get_indices(indices)]
+
+
+_SAVE_OBS = DummyVecEnv._save_obs
 
 
 def frames_of(venv: VecEnv) -> list[np.ndarray | None]:

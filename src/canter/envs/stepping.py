@@ -49,8 +49,8 @@ class ObservationBuffer:
                 self.arrays[path] = np.ndarray((num_envs, *leaf.shape), leaf.dtype, memory, offset)
                 offset += self.size(leaf, num_envs)
         self.shapeless = [path for path, leaf in leaves(space) if leaf.shape is None]
-        self._plain = None if is_nested(space) or self.shapeless else self.arrays[()]
-        self._plain_shape = space.shape
+        self.plain = None if is_nested(space) or self.shapeless else self.arrays[()]
+        self.plain_shape = space.shape
 
     @staticmethod
     def size(space: spaces.Space, num_envs: int) -> int:
@@ -64,8 +64,8 @@ class ObservationBuffer:
 
     def write(self, index: int, observation: Any, env: gym.Env) -> None:
         """Store the observation of environment `index`. Raises ValueError if it does not fit the space's shapes."""
-        if self._plain is not None and getattr(observation, "shape", None) == self._plain_shape:
-            self._plain[index] = observation
+        if self.plain is not None and getattr(observation, "shape", None) == self.plain_shape:
+            self.plain[index] = observation
             return
         for path, array in self.arrays.items():
             try:
@@ -85,8 +85,8 @@ class ObservationBuffer:
 
     def batch(self) -> Any:
         """A copy of all the observations."""
-        if self._plain is not None:
-            return self._plain.copy()
+        if self.plain is not None:
+            return self.plain.copy()
         return nest(self.space, [array.copy() for array in self.arrays.values()])
 
 

@@ -10,7 +10,7 @@ from canter.replay.noise import Noise, draw, supplying
 from canter.replay.runtime import Backend, BackendReport, Piece, Runtime, resolve_backend
 from canter.replay.safety.origins import trusted
 from canter.replay.scratch import HasScratch, Scratch
-from canter.replay.step import ReplayError, Step
+from canter.replay.step import ReplayError, Shortcut, Step
 
 __all__ = [
     "Backend",
@@ -22,6 +22,7 @@ __all__ = [
     "ReplayError",
     "Runtime",
     "Scratch",
+    "Shortcut",
     "Step",
     "backward",
     "draw",

@@ -20,6 +20,8 @@ class _Current(threading.local):
     scan_depth = 0
     seal: object | None = None
     """The same object for as long as no user code has run."""
+    last_with_effects: tuple[object, int] | None = None
+    """The seal and the `id` of the program that last changed more than its results."""
 
 
 current = _Current()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import random
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Literal
@@ -20,10 +21,13 @@ class Noise:
     """A seeded source for `draw`. Programs keep its generator, so seeding changes that one in place."""
 
     def __init__(self, seed: int | Sequence[int] | None = None) -> None:
-        self.generator = np.random.default_rng(seed)
+        self.generator, self.coin = np.random.default_rng(), random.Random()
+        """`coin` is for single numbers that Python needs, which it gives in a tenth of NumPy's time."""
+        self.seed(seed)
 
     def seed(self, seed: int | Sequence[int] | None) -> None:
-        self.generator.bit_generator.state = np.random.default_rng(seed).bit_generator.state
+        self.generator.bit_generator.state = state = np.random.default_rng(seed).bit_generator.state
+        self.coin.seed(state["state"]["state"])
 
     def filler(self, kind: Kind, array: np.ndarray) -> Callable[[], object]:
         """A function that overwrites `array` with new draws."""

@@ -12,13 +12,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from canter.replay.current import OncePerSeal
+from canter.replay.current import current
 from canter.replay.graph import Buffer, Node, Scan
 from canter.replay.program import Program
 from canter.replay.record import Recording
 from canter.replay.tree import map_leaves
 
-_grad_of, _copy = operator.attrgetter("grad"), np.ndarray.copy
+_grad_of = operator.attrgetter("grad")
 _WHOLE = itertools.repeat(...)
 
 
@@ -54,6 +54,7 @@ class _Gradients:
         self._parameters = list(recording.gradients)
         self._grads = [None if grad is None else grad.detach() for grad in recording.gradients.values()]
         self._buffers = {n: recording.view(grad).buffer for n, grad in enumerate(self._grads) if grad is not None}
+        self._may_stop = recording.stops > 0
         self._tensors: list[Tensor] = []
         self._storages: list[int] = []
         self._holders_when_alone: list[int] | None = None
@@ -66,7 +67,8 @@ class _Gradients:
     def prepare(self, program: Program) -> None:
         displaced = []
         if not all(map(operator.is_, map(_grad_of, self._parameters), self._grads)):
-            displaced = [None if p.grad is mine else p.grad for p, mine in zip(self._parameters, self._grads)]
+            if self._may_stop:
+                displaced = [None if p.grad is mine else p.grad for p, mine in zip(self._parameters, self._grads)]
             self._publish()
         if self._holders() != self._holders_when_alone:
             self._renew(program)
@@ -106,9 +108,8 @@ class Replayer:
         self._bound = [target.buffer for target in self._inputs if isinstance(target, _Borrower)]
         outputs = iter(program.outputs)
         self._result = map_leaves(lambda leaf: next(outputs) if isinstance(leaf, Tensor) else leaf, result)
-        self._once: OncePerSeal[None] = OncePerSeal()
         self._has_effects = bool(self._bound or self._gradients or self._weights)
-        self._is_flat = type(result) is tuple and all(isinstance(leaf, Tensor) for leaf in result)
+        self._is_flat = type(result) is tuple and not any(isinstance(part, tuple | list | dict) for part in result)
 
     def __call__(self, arrays: Sequence[np.ndarray]) -> Any:
         program = self.program
@@ -120,13 +121,16 @@ class Replayer:
         else:
             program.run()
         if self._is_flat:
-            return tuple(map(_copy, program.outputs))
+            return tuple([part.copy() if type(part) is np.ndarray else part for part in self._result])
         if type(self._result) is np.ndarray:
             return self._result.copy()
         return map_leaves(lambda leaf: leaf.copy() if type(leaf) is np.ndarray else leaf, self._result)
 
     def _run_with_effects(self) -> None:
-        self._once(self._prepare)
+        turn = current.seal, id(self)  # two programs of one step may take turns at the same `.grad`
+        if turn[0] is None or turn != current.last_with_effects:
+            self._prepare()
+            current.last_with_effects = turn
         try:
             self.program.run()
         finally:

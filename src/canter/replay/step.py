@@ -18,7 +18,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from canter.replay.current import unseal
+from canter.replay.current import current, unseal
 from canter.replay.noise import Noise, supplying
 from canter.replay.record import Abandoned, Recording, Refusal
 from canter.replay.replayer import Replayer, as_tensor
@@ -270,6 +270,25 @@ class Step:
                 idle += other.program.nbytes
                 if idle > MOST_IDLE_BYTES:
                     variants.remove(other)
+
+
+class Shortcut:
+    """`step(*constants, array)`, for arrays of one form. While a seal lasts, it goes straight to the program."""
+
+    def __init__(self, step: Step, *constants: Any) -> None:
+        self.step, self._constants = step, constants
+        self._seal: object = self
+        self._replayer: Replayer
+
+    def __call__(self, array: Any, device: torch.device) -> Any:
+        step = self.step
+        if self._seal is current.seal:
+            step._credit += CREDIT_PER_REPLAYED_PASS
+            return self._replayer((array,))
+        result = step(*self._constants, array, device=device)
+        if current.seal is not None and type(step.outcome) is Replayer and type(array) is np.ndarray:
+            self._seal, self._replayer = current.seal, step.outcome
+        return result
 
 
 def _to_array(value: Any) -> Any:

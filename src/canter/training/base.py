@@ -273,7 +273,7 @@ class BaseAlgorithm(Persistent, ABC):
 
     @property
     def logger(self) -> Logger:
-        if "_logger" not in vars(self):
+        if "_logger" not in self.__dict__:
             self._logger = configure_logger(self.verbose)
         return self._logger
 
@@ -314,7 +314,7 @@ class BaseAlgorithm(Persistent, ABC):
     def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
         """The last rollout may overshoot, and a schedule must not be driven past its end."""
         progress = 1.0 - num_timesteps / total_timesteps  # this runs on every step of an off-policy model
-        vars(self)["_current_progress_remaining"] = 0.0 if progress < 0 else 1.0 if progress > 1 else progress
+        self.__dict__["_current_progress_remaining"] = 0.0 if progress < 0 else 1.0 if progress > 1 else progress
 
     def _hyperparameters(self) -> dict[str, Any]:
         """The present value of each coefficient, as a float, or as it is if it is None or a switch."""

@@ -29,6 +29,7 @@ class Engine(replay.Runtime):
         self.update_plan: replay.OncePerSeal[Any] = replay.OncePerSeal()
         self.rollout_plan: replay.OncePerSeal[Any] = replay.OncePerSeal()
         self.act_plan: replay.OncePerSeal[Any] = replay.OncePerSeal()
+        self._modes: tuple[replay.OncePerSeal[Any], ...] = replay.OncePerSeal(), replay.OncePerSeal()
         self.perturbation = Perturbation()
         self.seal_expires = self._recordings_at_seal = 0
 
@@ -43,6 +44,14 @@ class Engine(replay.Runtime):
             self._recordings_at_seal = self.recordings
             replay.seal() if is_safe(model, callback) else replay.unseal()
 
+    def set_training_mode(self, policy: Any, mode: bool) -> None:
+        """The policy's own method. While sealed, it does the same each time, and the flags are set directly."""
+        if not replay.is_sealed():
+            policy.set_training_mode(mode)
+            return
+        for state, flag in self._modes[mode](_flags_that_switch, policy, mode):
+            state["training"] = flag
+
     def place(self, network: nn.Module, asked_for: torch.device) -> torch.device:
         """The device for `network`: the one asked for or, with "auto", wherever it should be faster."""
         if not self.chooses_device:
@@ -55,6 +64,15 @@ class Engine(replay.Runtime):
             self.device_reason = "the network is large or convolutional"
             return get_device("cuda")
         return get_device("cpu")
+
+
+def _flags_that_switch(policy: Any, mode: bool) -> list[tuple[dict[str, Any], bool]]:
+    """Switches to `mode`, and returns the attributes and the flag of each module whose flag the other mode changes."""
+    states = [vars(module) for module in policy.modules()]
+    policy.set_training_mode(not mode)
+    before = [state["training"] for state in states]
+    policy.set_training_mode(mode)
+    return [(state, state["training"]) for state, old in zip(states, before) if state["training"] != old]
 
 
 def is_small(network: nn.Module) -> bool:

@@ -24,6 +24,8 @@ class Exploring(BaseAlgorithm, ABC):
     use_sde_at_warmup: bool
     _last_action_masks: np.ndarray | None = None
     param_noise: Any
+    exploration_rate = 0.0
+    """The chance that a step's actions are random ones."""
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "param_noise" and not isinstance(value, AdaptiveParamNoiseSpec):
@@ -57,7 +59,7 @@ class Exploring(BaseAlgorithm, ABC):
                 chosen = self._policy_actions()
         else:
             chosen = self._policy_actions()
-        if not policy._squash_output and not isinstance(self.action_space, spaces.Box):
+        if isinstance(self.action_space, spaces.Discrete):
             return chosen, chosen
         scaled = chosen.reshape(n_envs, *self.action_space.shape)  # type: ignore[misc]
         if action_noise is not None:
@@ -75,32 +77,32 @@ class Exploring(BaseAlgorithm, ABC):
             return np.array([self.action_space.sample(mask) for mask in masks.view(np.int8)])
         return np.array([self.action_space.sample() for _ in range(count)])
 
-    def _plan_acting(self) -> replay.Step | None:
+    def _plan_acting(self) -> replay.Shortcut | None:
         """The step that stands in for `predict`, unless a user has replaced any part of that."""
         policy, engine = self.policy, self._runtime
         is_stock = all(map(is_stock_method, (self.predict, policy.predict, policy.obs_to_tensor)))
         if not is_stock or policy.squash_output != isinstance(self.action_space, spaces.Box):
             return None
-        return engine.step("act", self._act, noise=engine.noise)
+        if policy.training:  # a callback has trained it
+            policy.set_training_mode(False)
+        return replay.Shortcut(engine.step("act", self._act, noise=engine.noise))
 
     def _act(self, obs: Any, masks: Tensor | None = None) -> Tensor:
         return self.policy._predict_step(obs, False, masks)
 
     def _policy_actions(self) -> np.ndarray:
         """What the policy does when it explores, with Box actions in [-1, 1]."""
-        act, masks = self._runtime.act_plan(self._plan_acting), self._masks() if self.use_masking else None
+        engine, masks = self._runtime, self._masks() if self.use_masking else None
+        act = engine.act_plan(Exploring._plan_acting, self)
         if act is None:
             masking: dict[str, Any] = {} if masks is None else {"action_masks": masks}
             actions = self.predict(self._last_obs, deterministic=False, **masking)[0]
             return self.policy.scale_action(actions) if isinstance(self.action_space, spaces.Box) else actions
-        if self.policy.training:  # a callback has trained it
-            self.policy.set_training_mode(False)
-        return self._explore(act, masks)
-
-    def _explore(self, act: replay.Step, masks: np.ndarray | None) -> np.ndarray:
+        if engine.noise.coin.random() < self.exploration_rate and not self.param_noise:
+            return self._random_actions(self.n_envs, masks)
         if masks is None:
-            return act(self._last_obs, device=self.device)
-        return act(self._last_obs, masks, device=self.device)
+            return act(self._last_obs, self.device)
+        return act.step(self._last_obs, masks, device=self.device)
 
     # gSDE
 

@@ -25,7 +25,7 @@ from canter.training.callbacks import BaseCallback, MaybeCallback
 from canter.training.exploration import Exploring
 from canter.training.hyper import Hyper, check_count, present_value
 from canter.training.parameter_noise import AdaptiveParamNoiseSpec
-from canter.training.sealing import off_policy_is_sealed
+from canter.training.sealing import is_constant, off_policy_is_sealed
 from canter.training.transitions import (
     RolloutReturn,
     Stretch,
@@ -35,7 +35,7 @@ from canter.training.transitions import (
     ending_in,
     unscaled_final,
 )
-from canter.training.updates import Descent, Outcome, Turn, Updater
+from canter.training.updates import Descent, Outcome, Turn, Updater, means_of
 
 Self = TypeVar("Self", bound="OffPolicyAlgorithm")
 _BUFFER_OPTIONS = ("buffer_size", "optimize_memory_usage", "prioritized_replay", "use_masking")
@@ -274,10 +274,10 @@ class OffPolicyAlgorithm(Exploring):
         """Adds `train_freq` of experience to `replay_buffer`, and logs after every `log_interval` episodes."""
         if self._last_obs is None:
             raise AssertionError("There is no observation to act on yet: `_setup_learn` resets the environment.")
-        self.policy.set_training_mode(False)
-        if action_noise is not None:
-            action_noise = for_environments(action_noise, env.num_envs)
-        stretch = Stretch(self, env, callback, replay_buffer, action_noise, learning_starts, log_interval)
+        self._runtime.set_training_mode(self.policy, False)
+        stretch = self._runtime.rollout_plan(
+            Stretch, self, env, callback, replay_buffer, action_noise, learning_starts, log_interval
+        )
         return stretch.run(train_freq if type(train_freq) is TrainFreq else as_train_freq(train_freq))
 
     def _on_step(self) -> None:
@@ -293,7 +293,7 @@ class OffPolicyAlgorithm(Exploring):
         infos: list[dict[str, Any]],
     ) -> None:
         """Stores a step as it was before any `VecNormalize`, and makes `new_obs` the present observation."""
-        state, normalizer = vars(self), self._vec_normalize_env
+        state, normalizer = self.__dict__, self._vec_normalize_env
         obs, following, ended = state["_last_obs"], new_obs, finished(dones)
         if normalizer is not None:
             obs, reward = state["_last_original_obs"], normalizer.get_original_reward()
@@ -328,36 +328,51 @@ class OffPolicyAlgorithm(Exploring):
         """The switches that `hyper` has for this step of an update. `_n_updates` counts the step already."""
         return ()
 
-    def _plan_update(self, hyper: dict[str, Any]) -> tuple[Updater, list[Optimizer]]:
-        stepped = self._optimizers()
-        updater = Updater(self._runtime, self._update, hyper, stepped, self.replay_buffer, self._vec_normalize_env)
-        return updater, stepped
+    def _plan_update(self) -> Updater:
+        hyper, stepped = self._hyperparameters(), self._optimizers()
+        self._update_learning_rate(stepped)
+        return Updater(self._runtime, self._update, hyper, stepped, self.replay_buffer, self._vec_normalize_env)
+
+    def _follow_schedules(self, updater: Updater) -> None:
+        """Brings an updater that was made for an earlier update up to date. Only schedules can have moved since."""
+        if updater.has_schedules is None:
+            names = set(self._schedule_names) - {"exploration_schedule"}
+            updater.has_schedules = not all(is_constant(getattr(self, name, None)) for name in names)
+            updater.rate = self.lr_schedule(self._current_progress_remaining)
+        if updater.has_schedules:
+            self._update_learning_rate(updater.optimizers)
+            updater.set_numbers(self._hyperparameters())
+        else:
+            self._logger.record("train/learning_rate", updater.rate)
 
     def train(self, gradient_steps: int, batch_size: int = 64) -> None:
         """Takes this many gradient steps, each on a new batch from the replay buffer."""
-        state, buffer, hyper = vars(self), self.replay_buffer, self._hyperparameters()
+        state, buffer, engine = self.__dict__, self.replay_buffer, self._runtime
         if not _can_sample(buffer):
             buffer.sample(batch_size)  # which says why not
-        self.policy.set_training_mode(True)
-        updater, stepped = self._runtime.update_plan(self._plan_update, hyper)
-        self._update_learning_rate(stepped)
+        engine.set_training_mode(self.policy, True)
+        updater = engine.update_plan(self._plan_update)
+        if updater.has_run:
+            self._follow_schedules(updater)
         buffer.progress_remaining = self._current_progress_remaining
         if callable(self.gamma) and hasattr(buffer, "gamma"):
-            buffer.gamma = hyper["gamma"]
+            buffer.gamma = self._discount(self.gamma)
 
-        columns: dict[str, list[float]] = {}
+        reports = []
         for gradient_step in range(gradient_steps):
             state["_n_updates"] += 1
-            for name, value in updater.step(hyper, batch_size, self._turn(gradient_step), self.device).items():
-                columns.setdefault(name, []).append(value)
+            reports.append(updater.step(batch_size, self._turn(gradient_step), self.device))
             if self.param_noise and self._n_updates % self.param_noise.interval == 0:
                 self._adapt_param_noise(buffer.sample(batch_size, env=self._vec_normalize_env))
         record = self.logger.record
-        record("train/n_updates", self._n_updates, exclude="tensorboard")
-        for name, column in columns.items():
-            record(f"train/{name}", sum(column) / len(column))
+        record("train/n_updates", self._n_updates, "tensorboard")
+        for key, mean in means_of(reports):
+            record(key, mean)
 
     def dump_logs(self) -> None:
+        if replay.is_sealed() and not self.logger.output_formats:  # nobody would see it, and episodes can be short
+            self.logger.dump(self.num_timesteps)
+            return
         self.logger.record("time/episodes", self._episode_num, exclude="tensorboard")
         if self.use_sde:
             self.logger.record("train/std", self.policy.actor.get_std().mean().item())

@@ -196,7 +196,7 @@ class OnPolicyAlgorithm(BaseAlgorithm):
         """Fills `rollout_buffer` with this many steps of each environment. False if the callback stopped it first."""
         if self._last_obs is None:
             raise AssertionError("There is no observation to act on yet: `_setup_learn` resets the environment.")
-        self.policy.set_training_mode(False)
+        self._runtime.set_training_mode(self.policy, False)
         if rollout_buffer is self.rollout_buffer:
             self._refresh_buffer()
         else:
@@ -237,7 +237,7 @@ class OnPolicyAlgorithm(BaseAlgorithm):
     def _fit(self, hyper: dict[str, Any], epochs: int, batch_size: int | None) -> Fit:
         """Learns from the rollout."""
         policy, count = self.policy, len(self._statistics) + len(_SHARED_STATISTICS)
-        policy.set_training_mode(True)
+        self._runtime.set_training_mode(policy, True)
         self._update_learning_rate(policy.optimizer)
         result = fit(
             self._runtime,

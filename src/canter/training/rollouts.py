@@ -40,9 +40,9 @@ class Rollout:
         self.last_step: Variables = {}
         self.shows_steps = False
 
-    def _plan(self) -> tuple[replay.Step, bool, bool]:
+    def _plan(self) -> tuple[replay.Shortcut, bool, bool]:
         engine = self.model._runtime
-        act = engine.step("act", self.model._act, noise=engine.noise)
+        act = replay.Shortcut(engine.step("act", self.model._act, noise=engine.noise))
         return act, may_reuse_arrays(self.env), not overridden(self.buffer, "add")
 
     def run(self) -> bool:
@@ -86,7 +86,7 @@ class Rollout:
         if self.reuses_arrays:  # what the next step overwrites has not been stored yet
             obs, state["_last_episode_starts"] = snapshot((obs, state["_last_episode_starts"]))
             state["_last_obs"] = obs
-        actions, values, log_probs = self.act(obs, device=state["device"])
+        actions, values, log_probs = self.act(obs, state["device"])
         clipped = state["policy"].to_env_actions(actions)
         return clipped, {
             "obs_tensor": obs,

@@ -35,6 +35,11 @@ def _is_plain(option: Any) -> bool:
     return not callable(inner) or type(inner) in (ConstantSchedule, LinearSchedule, TableSchedule)
 
 
+def is_constant(option: Any) -> bool:
+    inner = option.value_schedule if type(option) is FloatSchedule else option
+    return not callable(inner) or type(inner) is ConstantSchedule
+
+
 def _only_draws(callback: Any) -> bool:
     if type(callback) is CallbackList:
         return all(map(_only_draws, callback.callbacks))

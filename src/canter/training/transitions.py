@@ -16,6 +16,7 @@ from canter.envs.reshape import VecTransposeImage
 from canter.envs.sealed import may_reuse_arrays
 from canter.envs.stepping import snapshot
 from canter.envs.structure import leaf_at, leaves
+from canter.training.action_noise import for_environments
 from canter.training.callbacks import is_silent, lasting_locals
 
 if TYPE_CHECKING:
@@ -25,6 +26,9 @@ if TYPE_CHECKING:
 class TrainFrequencyUnit(enum.Enum):
     STEP = "step"
     EPISODE = "episode"
+
+
+_EPISODE = TrainFrequencyUnit.EPISODE
 
 
 class TrainFreq(NamedTuple):
@@ -70,18 +74,21 @@ class Stretch:
         log_interval: int | None,
     ) -> None:
         self.model, self.env, self.callback, self.buffer = model, env, callback, replay_buffer
-        self.action_noise, self.learning_starts, self.log_interval = action_noise, learning_starts, log_interval
+        self.action_noise = for_environments(action_noise, env.num_envs)
+        self.learning_starts, self.log_interval = learning_starts, log_interval
         self.state = vars(model)  # which spares the model's `__setattr__`
         self.n_envs = env.num_envs
-        self.reuses_arrays = model._runtime.rollout_plan(may_reuse_arrays, env)
+        self.reuses_arrays = may_reuse_arrays(env)
+        self.is_silent = is_silent(callback)
         self.steps = self.episodes = 0
         self.lasting: Variables | None = None
 
     def run(self, train_freq: TrainFreq) -> RolloutReturn:
-        model, callback = self.model, self.callback
+        model, callback, silent = self.model, self.callback, self.is_silent
+        self.steps = self.episodes = 0
         if self.state["use_sde"]:
             model._resample_sde(self.n_envs)
-        if not (silent := is_silent(callback)):
+        if not silent:
             callback.on_rollout_start()
             self.lasting = lasting_locals(callback)
         if self.lasting is not None:
@@ -91,7 +98,7 @@ class Stretch:
             )
         frequency, unit = train_freq
         steps: Iterable[int] = range(frequency)
-        if unit.value == "episode":
+        if unit is _EPISODE:
             steps = itertools.takewhile(lambda _: self.episodes < frequency, itertools.count())
         go_on = collect(self.env, self, steps, None if silent else self._observe)
         if go_on and not silent:
@@ -137,7 +144,7 @@ class Stretch:
 def ending_in(space: Any, observations: Any, finals: dict[int, Any]) -> Any:
     """A copy of a step's observations, with the last one of each episode that ended in place of the next's first."""
     result = snapshot(observations)
-    for path, _ in leaves(space):
+    for path, _ in [((), space)] if type(result) is np.ndarray else leaves(space):
         for index, final in finals.items():
             leaf_at(result, path)[index] = leaf_at(final, path)
     return result

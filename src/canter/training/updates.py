@@ -1,6 +1,6 @@
 """Gradient steps on batches from a replay buffer, for any algorithm. Each is one program, sampling included."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from canter import replay
 from canter.data.replay import ReplayBuffer
 from canter.data.samples import Transitions
 from canter.ops import optimizers
@@ -73,7 +74,8 @@ def _gradient_step(job: _Job, numbers: Tensor, batch: Transitions | None = None)
         batch = batch._replace(discounts=hyper.gamma)
     statistics, errors = job.update(batch, hyper, Descent(job, tuple(settings)))
     with torch.no_grad():
-        report = " ".join(statistics), torch.stack([value.float().reshape(()) for value in statistics.values()])
+        keys = " ".join([f"train/{name}" for name in statistics])
+        report = keys, torch.stack([value.float().reshape(()) for value in statistics.values()])
         if batch.indices is None:
             return *report, None
         if errors is None or errors.numel() != len(batch.indices):
@@ -82,6 +84,10 @@ def _gradient_step(job: _Job, numbers: Tensor, batch: Transitions | None = None)
             return *report, errors.flatten()
         job.sampler.update_priorities(state, batch.indices, errors.flatten())
     return *report, None
+
+
+Report = tuple[str, np.ndarray]
+"""The keys of one gradient step's statistics, with spaces between them, and their values."""
 
 
 class Updater:
@@ -96,12 +102,24 @@ class Updater:
         buffer: Any,
         normalizer: Any,
     ) -> None:
-        self._engine, self._buffer, self._normalizer = engine, buffer, normalizer
+        self._engine, self._buffer, self._normalizer, self.optimizers = engine, buffer, normalizer, stepped
         self._problem = next(filter(None, map(optimizers.why_not_recordable, stepped)), None)
+        self._layout = HyperLayout.of(hyper)
         switches = () if self._problem else tuple(map(optimizers.read_switches, stepped))
-        self._constants = update, HyperLayout.of(hyper), tuple(stepped), switches
-        self._jobs: dict[tuple[Any, int, Turn], _Job] = {}
+        self._constants = update, self._layout, tuple(stepped), switches
         self._step = engine.step("update", _gradient_step, grad=True, noise=engine.noise, borrow=True)
+        self._jobs: dict[tuple[Any, int, Turn], tuple[_Job, replay.Shortcut]] = {}
+        self.has_run = False
+        self.has_schedules: bool | None = None
+        self.rate = 0.0
+        self.set_numbers(hyper)
+
+    def set_numbers(self, hyper: dict[str, Any]) -> None:
+        """Takes the present hyperparameters, and reads the optimizers' settings."""
+        numbers = [*map(hyper.get, self._layout.names)]
+        for optimizer in () if self._problem else self.optimizers:
+            numbers += optimizers.list_settings(optimizer)
+        self._numbers = np.array(numbers, np.float64)
 
     def _sampler(self) -> Any:
         """What samples inside the program, or why Python has to. Adding to a buffer can change that."""
@@ -111,30 +129,41 @@ class Updater:
             return f"{type(self._buffer).__name__} is not one of canter's buffers"
         return self._buffer.sampler()
 
-    def step(self, hyper: dict[str, Any], batch_size: int, turn: Turn, device: torch.device) -> dict[str, float]:
-        """Takes one gradient step, and returns its statistics."""
-        key = self._sampler(), batch_size, turn
-        job = self._jobs.get(key)
-        if job is None:
-            reason = key[0] if type(key[0]) is str else None
-            self._engine.note("sampling", reason)
-            job = self._jobs[key] = _Job(*self._constants, None if reason else key[0], batch_size, turn)
-        numbers = [*map(hyper.get, job.hyper.names)]
-        for optimizer in job.optimizers if job.switches else ():
-            numbers += optimizers.list_settings(optimizer)
-        batch = None
+    def _job(self, sampler: Any, batch_size: int, turn: Turn) -> tuple[_Job, replay.Shortcut]:
+        reason = sampler if type(sampler) is str else None
+        self._engine.note("sampling", reason)
+        job = _Job(*self._constants, None if reason else sampler, batch_size, turn)
+        return job, replay.Shortcut(self._step, job)
+
+    def step(self, batch_size: int, turn: Turn, device: torch.device) -> Report:
+        """Takes one gradient step."""
+        key, self.has_run = (self._sampler(), batch_size, turn), True
+        job, shortcut = self._jobs.get(key) or self._jobs.setdefault(key, self._job(*key))
+        numbers, batch = self._numbers, None
         if job.sampler is None:
             batch = _as_transitions(self._buffer.sample(batch_size, env=self._normalizer))
         else:
-            numbers += self._buffer.sampler_state().tolist()
-        arguments = (job, np.array(numbers, np.float64), batch)
+            numbers = np.concatenate((numbers, self._buffer.sampler_state()))
         if self._problem:
-            names, statistics, errors = self._step.eagerly(self._problem, *arguments, device=device)
+            keys, statistics, errors = self._step.eagerly(self._problem, job, numbers, batch, device=device)
+        elif batch is None:
+            keys, statistics, errors = shortcut(numbers, device)
         else:
-            names, statistics, errors = self._step(*arguments, device=device)
+            keys, statistics, errors = self._step(job, numbers, batch, device=device)
         if batch is not None and batch.indices is not None:
             self._buffer.update_priorities(batch.indices, errors)
-        return dict(zip(names.split(), statistics.tolist()))
+        return keys, statistics
+
+
+def means_of(reports: list[Report]) -> Iterable[tuple[str, float]]:
+    """Each key, with its mean over the steps that reported it."""
+    if len(reports) == 1:
+        return zip(reports[0][0].split(), reports[0][1].tolist())
+    columns: dict[str, list[float]] = {}
+    for keys, values in reports:
+        for key, value in zip(keys.split(), values.tolist()):
+            columns.setdefault(key, []).append(value)
+    return [(key, sum(column) / len(column)) for key, column in columns.items()]
 
 
 def _as_transitions(samples: Any) -> Transitions:

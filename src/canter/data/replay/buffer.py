@@ -17,7 +17,7 @@ from canter.data.replay.priorities import Priorities
 from canter.data.replay.reader import Reader
 from canter.data.replay.regroup import regroup
 from canter.data.replay.sampler import Sampler
-from canter.data.samples import ReplayBufferSamples, Transitions
+from canter.data.samples import DictReplayBufferSamples, ReplayBufferSamples, Transitions
 from canter.envs.structure import map_space, nest
 from canter.ops.schedules import LinearSchedule, Schedule, value_at
 from canter.replay.step import CPU
@@ -254,7 +254,9 @@ class ReplayBuffer(BaseBuffer):
             arrays = arrays._replace(observations=obs, next_observations=next_obs)
             convert = self.to_torch if overridden(self, "to_torch") else functools.partial(self.to_torch, copy=False)
             batch = map_leaves(lambda leaf: None if leaf is None else convert(leaf), arrays)
-        return batch if self._keeps_masks or self._priority_trees else ReplayBufferSamples(*batch[:6])
+        if self._keeps_masks or self._priority_trees is not None:
+            return batch
+        return (DictReplayBufferSamples if type(batch.observations) is dict else ReplayBufferSamples)(*batch[:6])
 
     # Priorities
 

@@ -109,7 +109,7 @@ def load_buffer(
         names = [name for name in archive.names if name not in (":version", ":class", ":foreign")]
         state = {name: archive.read(name, custom_objects) for name in names}
     try:
-        buffer = _rebuild(cls, state, get_device(device), trust)
+        buffer = _rebuild(cls, state, device if isinstance(device, torch.device) else get_device(device), trust)
     except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
         raise ArchiveError(f"Cannot load {archive.name}: it is damaged ({type(error).__name__}: {error})") from error
     if fit is not None:

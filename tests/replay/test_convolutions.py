@@ -18,6 +18,7 @@ from tests.replay.oracle import (
     agree_on_views,
     assert_same,
     eager_accepts,
+    few,
     gradients_of,
     make_step,
     normal,
@@ -53,6 +54,19 @@ def test_a_nan_reaches_only_the_windows_that_hold_it(dtype):
         return x, weight
 
     agree(lambda x, weight: F.conv2d(x, weight, None, 2, 1).relu(), arrays)
+
+
+@few
+@given(st.data(), st.booleans(), st.booleans(), seeds)
+def test_batch_norm_matches_with_its_gradients_and_running_statistics(data, training, affine, seed):
+    shape = data.draw(st.sampled_from([(3, 5, 4, 2), (1, 9, 1, 3), (8, 2, 30, 20)]))
+    views = [data.draw(operands(each, expand=False)) for each in [shape, *[shape[1:2]] * 2 * affine]]
+
+    def function(x, weight=None, bias=None):
+        mean, variance = x.new_full(shape[1:2], 0.3), x.new_full(shape[1:2], 1.7)
+        return F.batch_norm(x, mean, variance, weight, bias, training, 0.2).tanh(), mean, variance
+
+    agree_on_views(function, views, seed, grad=True, tolerance=50)
 
 
 class Net(nn.Module):

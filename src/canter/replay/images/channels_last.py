@@ -26,7 +26,7 @@ from canter.replay.lower import ignores_strides
 
 _aten = torch.ops.aten
 _SPATIAL_NAMES = ["max_pool2d_with_indices", "avg_pool2d", "_adaptive_avg_pool2d", "adaptive_max_pool2d"]
-_SPATIAL_NAMES += ["native_batch_norm", "upsample_nearest2d", "upsample_bilinear2d"]
+_SPATIAL_NAMES += ["upsample_nearest2d", "upsample_bilinear2d"]
 _SPATIAL = {getattr(_aten, name + end).default for name in _SPATIAL_NAMES for end in ("", "_backward")}
 _SPATIAL |= {_aten.constant_pad_nd.default}
 """These have channels-last kernels, and some of those expect all of their images to lie the same way."""
@@ -116,6 +116,8 @@ def _images(call: Call) -> list[View]:
 def _takes_any_order(call: Call) -> bool:
     if call.operator in (FORWARD, BACKWARD):
         return is_native_convolution(call)  # on channels-last images oneDNN gets some shapes wrong: its issue 6035
+    if call.operator in (_aten.native_batch_norm.default, _aten.native_batch_norm_backward.default):
+        return _is_image(call.args[0]) and call.args[0].dtype in (torch.float32, torch.float64)
     return _is_spatial(call) or ignores_strides(call)
 
 

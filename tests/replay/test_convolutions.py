@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import assume, given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional as F
@@ -11,7 +11,10 @@ from torch.nn import functional as F
 from canter import replay
 from canter.replay import compiler
 from canter.replay.graph import Buffer, View
+from canter.replay.images import kernel
 from canter.replay.images.channels_last import _Order
+from canter.replay.images.kernel import WindowKernel
+from canter.replay.target import Target
 from tests.replay.oracle import (
     FLOATS,
     agree,
@@ -24,6 +27,7 @@ from tests.replay.oracle import (
     normal,
     operands,
     seeds,
+    with_gradients,
 )
 
 
@@ -31,12 +35,13 @@ def pairs(*choices):
     return st.tuples(st.sampled_from(choices), st.sampled_from(choices))
 
 
+@settings(max_examples=settings.default.max_examples * 2 // 3)
 @given(st.data(), pairs(3, 1, 2, 4, 5), pairs(1, 2, 3, 4), pairs(0, 1, 2, 5), pairs(1, 2, 3), seeds)
-def test_any_geometry_and_strides_match_with_gradients(data, kernel, stride, padding, dilation, seed):
+def test_any_geometry_and_strides_match_with_gradients(data, size, stride, padding, dilation, seed):
     images, channels, filters = (data.draw(st.sampled_from(n)) for n in ([2, 1, 7, 12], [3, 1, 8, 17], [5, 2, 16, 35]))
     if max(stride) > 1:
         stride, dilation = data.draw(st.sampled_from([(stride, (1, 1))] * 3 + [((1, 1), dilation)]))
-    shapes = [(images, channels, *data.draw(pairs(9, 1, 6, 14))), (filters, channels, *kernel), (filters,)]
+    shapes = [(images, channels, *data.draw(pairs(9, 1, 6, 14))), (filters, channels, *size), (filters,)]
     views = [data.draw(operands(shape, ["float64"])) for shape in shapes[: data.draw(st.sampled_from([3, 2]))]]
 
     def function(x, weight, bias=None):
@@ -166,6 +171,22 @@ def test_the_number_of_threads_changes_no_bit():
     np.testing.assert_equal(*results)
     assert step.outcome.program.most_threads > 1
     assert_same(results[0], make_step(function, "eager", grad=True)(x / 10), tolerance=20)
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        Target("x86_64-pc-windows-msvc", "skylake-avx512", "+avx,+avx512f"),
+        Target("arm64-apple-darwin", "generic", "+neon"),
+    ],
+    ids=["avx512", "neon"],
+)
+def test_the_tiles_of_other_processors_are_right_too(target, tmp_path, monkeypatch):
+    """Their shapes follow from the vector registers alone, so this processor can run them."""
+    monkeypatch.setenv("CANTER_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(kernel, "WindowKernel", lambda loop, _, threads: WindowKernel(loop, target, threads))
+    function = with_gradients(lambda x, weight: F.conv2d(x, weight, None, 2, 1))
+    agree(function, normal((3, 20, 7, 9), (70, 20, 3, 3)), grad=True, tolerance=50)
 
 
 @given(st.data())

@@ -9,7 +9,8 @@ class Shrinker:
     """From 210 rows to 84, each band of five rows alone decides two. In most games few bands change in a step."""
 
     def __init__(self) -> None:
-        self._grey = self._small = np.empty((0, 0), np.uint8)
+        self._grey: np.ndarray = np.empty((0, 0), np.uint8)
+        self._small: np.ndarray = self._grey
 
     def __call__(self, frame: np.ndarray, width: int, height: int) -> np.ndarray:
         """A colour frame as a new grey array, [height, width]."""

@@ -30,7 +30,7 @@ _SPATIAL_NAMES += ["upsample_nearest2d", "upsample_bilinear2d"]
 _SPATIAL = {getattr(_aten, name + end).default for name in _SPATIAL_NAMES for end in ("", "_backward")}
 _SPATIAL |= {_aten.constant_pad_nd.default}
 """These have channels-last kernels, and some of those expect all of their images to lie the same way."""
-_POOLS = {
+_POOLS: dict[Any, Any] = {
     _aten.max_pool2d_with_indices.default: (_aten.max_pool2d_with_indices.out, "out", "indices"),
     _aten.max_pool2d_with_indices_backward.default: (_aten.max_pool2d_with_indices_backward.grad_input, "grad_input"),
     _aten.avg_pool2d.default: (_aten.avg_pool2d.out, "out"),

@@ -12,7 +12,7 @@ import torch
 from torch.nn import functional as F
 
 from canter import replay
-from canter.replay import jit, pool
+from canter.replay import jit
 from canter.replay.emit import scheduler
 from canter.replay.safety import probes
 from canter.replay.target import Target
@@ -97,7 +97,6 @@ def test_no_platform_has_a_symbol_to_resolve(monkeypatch, target):
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     make_step(torch.neg)(np.zeros(1))  # the one-off trial of the compiler needs the real host
-    pool.shared_pool()
     texts, host, load = [], jit.host_target(), jit.load
 
     def keep(text, _):

@@ -113,15 +113,26 @@ def test_workers_outlive_the_programs_that_they_helped():
             gc.collect(0)
 
 
-def test_beside_convolutions_the_bits_are_the_same_on_openmps_threads():
-    def function(image, x, w):
-        return F.conv2d(image, image), x @ w.t(), (x * 1e-22) @ (w.t() * 1e-22)
+def test_the_largest_blocks_fit_a_small_stack():
+    step, x, w = make_step(F.linear), np.ones((600, 2048), "f"), np.ones((256, 2048), "f")
+    step(x, w)
+    before = threading.stack_size(256 << 10)
+    try:
+        with ThreadPoolExecutor(1) as executor:
+            assert (executor.submit(step, x, w).result() == 2048).all()
+    finally:
+        threading.stack_size(before)
 
-    step, image = make_step(function), np.ones((1, 1, 3, 3), "f")
-    expected = step(image, *ARRAYS)[1]
+
+def test_beside_large_aten_calls_the_bits_are_the_same_on_openmps_threads():
+    def function(x, w):
+        return x.cumprod(1), x @ w.t(), (x * 1e-22) @ (w.t() * 1e-22)
+
+    step = make_step(function)
+    expected = step(*ARRAYS)[1]
     with threads(3):
         for _ in range(20):
-            _, product, denormal = step(image, *ARRAYS)
+            _, product, denormal = step(*ARRAYS)
             assert product.tobytes() == expected.tobytes() and not denormal.any()
         assert (torch.full((200_000,), 1e-20) * 1e-20).all()  # those threads have their own mode back
     assert step.outcome.program._table[Slot.USE_OPENMP] or sys.platform != "linux"

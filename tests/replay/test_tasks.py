@@ -21,7 +21,6 @@ from tests.replay.oracle import (
     operands,
     seeds,
     shapes,
-    threads,
     with_gradients,
 )
 from tests.replay.test_products import EPILOGUES
@@ -43,11 +42,17 @@ sizes = st.sampled_from([70, 37, 48, 5, 8, 17, 1, 3, 24, 101])
 widths = st.sampled_from([(32, 16), (16, 32), (64, 32)])
 
 
+def use_three_threads(patch):
+    """Only in programs: on a busy machine, OpenMP's threads would make the eager side take seconds."""
+    patch.setattr(pool, "usable_cores", lambda: 3)
+    patch.setattr(torch, "get_num_threads", lambda: 3)
+
+
 @contextlib.contextmanager
 def cut_finely(width=None, **limits):
-    with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as cache, threads(3):
+    with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as cache:
         patch.setenv("CANTER_CACHE_DIR", cache)  # the limits are no part of an entry's key
-        patch.setattr(pool, "usable_cores", lambda: 3)
+        use_three_threads(patch)
         for name, value in (TINY_LIMITS | limits).items():
             patch.setattr(f"canter.replay.{name}", value)
         if width:
@@ -97,10 +102,10 @@ def test_every_kind_of_kernel_can_be_shared():
     "rows, depth, columns",
     [(256, 256, 256), (100, 400, 300), (8, 3136, 130), (40, 2050, 70), (2500, 23, 90), (530, 512, 512), (1, 3136, 512)],
 )
-def test_wide_layers_and_their_gradients_match(rows, depth, columns):
+def test_wide_layers_and_their_gradients_match(monkeypatch, rows, depth, columns):
     layer = with_gradients(lambda x, w, b: (torch.nn.functional.linear(x, w, b) / depth).tanh())
-    with threads(2):
-        program = agree(layer, normal((rows, depth), (columns, depth), (columns,)), grad=True, tolerance=10)
+    use_three_threads(monkeypatch)
+    program = agree(layer, normal((rows, depth), (columns, depth), (columns,)), grad=True, tolerance=10)
     assert program.most_threads > 1
 
 

@@ -22,10 +22,15 @@ from canter.replay.emit import scheduler
 from canter.replay.emit.scheduler import LINE, MOST_THREADS, POOL_WORDS, Seat, Word
 from canter.replay.memory import Slot
 
-_allocate_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
-_acquire_lock = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(
-    ("PyThread_acquire_lock", ctypes.pythonapi)
-)
+
+def _held_lock() -> int | None:
+    """One of CPython's plain locks, which native code can wait for and release without the GIL."""
+    allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
+    acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(
+        ("PyThread_acquire_lock", ctypes.pythonapi)
+    )
+    lock = allocate()
+    return lock if lock and acquire(lock, 0) else None
 
 
 def _address(function: Any) -> int:
@@ -82,9 +87,8 @@ class Pool:
         with _lock:
             for seat in range(self._seated, threads):
                 self._seated = seat + 1  # first, so that Ctrl-C may leave a seat empty but never taken twice
-                if not (lock := _allocate_lock()):
+                if not (lock := _held_lock()):
                     return
-                _acquire_lock(lock, 0)
                 self._words[Word.SEATS + seat * LINE + Seat.LOCK] = lock
                 arguments = self._words.ctypes.data, seat
                 worker = threading.Thread(target=self._code.run, args=arguments, name=f"canter-{seat}", daemon=True)

@@ -74,7 +74,7 @@ class _Writer:
 
     def write(self, graph: Graph) -> Module:
         code = self.code
-        self.shares = is_worth_sharing(graph.nodes, self.target)
+        self.shares = is_worth_sharing(graph.nodes)
         code.start_block("resume0")
         self._block(graph.nodes)
         code.lines.append("ret i32 0")
@@ -163,7 +163,7 @@ class _Writer:
 
     def _call_kernel(self, loop: Loop) -> None:
         code = self.code
-        threads = threads_repaid(loop, self.target) if self.shares else 1
+        threads = threads_repaid(loop) if self.shares else 1
         kernel = self._kernel(loop, threads)
         parameters = [f"ptr noalias %p{number}" for number in range(len(kernel.buffers))]
         name = self._define(parameters + ["i64 %task"] * (kernel.tasks > 1), [*kernel.code.lines, "ret i32 0"])

@@ -38,6 +38,12 @@ class Tiles(Body):
         self.tallest = min(self.rows, (target.registers * 3 // 4) // self.vectors, 8)
         self.width = self.vectors * self.lanes
         self.spill = self.code.allocate(self.tallest * self.width * self.dtype.itemsize)
+        self.invariants: dict[int, Value] = {}
+        """What is the same for every element, such as an optimizer's settings."""
+        for number, (op, strides) in enumerate(zip(self.ops, self.strides)):
+            is_pure = op.code not in ("product", "store", "check")
+            if is_pure and not any(strides) and all(arg in self.invariants for arg in op.args):
+                self.evaluate(number, Position({}), self.invariants)
 
     def element(self, view: View, row: Index, column: Index, ahead: int = 0) -> str:
         moving, fixed = self.offset(view.offset + ahead, view.strides, {0: row, 1: column})
@@ -95,11 +101,11 @@ class Tiles(Body):
 
     def _epilogue(self, row: Index, column: Index, total: Value) -> None:
         at = Position({self.row_dim: row, self.column_dim: column}, self.column_dim, total.lanes)
-        values: dict[int, Value] = {}
+        values = dict(self.invariants)
         for number, op in enumerate(self.ops):
             if op.code == "product":
                 values[number] = total
-            else:
+            elif number not in values:
                 self.evaluate(number, at, values)
 
 

@@ -106,7 +106,7 @@ def test_epsilon_is_the_share_of_random_actions():
     best = model.predict(env.reset()[0], deterministic=True)[0]
     assert np.mean(np.array(env.actions) != best) == pytest.approx(0.3, abs=0.04)
     model.exploration_final_eps = model.exploration_initial_eps = 0.0
-    model.learn(50)
+    model.learn(50, reset_num_timesteps=False)
     assert (np.array(env.actions[-49:]) == best).all()
 
 

@@ -157,7 +157,7 @@ def test_discrete_sac_takes_expectations_over_the_allowed_actions(masked):
     choice = model.choose(batch.observations, batch.action_masks)
     torch.testing.assert_close(model.actor_loss(batch, choice, hyper), -value)
     most = batch.action_masks.sum(1, keepdim=True).log() if masked else math.log(3)
-    torch.testing.assert_close(model.ent_coef_loss(batch, choice, hyper), math.log(0.5) * (entropy - 0.98 * most))
+    torch.testing.assert_close(model.ent_coef_loss(batch, choice, hyper), math.log(0.5) * (entropy - 0.5 * most))
     tables = [critic(batch.observations).gather(1, batch.actions) for critic in model.critic.q_networks]
     torch.testing.assert_close(model.estimate(batch), torch.cat(tables, 1))
 

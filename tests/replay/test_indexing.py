@@ -132,3 +132,16 @@ def test_a_bad_index_writes_nothing():
         with pytest.raises(IndexError):
             step(np.array([bad]), np.ones((1, 4), "f"))
     assert not memory.any()
+
+
+@given(
+    shapes(1, sizes=(3, 8, 2, 50)), st.data(), st.booleans(), st.sampled_from(["float32", "float64", "int64"]), seeds
+)
+def test_sorting_is_stable_with_ties_and_nan(shape, data, descending, dtype, seed):
+    dim = data.draw(st.integers(-len(shape), len(shape) - 1))
+    pool = np.array([-2, 0, 1, 1, 7, *([] if dtype == "int64" else [np.nan, np.inf, -0.0, -np.inf])], dtype)
+
+    def both(x):
+        return [*x.sort(dim=dim, descending=descending, stable=True), x.sort(dim, descending).values]
+
+    agree(both, lambda rng: [rng.choice(pool, shape)], seed=seed, native=shape[dim] > 1)

@@ -34,7 +34,15 @@ class ReplayBufferSamples(NamedTuple):
     """With n-step returns, what the value of `next_observations` is multiplied by. None stands for gamma."""
 
 
-DictReplayBufferSamples = ReplayBufferSamples
+class DictReplayBufferSamples(NamedTuple):
+    """`ReplayBufferSamples` of Dict observations. Programs tell the two apart by class."""
+
+    observations: dict[str, Any]
+    actions: Tensor
+    next_observations: dict[str, Any]
+    dones: Tensor
+    rewards: Tensor
+    discounts: Tensor | None = None
 
 
 class Transitions(NamedTuple):

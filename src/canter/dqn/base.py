@@ -94,12 +94,12 @@ class BaseDQN(OffPolicyAlgorithm):
     # Acting
 
     def _on_step(self) -> None:
-        state, engine = self.__dict__, self._runtime
-        state["_n_calls"] += 1
-        if state["_n_calls"] % (self.target_update_interval // self.n_envs or 1) == 0:
-            tau = np.array(present_value("tau", self.tau, self._current_progress_remaining), np.float32)
-            engine.step("target", self._update_target)(tau, device=self.device)
-        state["exploration_rate"] = rate = self.exploration_schedule(self._current_progress_remaining)
+        state, progress = self.__dict__, self._current_progress_remaining
+        state["_n_calls"] = calls = self._n_calls + 1
+        if calls % (self.target_update_interval // self.n_envs or 1) == 0:
+            tau = np.array(present_value("tau", self.tau, progress), np.float32)
+            self._runtime.step("target", self._update_target)(tau, device=self.device)
+        state["exploration_rate"] = rate = self.exploration_schedule(progress)
         self.logger.record("rollout/exploration_rate", rate)
 
     def _update_target(self, tau: Tensor) -> None:

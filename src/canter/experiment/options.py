@@ -9,9 +9,11 @@ import typing
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import torch
 from torch import nn
 
+from canter.data.replay import DictReplayBuffer, HerReplayBuffer, ReplayBuffer
 from canter.data.rollout import DictRolloutBuffer, RolloutBuffer
 from canter.envs.normalize import VecNormalize
 from canter.experiment.errors import RunError, nearest, shown, suggestion
@@ -19,6 +21,7 @@ from canter.experiment.values import as_count, as_number, as_switch
 from canter.nets.extractors import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
 from canter.ops.optimizers import RMSpropTFLike
 from canter.ops.schedules import LinearSchedule
+from canter.training.action_noise import ActionNoise, NormalActionNoise, OrnsteinUhlenbeckActionNoise
 
 
 class _Range(NamedTuple):
@@ -26,17 +29,31 @@ class _Range(NamedTuple):
     holds: collections.abc.Callable[[float], bool]
 
 
+class NoiseOption(NamedTuple):
+    """Action noise, short of the shape of an action."""
+
+    kind: str
+    deviation: float
+
+    def build(self, shape: tuple[int, ...]) -> ActionNoise:
+        return _NOISES[self.kind](np.zeros(shape), np.full(shape, self.deviation))
+
+
+_NOISES = {"normal": NormalActionNoise, "ou": OrnsteinUhlenbeckActionNoise}
 _FINITE = _Range("a finite number", math.isfinite)
 _FRACTION = _Range("a number from 0 to 1", lambda number: 0 <= number <= 1)
 _NOT_NEGATIVE = _Range("a number of at least 0", lambda number: 0 <= number < math.inf)
 _POSITIVE = _Range("a number above 0", lambda number: number > 0)
 _RANGES = {
-    **dict.fromkeys(["gamma", "gae_lambda"], _FRACTION),
+    **dict.fromkeys(["gamma", "gae_lambda", "tau", "exploration_fraction"], _FRACTION),
+    **dict.fromkeys(["exploration_initial_eps", "exploration_final_eps"], _FRACTION),
+    **dict.fromkeys(["target_policy_noise", "target_noise_clip"], _NOT_NEGATIVE),
     **dict.fromkeys(["learning_rate", "vf_coef", "rms_prop_eps", "epsilon"], _NOT_NEGATIVE),
     **dict.fromkeys(["clip_range", "clip_range_vf", "max_grad_norm", "target_kl"], _POSITIVE),
     **dict.fromkeys(["clip_obs", "clip_reward"], _POSITIVE),
 }
-_LEAST_COUNTS = {"verbose": 0, "sde_sample_freq": -1}
+_LEAST_COUNTS = {"verbose": 0, "sde_sample_freq": -1, "gradient_steps": -1, "learning_starts": 0}
+_LEAST_COUNTS |= {"top_quantiles_to_drop_per_net": 0, "renorm_warmup_steps": 0}
 _OTHER_NAMES = {"lr": "learning_rate", "num_envs": "n_envs", "steps": "--steps", "n_timesteps": "--steps"}
 _OTHER_NAMES |= {"total_timesteps": "--steps", "epochs": "n_epochs", "discount": "gamma"}
 _TORCH_PREFIX = re.compile(r"((torch|th)\.)?((nn|optim)\.)?")
@@ -56,7 +73,7 @@ def _with_defaults(cls: type, hints: Mapping[str, Any], given: Mapping[str, Any]
 def model_arguments(algorithm: Any, options: Mapping[str, Any]) -> dict[str, Any]:
     """Every argument of `algorithm` but `env` and `seed`: those in `options`, checked and built, or else defaults."""
     policy = _hints(algorithm.policy_aliases["MlpPolicy"], "observation_space", "action_space", "lr_schedule")
-    del policy["use_sde"]  # the model passes its own
+    policy.pop("use_sde", None)  # the model passes its own
     hints = _hints(algorithm, "env", "seed")
     hints |= {"policy": Literal[tuple(algorithm.policy_aliases)] | None, "policy_kwargs": policy}
     for key in options:
@@ -67,6 +84,9 @@ def model_arguments(algorithm: Any, options: Mapping[str, Any]) -> dict[str, Any
             hint = f"Did you mean {known[match]}?" if match else f"Choose from {', '.join(hints)}, n_envs, normalize."
             raise RunError(f"{algorithm.__name__} has no option {shown(key)}. {hint}")
     given = {key: _convert(key, value, hints[key]) for key, value in options.items()}
+    critic, other = ("qf", "vf") if "n_critics" in policy else ("vf", "qf")
+    if isinstance(widths := (given.get("policy_kwargs") or {}).get("net_arch"), dict) and other in widths:
+        raise RunError(f"policy_kwargs.net_arch has no option {shown(other)}. Did you mean {critic}?")
     return _with_defaults(algorithm, hints, {"policy": None, **given})
 
 
@@ -86,6 +106,8 @@ def as_data(argument: Any) -> Any:
         return {key: as_data(value) for key, value in argument.items()}
     if isinstance(argument, LinearSchedule):
         return f"lin_{argument.start}"
+    if isinstance(argument, NoiseOption):
+        return f"{argument.kind}_{argument.deviation}"
     return argument.__name__ if isinstance(argument, type) else argument
 
 
@@ -99,7 +121,15 @@ def _convert(key: str, value: Any, hint: Any) -> Any:
     if Any in kinds or (value is None and types.NoneType in kinds):
         return value
     if name == "net_arch" and isinstance(value, dict):
-        return _convert_known_keys(key, value, dict.fromkeys(["pi", "vf"], list[int]))
+        return _convert_known_keys(key, value, dict.fromkeys(["pi", "vf", "qf"], list[int]))
+    if ActionNoise in kinds:
+        return _noise(key, value)
+    if tuple in kinds and isinstance(value, list):
+        if len(value) != 2:
+            raise RunError(f"{key} must be a number of steps, or a pair such as [1,episode], not {shown(value)}.")
+        return [as_count(key, value[0], 1), _choose(key, value[1], {unit: unit for unit in ("step", "episode")})]
+    if str in kinds and float in kinds and isinstance(value, str) and value.lower().startswith("auto"):
+        return value.lower()
     if list in kinds:
         if not isinstance(value, list):
             raise RunError(f"{key} must be a list in brackets, such as [64,64], not {shown(value)}.")
@@ -120,6 +150,14 @@ def _convert(key: str, value: Any, hint: Any) -> Any:
     if type(value) not in (str, int):
         raise RunError(f"{key} must be text, not {shown(value)}.")
     return str(value)
+
+
+def _noise(key: str, value: Any) -> NoiseOption:
+    kind, _, size = str(value).lower().rpartition("_")
+    deviation = as_number(size)
+    if kind not in ("", *_NOISES) or deviation is None or not _NOT_NEGATIVE.holds(deviation):
+        raise RunError(f"{key} must be a deviation such as 0.1, or ou_0.1 for a random walk, not {shown(value)}.")
+    return NoiseOption(kind or "normal", deviation)
 
 
 def _as_dict(key: str, value: Any) -> dict[str, Any]:
@@ -161,4 +199,6 @@ def _classes(base: type) -> list[type]:
         return [*(cls for cls in found if cls is not base), RMSpropTFLike]
     if base is BaseFeaturesExtractor:
         return [FlattenExtractor, NatureCNN, CombinedExtractor]
+    if base is ReplayBuffer:
+        return [ReplayBuffer, DictReplayBuffer, HerReplayBuffer]
     return [RolloutBuffer, DictRolloutBuffer]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -125,6 +125,19 @@ class Replayer:
         if type(self._result) is np.ndarray:
             return self._result.copy()
         return map_leaves(lambda leaf: leaf.copy() if type(leaf) is np.ndarray else leaf, self._result)
+
+    def for_one_array(self) -> Callable[[np.ndarray], Any]:
+        """The same as calling this with one array. For acting, it spares what only other programs need."""
+        if self._has_effects or self._scratch or type(self._result) is not np.ndarray:
+            return lambda array: self((array,))
+        (target,), run, result = self._inputs, self.program.run, self._result.copy
+
+        def call(array: np.ndarray) -> np.ndarray:
+            target[...] = array
+            run()
+            return result()
+
+        return call
 
     def _run_with_effects(self) -> None:
         turn = current.seal, id(self)  # two programs of one step may take turns at the same `.grad`

@@ -97,6 +97,10 @@ class Runtime:
         else:
             self._in_python[name] = reason
 
+    def forget(self, name: str) -> None:
+        """Drops a step with its programs."""
+        self._steps.pop(name, None)
+
     def pieces(self) -> dict[str, Piece]:
         pieces = {}
         for name, step in list(self._steps.items()):

@@ -278,16 +278,16 @@ class Shortcut:
     def __init__(self, step: Step, *constants: Any) -> None:
         self.step, self._constants = step, constants
         self._seal: object = self
-        self._replayer: Replayer
+        self._program: Callable[[np.ndarray], Any]
 
     def __call__(self, array: Any, device: torch.device) -> Any:
         step = self.step
         if self._seal is current.seal:
             step._credit += CREDIT_PER_REPLAYED_PASS
-            return self._replayer((array,))
+            return self._program(array)
         result = step(*self._constants, array, device=device)
         if current.seal is not None and type(step.outcome) is Replayer and type(array) is np.ndarray:
-            self._seal, self._replayer = current.seal, step.outcome
+            self._seal, self._program = current.seal, step.outcome.for_one_array()
         return result
 
 

@@ -18,8 +18,9 @@ from canter.training.actor_critic import OffPolicyActorCritic, lowest
 from canter.training.hyper import Hyper, check_count, present_value
 from canter.training.updates import Descent, Outcome, Turn
 
-DISCRETE_ENTROPY_SHARE = 0.98
-"""The default target entropy for Discrete actions, as a share of the largest possible (Christodoulou 2019)."""
+DISCRETE_ENTROPY_SHARE = 0.5
+"""The default target entropy for Discrete actions, as a share of the largest possible. Christodoulou (2019) has 0.98,
+which asks for an almost uniform policy: on CartPole the coefficient then passes 60,000 within 20,000 steps."""
 
 
 class Choice(NamedTuple):

@@ -273,9 +273,11 @@ class BaseAlgorithm(Persistent, ABC):
 
     @property
     def logger(self) -> Logger:
-        if "_logger" not in self.__dict__:
+        try:
+            return self._logger
+        except AttributeError:
             self._logger = configure_logger(self.verbose)
-        return self._logger
+            return self._logger
 
     def set_logger(self, logger: Logger) -> None:
         """Logs to `logger` from now on, whatever `verbose` and `tensorboard_log` say."""

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable
+from operator import setitem
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,8 @@ class Engine(replay.Runtime):
         self.rollout_plan: replay.OncePerSeal[Any] = replay.OncePerSeal()
         self.act_plan: replay.OncePerSeal[Any] = replay.OncePerSeal()
         self._modes: tuple[replay.OncePerSeal[Any], ...] = replay.OncePerSeal(), replay.OncePerSeal()
+        self.sampler: Any = None
+        """What the last off-policy update sampled with."""
         self.perturbation = Perturbation()
         self.seal_expires = self._recordings_at_seal = 0
 
@@ -49,8 +52,7 @@ class Engine(replay.Runtime):
         if not replay.is_sealed():
             policy.set_training_mode(mode)
             return
-        for state, flag in self._modes[mode](_flags_that_switch, policy, mode):
-            state["training"] = flag
+        any(map(setitem, *self._modes[mode](_flags_that_switch, policy, mode)))
 
     def place(self, network: nn.Module, asked_for: torch.device) -> torch.device:
         """The device for `network`: the one asked for or, with "auto", wherever it should be faster."""
@@ -66,13 +68,14 @@ class Engine(replay.Runtime):
         return get_device("cpu")
 
 
-def _flags_that_switch(policy: Any, mode: bool) -> list[tuple[dict[str, Any], bool]]:
-    """Switches to `mode`, and returns the attributes and the flag of each module whose flag the other mode changes."""
+def _flags_that_switch(policy: Any, mode: bool) -> tuple[list[Any], ...]:
+    """Switches to `mode`. Returns the dicts, keys and values that set the flags which the other mode changes."""
     states = [vars(module) for module in policy.modules()]
     policy.set_training_mode(not mode)
     before = [state["training"] for state in states]
     policy.set_training_mode(mode)
-    return [(state, state["training"]) for state, old in zip(states, before) if state["training"] != old]
+    states = [state for state, old in zip(states, before) if state["training"] != old]
+    return states, ["training"] * len(states), [state["training"] for state in states]
 
 
 def is_small(network: nn.Module) -> bool:

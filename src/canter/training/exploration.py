@@ -93,7 +93,7 @@ class Exploring(BaseAlgorithm, ABC):
     def _policy_actions(self) -> np.ndarray:
         """What the policy does when it explores, with Box actions in [-1, 1]."""
         engine, masks = self._runtime, self._masks() if self.use_masking else None
-        act = engine.act_plan(Exploring._plan_acting, self)
+        act = engine.act_plan(self._plan_acting)
         if act is None:
             masking: dict[str, Any] = {} if masks is None else {"action_masks": masks}
             actions = self.predict(self._last_obs, deterministic=False, **masking)[0]

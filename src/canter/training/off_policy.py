@@ -12,7 +12,7 @@ from torch.optim import Optimizer
 
 from canter import replay
 from canter.data.buffers import BaseBuffer
-from canter.data.replay import ReplayBuffer, load_buffer, make_replay_buffer, save_buffer
+from canter.data.replay import ReplayBuffer, adopt, load_buffer, make_replay_buffer, save_buffer
 from canter.data.samples import Transitions
 from canter.envs.base import finished
 from canter.envs.masks import final_mask, keep_final_masks, read_masks
@@ -28,11 +28,11 @@ from canter.training.parameter_noise import AdaptiveParamNoiseSpec
 from canter.training.sealing import is_constant, off_policy_is_sealed
 from canter.training.transitions import (
     RolloutReturn,
-    Stretch,
     TrainFreq,
     as_model_sees,
     as_train_freq,
     ending_in,
+    plan_stretch,
     unscaled_final,
 )
 from canter.training.updates import Descent, Outcome, Turn, Updater, means_of
@@ -151,7 +151,6 @@ class OffPolicyAlgorithm(Exploring):
         self._convert_train_freq()
         if self.replay_buffer is None:
             self.replay_buffer = self._make_buffer()
-            self.replay_buffer_class = self.replay_buffer_class or type(self.replay_buffer)
         self.policy = self.policy_class(
             self.observation_space, self.action_space, self.lr_schedule, **self.policy_kwargs
         )
@@ -171,8 +170,8 @@ class OffPolicyAlgorithm(Exploring):
             value = as_train_freq(value)
         elif name in ("batch_size", "n_steps"):
             value = check_count(name, value)
-        elif name == "replay_buffer" and isinstance(value, BaseBuffer):
-            value.attach(self._runtime, self._runtime.noise)
+        elif name == "replay_buffer" and value is not None:
+            adopt(value).attach(self._runtime, self._runtime.noise)
         elif name in _BUFFER_OPTIONS and buffer is not None and value != getattr(self, name):
             warnings.warn(f"The replay buffer exists already, and keeps the {name} it was made with.", stacklevel=2)
         if name in ("gamma", "n_steps") and hasattr(buffer, name):
@@ -237,7 +236,7 @@ class OffPolicyAlgorithm(Exploring):
     # Collecting
 
     def _start_episodes(self) -> None:
-        if hasattr(self.replay_buffer, "end_episodes"):
+        if self.replay_buffer is not None:
             self.replay_buffer.end_episodes()
         super()._start_episodes()
         if self._vec_normalize_env is not None:
@@ -276,7 +275,7 @@ class OffPolicyAlgorithm(Exploring):
             raise AssertionError("There is no observation to act on yet: `_setup_learn` resets the environment.")
         self._runtime.set_training_mode(self.policy, False)
         stretch = self._runtime.rollout_plan(
-            Stretch, self, env, callback, replay_buffer, action_noise, learning_starts, log_interval
+            plan_stretch, self, env, callback, replay_buffer, action_noise, learning_starts, log_interval
         )
         return stretch.run(train_freq if type(train_freq) is TrainFreq else as_train_freq(train_freq))
 
@@ -348,7 +347,7 @@ class OffPolicyAlgorithm(Exploring):
     def train(self, gradient_steps: int, batch_size: int = 64) -> None:
         """Takes this many gradient steps, each on a new batch from the replay buffer."""
         state, buffer, engine = self.__dict__, self.replay_buffer, self._runtime
-        if not _can_sample(buffer):
+        if not buffer.can_sample():
             buffer.sample(batch_size)  # which says why not
         engine.set_training_mode(self.policy, True)
         updater = engine.update_plan(self._plan_update)
@@ -396,7 +395,7 @@ class OffPolicyAlgorithm(Exploring):
         if not collected.continue_training:
             return False
         steps = self.gradient_steps if self.gradient_steps >= 0 else collected.episode_timesteps
-        if steps and self.num_timesteps > self.learning_starts and _can_sample(self.replay_buffer):
+        if steps and self.num_timesteps > self.learning_starts and self.replay_buffer.can_sample():
             self.train(gradient_steps=steps, batch_size=self.batch_size)
         return True
 
@@ -427,7 +426,3 @@ class OffPolicyAlgorithm(Exploring):
         self.action_noise, self.param_noise = noise_from_data(self.action_noise), self.param_noise
         if self.replay_buffer is not None:  # it was saved with `include`
             self.replay_buffer = self.replay_buffer
-
-
-def _can_sample(buffer: Any) -> bool:
-    return buffer.can_sample() if isinstance(buffer, ReplayBuffer) else True

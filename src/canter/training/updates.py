@@ -10,7 +10,6 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from canter import replay
-from canter.data.replay import ReplayBuffer
 from canter.data.samples import Transitions
 from canter.ops import optimizers
 from canter.ops.gradients import clipped_backward
@@ -102,13 +101,19 @@ class Updater:
         buffer: Any,
         normalizer: Any,
     ) -> None:
-        self._engine, self._buffer, self._normalizer, self.optimizers = engine, buffer, normalizer, stepped
+        self._buffer, self._normalizer, self.optimizers = buffer, normalizer, stepped
         self._problem = next(filter(None, map(optimizers.why_not_recordable, stepped)), None)
         self._layout = HyperLayout.of(hyper)
         switches = () if self._problem else tuple(map(optimizers.read_switches, stepped))
-        self._constants = update, self._layout, tuple(stepped), switches
+        sampler = buffer.sampler() if normalizer is None else "VecNormalize scales each batch"
+        reason = sampler if type(sampler) is str else None
+        engine.note("sampling", reason)
+        if sampler is not engine.sampler and not (reason and type(engine.sampler) is str):
+            engine.forget("update")  # whose programs would keep the old arrays alive
+        engine.sampler = sampler
+        self._constants = update, self._layout, tuple(stepped), switches, None if reason else sampler
         self._step = engine.step("update", _gradient_step, grad=True, noise=engine.noise, borrow=True)
-        self._jobs: dict[tuple[Any, int, Turn], tuple[_Job, replay.Shortcut]] = {}
+        self._jobs: dict[tuple[int, Turn], tuple[_Job, replay.Shortcut]] = {}
         self.has_run = False
         self.has_schedules: bool | None = None
         self.rate = 0.0
@@ -121,29 +126,19 @@ class Updater:
             numbers += optimizers.list_settings(optimizer)
         self._numbers = np.array(numbers, np.float64)
 
-    def _sampler(self) -> Any:
-        """What samples inside the program, or why Python has to. Adding to a buffer can change that."""
-        if self._normalizer is not None:
-            return "VecNormalize scales each batch"
-        if not isinstance(self._buffer, ReplayBuffer):
-            return f"{type(self._buffer).__name__} is not one of canter's buffers"
-        return self._buffer.sampler()
-
-    def _job(self, sampler: Any, batch_size: int, turn: Turn) -> tuple[_Job, replay.Shortcut]:
-        reason = sampler if type(sampler) is str else None
-        self._engine.note("sampling", reason)
-        job = _Job(*self._constants, None if reason else sampler, batch_size, turn)
+    def _job(self, batch_size: int, turn: Turn) -> tuple[_Job, replay.Shortcut]:
+        job = _Job(*self._constants, batch_size, turn)
         return job, replay.Shortcut(self._step, job)
 
     def step(self, batch_size: int, turn: Turn, device: torch.device) -> Report:
         """Takes one gradient step."""
-        key, self.has_run = (self._sampler(), batch_size, turn), True
+        key, self.has_run = (batch_size, turn), True
         job, shortcut = self._jobs.get(key) or self._jobs.setdefault(key, self._job(*key))
-        numbers, batch = self._numbers, None
+        numbers, batch, buffer = self._numbers, None, self._buffer
         if job.sampler is None:
-            batch = _as_transitions(self._buffer.sample(batch_size, env=self._normalizer))
+            batch = _as_transitions(buffer.checked(buffer.sample(batch_size, env=self._normalizer)))
         else:
-            numbers = np.concatenate((numbers, self._buffer.sampler_state()))
+            numbers = np.concatenate((numbers, buffer.sampler_state()))
         if self._problem:
             keys, statistics, errors = self._step.eagerly(self._problem, job, numbers, batch, device=device)
         elif batch is None:
@@ -151,7 +146,7 @@ class Updater:
         else:
             keys, statistics, errors = self._step(job, numbers, batch, device=device)
         if batch is not None and batch.indices is not None:
-            self._buffer.update_priorities(batch.indices, errors)
+            buffer.update_priorities(batch.indices, errors)
         return keys, statistics
 
 

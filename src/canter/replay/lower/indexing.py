@@ -12,6 +12,9 @@ from canter.replay.lower.builder import Builder, rule
 from canter.replay.lower.expr import Expr, Number, Unsupported, const, iota, load, where
 from canter.replay.lower.pointwise import operand
 
+LONGEST_SORT = 256
+"""Counting takes time in the square of the length, and beyond this ATen is the faster."""
+
 
 def _checked(builder: Builder, index: View, size: int, error: type[Exception], wrap: bool = False) -> Expr:
     """The index, and a check that it is in range. It is made safe as well, so no ordering of the two can matter."""
@@ -99,6 +102,11 @@ def _scatter(builder: Builder, out: View, x: View, dim: int, index: View, source
     builder.store(out, where(_scattered_to(builder, x, dim, index, source), operand(source, x.dtype), load(x)))
 
 
+def _store_at(builder: Builder, first: View, value: Expr, offset: Expr, shape: Sequence[int]) -> None:
+    """For each element of `shape`, in order, writes `value` at `offset` from `first`, which is broadcast."""
+    builder._add(Expr("store", first.dtype, (value, offset), first), tuple(shape), None)
+
+
 @rule("index_copy")
 def _index_copy(builder: Builder, out: View, x: View, dim: int, index: View, source: View) -> None:
     """Only in place. Of several writes to one element the last counts, as it does in ATen on one thread."""
@@ -112,8 +120,28 @@ def _index_copy(builder: Builder, out: View, x: View, dim: int, index: View, sou
     if not index.strides[0] or any(count > 1 and not stride for count, stride in zip(x.shape, x.strides)):
         raise Unsupported
     position = _checked(builder, _padded(index, 0, len(x.shape) - dim - 1), x.shape[dim], IndexError)
-    write = Expr("store", x.dtype, (load(source), position * x.strides[dim]), x.narrow(dim, 0, 1))
-    builder._add(write, source.shape, None)
+    _store_at(builder, x.narrow(dim, 0, 1), load(source), position * x.strides[dim], source.shape)
+
+
+@rule("sort", "sort.stable")
+def _sort(builder: Builder, out: View, indices: View, x: View, *args: Any, **options: Any) -> None:
+    """Short rows, by counting the elements that come before each one. That has no branches, and is stable."""
+    options = {"dim": -1, "descending": False} | dict(zip(("dim", "descending"), args)) | options
+    dim, rank = _dim(x, options["dim"]), len(x.shape)
+    if not x.size or not 1 < x.shape[dim] <= LONGEST_SORT or x.dtype == torch.bool:
+        raise Unsupported
+    out, indices, x = (view.permute(*(d for d in range(rank) if d != dim), dim) for view in (out, indices, x))
+    count = x.shape[-1]
+    own, other = load(x.unsqueeze(rank - 1)), load(x.unsqueeze(rank))  # [..., other, own]
+    low, high = (own, other) if options["descending"] else (other, own)
+    in_order = (low <= high) | high.ne(high)  # NaN counts as the largest
+    reversed_order = (high <= low) | low.ne(low)
+    comes_first = where(iota(count, 1).to(torch.int32) < iota(count).to(torch.int32), in_order, ~reversed_order)
+    places = View.allocate(x.shape, torch.int32)
+    builder.reduce("sum", comes_first.to(torch.int32), (*x.shape, count), [rank - 1], places.unsqueeze(rank - 1))
+    for target, value in ((out, load(x)), (indices, iota(count))):
+        offset = load(places).to(torch.int64) * target.strides[-1]
+        _store_at(builder, target.narrow(rank - 1, 0, 1), value, offset, x.shape)
 
 
 @rule("cat")

@@ -119,6 +119,15 @@ def test_nan_stays_in_its_own_row_and_column_of_a_block():
         agree(lambda x, w: x @ w.t(), arrays, tolerance=10)
 
 
+def test_the_last_of_equal_indices_wins_whoever_computes_the_rows():
+    def function(x, w, index):
+        return torch.zeros(3, 48).index_copy_(0, index, x @ w)
+
+    with cut_finely():
+        arrays = normal((70, 24), (24, 48))
+        agree(function, lambda rng: [*arrays(rng), rng.integers(0, 3, 70)], native=False, tolerance=10)
+
+
 def test_a_very_deep_product_is_summed_in_stretches():
     ones = np.full((8, 400_000), 0.1, "f"), np.ones((400_000, 16), "f")
     np.testing.assert_allclose(make_step(torch.mm, borrow=True)(*ones), 40_000, rtol=3e-5)

@@ -104,6 +104,8 @@ class _Group:
         self.touches: dict[Buffer, set[_Touch]] = defaultdict(set)
         self.reads, self.writes = set(node.reads()), set(node.writes())
         self.size, self.op_count, self.has_product = 0, 0, False
+        self.scatters = False
+        """Whether it stores through an index. Those may repeat, so neither tiles nor threads may reorder it."""
         self.streams: set[Access] = set()
         """What it reads along the whole loop, and so could share with another."""
         self.cuts: set[int] = set()
@@ -124,6 +126,7 @@ class _Group:
                 self.writes.add(_CHECKS)
             elif isinstance(op.attr, Access):
                 indexed = len(op.args) > (op.code != "load")
+                self.scatters |= indexed and op.code == "store"
                 touch = _Touch(None if indexed else op.attr, op.code != "load", op.code not in REDUCTIONS)
                 self.touches[op.attr.buffer].add(touch)
                 if op.code == "load" and touch.access and any(stride for _, stride in op.attr.walk):
@@ -138,7 +141,7 @@ class _Group:
         if any(outer % inner for inner, outer in itertools.pairwise(cuts)) or len(reduced) > 1:
             return False
         for one, two in ((self, other), (other, self)):
-            if one.has_product and (two.has_product or reduced or len(cuts) > len(one.cuts)):
+            if one.has_product and (two.has_product or two.scatters or reduced or len(cuts) > len(one.cuts)):
                 return False
             if _CHECKS in one.writes and _CHECKS in two.reads:
                 return False
@@ -156,6 +159,7 @@ class _Group:
         self.reduced |= other.reduced
         self.op_count += other.op_count
         self.has_product |= other.has_product
+        self.scatters |= other.scatters
 
 
 def _reduced_pattern(access: Access) -> tuple[Any, ...]:

@@ -7,7 +7,6 @@ import dataclasses
 import torch
 
 from canter.replay.graph import NEAR_BYTES, Call, Product, View
-from canter.replay.lower import sorting  # noqa: F401  (registers its rules)
 from canter.replay.lower.builder import Builder, rule
 from canter.replay.lower.expr import Expr, Number, Unsupported, load
 

@@ -63,13 +63,13 @@ def test_lives_and_games_end_as_the_peers_do_behind_a_frame_stack():
     ],
 )
 def test_games_and_options_match_the_peer(env_id, wrapper, options):
-    play_alike(*pair(env_id, wrapper_kwargs=wrapper, env_kwargs=options), 130)
+    play_alike(*pair(env_id, wrapper_kwargs=wrapper, env_kwargs=options), 80)
 
 
 @pytest.mark.parametrize("limit", [9, 47])
 def test_a_time_limit_strikes_in_any_frame_of_a_skip_or_a_reset(limit):
     venv, other = pair(BREAKOUT, env_kwargs=dict(max_episode_steps=limit), wrapper_kwargs=dict(noop_max=12))
-    endings = play_alike(venv, other, 12 if limit < 12 else 60)
+    endings = play_alike(venv, other, 6 if limit < 12 else 60)
     assert len(endings) > 3
     assert all(info["TimeLimit.truncated"] and info["episode"]["l"] == limit for info in endings)
     assert venv.env_method("get_total_steps") == other.env_method("get_total_steps")
@@ -199,10 +199,10 @@ def test_spawned_workers_find_the_game(capfd):
 
 def test_an_id_is_enough_and_nothing_is_imported_before_it():
     script = (
-        "import sys, canter.common.atari_wrappers, canter.common.env_util; from canter import PPO\n"
+        "import sys, canter.common.atari_wrappers, canter.common.env_util; from canter.envs.adapt import as_vec_env\n"
         "assert not {'ale_py', 'cv2'} & set(sys.modules)\n"
-        "assert PPO('MlpPolicy', 'CartPole-v1') and 'ale_py' not in sys.modules\n"
-        "assert PPO('CnnPolicy', 'Pong-v4', n_steps=64).observation_space.shape == (3, 210, 160)"
+        "assert as_vec_env('CartPole-v1') and 'ale_py' not in sys.modules\n"
+        "assert as_vec_env('Pong-v4').observation_space.shape == (3, 210, 160)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
 

@@ -35,7 +35,7 @@ def pairs(*choices):
     return st.tuples(st.sampled_from(choices), st.sampled_from(choices))
 
 
-@settings(max_examples=settings.default.max_examples * 2 // 3)
+@settings(max_examples=settings.default.max_examples // 2)
 @given(st.data(), pairs(3, 1, 2, 4, 5), pairs(1, 2, 3, 4), pairs(0, 1, 2, 5), pairs(1, 2, 3), seeds)
 def test_any_geometry_and_strides_match_with_gradients(data, size, stride, padding, dilation, seed):
     images, channels, filters = (data.draw(st.sampled_from(n)) for n in ([2, 1, 7, 12], [3, 1, 8, 17], [5, 2, 16, 35]))

@@ -17,7 +17,6 @@ import time
 from typing import Any, NamedTuple
 
 import gymnasium as gym
-import numpy as np
 import torch
 
 
@@ -29,8 +28,13 @@ class Workload(NamedTuple):
     options: dict[str, Any] = {}
     variant: str = ""
     backend: str = "auto"
+    warm_up: int = 1
 
 
+PONG = "PongNoFrameskip-v4"
+SMALL = {"batch_size": 64, "policy_kwargs": {"net_arch": [64, 64]}}
+SBX_AS_SB3 = {"DQN": {"policy_kwargs": {"n_units": 64}}, "TD3": {"policy_kwargs": {"net_arch": [400, 300]}}}
+"""Where SBX has other networks by default."""
 WORKLOADS = {
     "ppo": Workload("PPO", "CartPole-v1", 8192),
     "ppo-8-envs": Workload("PPO", "CartPole-v1", 16384, 8, {"n_steps": 32, "batch_size": 256, "n_epochs": 20}),
@@ -38,10 +42,18 @@ WORKLOADS = {
     "ppo-own-env": Workload("PPO", "CartPole-v1", 8192, variant="own env"),
     "ppo-customised": Workload("PPO", "CartPole-v1", 8192, variant="customised"),
     "ppo-wide": Workload("PPO", "CartPole-v1", 4096, options={"policy_kwargs": {"net_arch": [256, 256]}}),
-    "ppo-images": Workload("PPO", "", 1024, 4, {"n_steps": 128, "batch_size": 256, "n_epochs": 4}, "images"),
     "a2c": Workload("A2C", "CartPole-v1", 6000),
+    "dqn": Workload("DQN", "CartPole-v1", 6000, warm_up=500),
+    "dqn-own-env": Workload("DQN", "CartPole-v1", 4000, variant="own env", warm_up=500),
+    "sac": Workload("SAC", "Pendulum-v1", 300, warm_up=110),
+    "sac-small": Workload("SAC", "Pendulum-v1", 500, options=SMALL, warm_up=110),
+    "td3": Workload("TD3", "HalfCheetah-v5", 300, warm_up=110),
+    "tqc": Workload("TQC", "Pendulum-v1", 250, warm_up=110),
+    "crossq": Workload("CrossQ", "Pendulum-v1", 36, warm_up=106),
+    "atari-ppo": Workload("PPO", PONG, 1024, 8, {"n_steps": 128, "batch_size": 256, "n_epochs": 4}),
+    "atari-dqn": Workload("DQN", PONG, 600, options={"buffer_size": 10_000}, warm_up=120),
     "ppo-eager": Workload("PPO", "CartPole-v1", 4096, backend="eager"),
-    "a2c-eager": Workload("A2C", "CartPole-v1", 3000, backend="eager"),
+    "dqn-eager": Workload("DQN", "CartPole-v1", 3000, backend="eager", warm_up=500),
 }
 
 
@@ -49,24 +61,9 @@ class OwnWrapper(gym.Wrapper):
     """User code in the environment, after which canter checks its guards on every step."""
 
 
-class Screen(gym.Env):
-    """Atari's shapes at almost no cost, so that the row measures the network."""
-
-    observation_space = gym.spaces.Box(0, 255, (4, 84, 84), np.uint8)
-    action_space = gym.spaces.Discrete(6)
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
-        super().reset(seed=seed)
-        self.frame = self.np_random.integers(0, 256, (4, 84, 84), np.uint8)
-        return self.frame, {}
-
-    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        return self.frame, float(action == 0), self.np_random.random() < 0.01, False, {}
-
-
 def build(library: str, workload: Workload) -> tuple[Any, Any]:
     def common(name: str) -> Any:
-        return importlib.import_module(f"{library}.common.{name}")
+        return importlib.import_module(f"{'canter' if library == 'canter' else 'stable_baselines3'}.common.{name}")
 
     class TwoLayers(common("torch_layers").BaseFeaturesExtractor):
         def __init__(self, space: gym.spaces.Box) -> None:
@@ -82,32 +79,41 @@ def build(library: str, workload: Workload) -> tuple[Any, Any]:
         return True
 
     wrapper = OwnWrapper if workload.variant == "own env" else None
-    env = common("env_util").make_vec_env(workload.env or Screen, workload.n_envs, seed=0, wrapper_class=wrapper)
+    if workload.env == PONG:
+        importlib.import_module("ale_py")
+        env = common("vec_env").VecFrameStack(common("env_util").make_atari_env(PONG, workload.n_envs, seed=0), 4)
+    else:
+        env = common("env_util").make_vec_env(workload.env, workload.n_envs, seed=0, wrapper_class=wrapper)
     options, callback = dict(workload.options), None
     if workload.variant == "customised":
         env, callback = common("vec_env").VecNormalize(env), log_reward
         options["policy_kwargs"] = {"features_extractor_class": TwoLayers}
-    algorithm = getattr(importlib.import_module(library), workload.algorithm)
-    return algorithm("MlpPolicy" if workload.env else "CnnPolicy", env, seed=0, device="cpu", **options), callback
+    in_contrib = library == "stable_baselines3" and workload.algorithm in ("TQC", "CrossQ")
+    algorithm = getattr(importlib.import_module("sb3_contrib" if in_contrib else library), workload.algorithm)
+    if library == "sbx" and workload.env != PONG:
+        options = SBX_AS_SB3.get(workload.algorithm, {}) | options
+    return algorithm(
+        "CnnPolicy" if workload.env == PONG else "MlpPolicy", env, seed=0, device="cpu", **options
+    ), callback
 
 
 def train(library: str, name: str) -> None:
-    """Compile time is what the first rollout and update take beyond the second."""
+    """Compile time is what canter spends in recording steps and in making programs of them."""
     workload = WORKLOADS[name]
     model, callback = build(library, workload)
     importlib.import_module("llvmlite.binding" if library == "canter" else "torch")
-    seconds = []
-    for steps in (1, 1, workload.steps):
-        start = time.perf_counter()
-        model.learn(steps, callback, reset_num_timesteps=False)
-        seconds.append(time.perf_counter() - start)
+    model.learn(workload.warm_up, callback)
+    start = time.perf_counter()
+    model.learn(workload.steps, callback, reset_num_timesteps=False)
+    speed = workload.steps / (time.perf_counter() - start)
+    compiling = model.backend_report().compile_seconds if library == "canter" else 0
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
-    print(json.dumps({"speed": workload.steps / seconds[2], "compile": seconds[0] - seconds[1], "memory": megabytes}))
+    print(json.dumps({"speed": speed, "compile": compiling, "memory": megabytes}))
 
 
-def measure(library: str, name: str, **variables: str) -> dict[str, float]:
+def measure(library: str, name: str, python: str = sys.executable, **variables: str) -> dict[str, float]:
     environment = {key: value for key, value in os.environ.items() if key != "OMP_NUM_THREADS"} | variables
-    command = [sys.executable, __file__, name, "--train", library]
+    command = [python, __file__, name, "--train", library]
     done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True)
     return json.loads(done.stdout.splitlines()[-1])
 
@@ -121,23 +127,32 @@ def one_round(name: str) -> list[float]:
     return [cold["speed"], peer["speed"], cold["compile"], cached["compile"], cold["memory"], peer["memory"]]
 
 
+def sbx_has(workload: Workload) -> bool:
+    return not workload.variant and workload.backend == "auto" and workload.algorithm != "A2C"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--train", help=argparse.SUPPRESS)
+    parser.add_argument("--sbx", metavar="PYTHON", help="an interpreter that has sbx-rl, to add a column for that")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(WORKLOADS):
         parser.error(f"no such workload: {', '.join(sorted(unknown))}")
     if arguments.train:
         return train(arguments.train, arguments.names[0])
-    print("| Workload | Steps/s | SB3 steps/s | Speed-up | Compile, cold | Compile, cached | Peak memory, of SB3's |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
+    print("| Workload | Steps/s | SB3's | Speed-up | SBX's | Compile, cold | Compile, cached | Peak memory, of SB3's |")
+    print("|---|--:|--:|--:|--:|--:|--:|--:|")
     for name in arguments.names or WORKLOADS:
         rounds = [one_round(name) for _ in range(arguments.rounds)]
         ours, theirs, cold, cached, memory, peer_memory = map(statistics.median, zip(*rounds))
         compiling = "- | -" if WORKLOADS[name].backend == "eager" else f"{cold:.2f} s | {cached:.2f} s"
-        row = f"{ours:,.0f} | {theirs:,.0f} | {ours / theirs:.1f}x | {compiling} | {memory / peer_memory:.2f}"
+        sbx = "-"
+        if arguments.sbx and sbx_has(WORKLOADS[name]):
+            speeds = [measure("sbx", name, arguments.sbx)["speed"] for _ in range(arguments.rounds)]
+            sbx = f"{statistics.median(speeds):,.0f}"
+        row = f"{ours:,.0f} | {theirs:,.0f} | {ours / theirs:.1f}x | {sbx} | {compiling} | {memory / peer_memory:.2f}"
         print(f"| `{name}` | {row} |", flush=True)
 
 

@@ -39,19 +39,21 @@ class BackendReport(str):
     """A table to print. `pieces` has the same facts, by the name of each piece that has run."""
 
     pieces: dict[str, Piece]
+    compile_seconds: float
+    """Spent so far on recording steps and making programs of them."""
 
-    def __new__(cls, heading: str, pieces: dict[str, Piece]) -> BackendReport:
+    def __new__(cls, heading: str, pieces: dict[str, Piece], compile_seconds: float = 0.0) -> BackendReport:
         width = max(map(len, pieces), default=0)
         rows = [f"  {name:{width}}  {piece.backend:6}  {piece.detail}" for name, piece in pieces.items()]
         report = super().__new__(cls, "\n".join([heading, *(rows or ["  nothing has run yet"])]))
-        report.pieces = pieces
+        report.pieces, report.compile_seconds = pieces, compile_seconds
         return report
 
     def __repr__(self) -> str:
         return str(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.partition("\n")[0], self.pieces)
+        return type(self), (self.partition("\n")[0], self.pieces, self.compile_seconds)
 
 
 class Runtime:
@@ -59,7 +61,7 @@ class Runtime:
 
     def __init__(self, backend: str | None = None) -> None:
         self.backend = resolve_backend(backend)
-        self.recordings = 0
+        self.recordings, self.compile_seconds = 0, 0.0
         self._steps: dict[str, Step] = {}
         self._in_python: dict[str, str] = {}
 

@@ -7,6 +7,7 @@ import functools
 import gc
 import math
 import threading
+import time
 import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -209,10 +210,11 @@ class Step:
         self.recordings += 1
         self.runtime.recordings += 1
 
-        recording = Recording(strict=self.runtime.backend == "replay")
+        start, recording = time.perf_counter(), Recording(strict=self.runtime.backend == "replay")
         with torch.inference_mode(False), _no_garbage_collection():
             result = self._trace(recording, args)
             replayer = None if recording.refusal or recording.was_restored else self._compile(recording, result)
+        self.runtime.compile_seconds += time.perf_counter() - start
         if replayer:
             for setting_now in (*_EAGER_ONLY, torch.get_default_dtype):
                 replayer.guards.result(setting_now)

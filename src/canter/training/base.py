@@ -216,7 +216,8 @@ class BaseAlgorithm(Persistent, ABC):
 
     def backend_report(self) -> replay.BackendReport:
         """How each piece of the work last ran: replayed, or eagerly and why. Print it, or read its `pieces`."""
-        return replay.BackendReport(f'backend="{self.backend}". {self._describe_device()}.', self._runtime.pieces())
+        heading = f'backend="{self.backend}". {self._describe_device()}.'
+        return replay.BackendReport(heading, self._runtime.pieces(), self._runtime.compile_seconds)
 
     # The environment
 

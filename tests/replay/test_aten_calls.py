@@ -94,7 +94,7 @@ def assignment(x):
         assignment,
         lambda x: ((x * 2).half() * 3).bfloat16().float() + 1,
         lambda x: torch.fft.rfft(x + 1).abs() * 2,
-        lambda x: [*(x * 2).sort(1), *(x + 1).topk(2)],
+        lambda x: [*(x * 2).kthvalue(2, 1), *(x + 1).topk(2)],
         lambda x: torch.as_strided_scatter(x * 2, x[0, :2] + 1, (2,), (3,), 1),
         lambda x: torch.slice_scatter((x * 2)[1:], x[:1] + 1, 0, 0, 1),
         lambda x: F.pad(x * 2, (1, 1)).flip(0).roll(1) + 1,

@@ -214,7 +214,7 @@ class Recording:
         with self.paused():
             source = self.inspector.reach.guards.entry(vars(noise), "generator").bit_generator
             self.on_restore(source, lambda: lambda state=source.state: setattr(source, "state", state))  # type: ignore[misc]
-            array = np.empty(shape, dtype)
+            array: np.ndarray = np.empty(shape, dtype)
             noise.filler(kind, array)()
             tensor = torch.tensor(array, device="cpu")
             self._draws_in_order |= len(self._blocks) > 1

@@ -69,7 +69,7 @@ def test_games_and_options_match_the_peer(env_id, wrapper, options):
 @pytest.mark.parametrize("limit", [9, 47])
 def test_a_time_limit_strikes_in_any_frame_of_a_skip_or_a_reset(limit):
     venv, other = pair(BREAKOUT, env_kwargs=dict(max_episode_steps=limit), wrapper_kwargs=dict(noop_max=12))
-    endings = play_alike(venv, other, 6 if limit < 12 else 60)
+    endings = play_alike(venv, other, 12 if limit < 12 else 60)
     assert len(endings) > 3
     assert all(info["TimeLimit.truncated"] and info["episode"]["l"] == limit for info in endings)
     assert venv.env_method("get_total_steps") == other.env_method("get_total_steps")

@@ -15,8 +15,8 @@ _PERHAPS_A_GAME = re.compile(r"[A-Za-z]+-v[04]")
 
 
 def register_games(env_id: str) -> None:
-    """Imports ale-py if `env_id` is unknown so far and may be one of its games."""
-    if env_id in gym.registry:
+    """Imports ale-py if `env_id` is one of its games, or is unknown so far and may be one."""
+    if env_id in gym.registry and not is_game(env_id):
         return
     if _SURELY_A_GAME.fullmatch(env_id):
         require("ale_py", "atari", purpose=env_id)

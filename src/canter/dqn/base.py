@@ -11,7 +11,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from canter.data.samples import Transitions
-from canter.dqn.networks import best_actions
+from canter.dqn.networks import best_actions, expected, exploring
 from canter.envs.masks import checked_masks
 from canter.nets.observations import as_batch, refuse_reset_result
 from canter.ops.losses import batch_mean
@@ -37,6 +37,7 @@ class BaseDQN(OffPolicyAlgorithm):
 
     coefficients = ("max_grad_norm", "double_q")
     _schedule_names: ClassVar[tuple[str, ...]] = ("exploration_schedule",)
+    _is_epsilon_greedy = True
     exploration_schedule: Schedule
 
     def __init__(
@@ -68,10 +69,21 @@ class BaseDQN(OffPolicyAlgorithm):
         self.exploration_rate = 0.0
         self._n_calls = 0
 
+    @property
+    @abstractmethod
+    def _online_network(self) -> Any:
+        """The one that acts and learns."""
+
+    @property
+    @abstractmethod
+    def _target_network(self) -> Any:
+        """Its slow copy."""
+
     def _setup_model(self) -> None:
         super()._setup_model()
-        self.batch_norm_stats = get_parameters_by_name(self.policy.online, ["running_"])
-        self.batch_norm_stats_target = get_parameters_by_name(self.policy.target, ["running_"])
+        self._first_action = int(getattr(self.action_space, "start", 0))
+        self.batch_norm_stats = get_parameters_by_name(self._online_network, ["running_"])
+        self.batch_norm_stats_target = get_parameters_by_name(self._target_network, ["running_"])
         if "exploration_schedule" not in vars(self):  # a loaded model has the one that it was saved with
             self._schedule_exploration()
         if self.n_envs > self.target_update_interval:
@@ -103,7 +115,7 @@ class BaseDQN(OffPolicyAlgorithm):
         self.logger.record("rollout/exploration_rate", rate)
 
     def _update_target(self, tau: Tensor) -> None:
-        follow(self.policy.online, self.policy.target, tau)
+        follow(self._online_network, self._target_network, tau)
 
     def predict(
         self,
@@ -124,12 +136,12 @@ class BaseDQN(OffPolicyAlgorithm):
         return actions if vectorized else actions[0, ...], state
 
     def _acting_network(self) -> nn.Module:
-        return self.policy.online
+        return self._online_network
 
     def _action_distance(self, plain: Tensor, perturbed: Tensor, batch: Any) -> tuple[float, float | None]:
         """The divergence of softmax policies, and that of an epsilon-greedy one (Plappert et al. 2018, sec. C.1)."""
         masks, epsilon = getattr(batch, "action_masks", None), self.exploration_rate
-        values = torch.stack([self.policy.online.expected(outputs) for outputs in (plain, perturbed)])
+        values = torch.stack([expected(self._online_network, outputs) for outputs in (plain, perturbed)])
         before, after = (values if masks is None else values.masked_fill(~masks, -1e8)).log_softmax(2)
         divergence = (before.exp() * (before - after)).sum(1).mean().item()
         return divergence, -math.log(1 - epsilon + epsilon / values.shape[2])
@@ -154,12 +166,12 @@ class BaseDQN(OffPolicyAlgorithm):
 
     def _taken(self, batch: Transitions) -> Tensor:
         """The column of each sample's action, [batch]."""
-        return batch.actions.long().flatten() - self.policy.online._first_action
+        return batch.actions.long().flatten() - self._first_action
 
     def _next_actions(self, batch: Transitions, target_values: Tensor, hyper: Hyper) -> Tensor:
         """The column of the best allowed action in each next state, [batch]."""
-        online = self.policy.online
-        values = online.expected(online.exploring(batch.next_observations)) if hyper.double_q else target_values
+        online = self._online_network
+        values = expected(online, exploring(online, batch.next_observations)) if hyper.double_q else target_values
         return best_actions(values, batch.next_action_masks)
 
     def _update(self, batch: Transitions, hyper: Hyper, descend: Descent) -> Outcome:

@@ -9,6 +9,7 @@ from canter import replay
 from canter.data.replay import ReplayBuffer
 from canter.data.samples import Transitions
 from canter.dqn.base import BaseDQN, of_actions
+from canter.dqn.networks import exploring, is_categorical
 from canter.dqn.policies import CnnPolicy, DQNPolicy, MlpPolicy, MultiInputPolicy
 from canter.nets.policies import BasePolicy
 from canter.ops.losses import huber
@@ -120,29 +121,37 @@ class DQN(BaseDQN):
     def q_net_target(self, value: Any) -> None:
         self.policy.q_net_target = value
 
+    @property
+    def _online_network(self) -> Any:
+        return self.q_net
+
+    @property
+    def _target_network(self) -> Any:
+        return self.q_net_target
+
     def estimate(self, batch: Transitions) -> Tensor:
         """Q-values, [batch, 1], or for a categorical network the log-probability of each atom, [batch, atom]."""
         network, columns = self.q_net, self._taken(batch)
-        if network.n_atoms > 1:
+        if is_categorical(network):
             return of_actions(network.log_probs(batch.observations, network.noisy), columns)
-        return network.exploring(batch.observations).gather(1, columns.unsqueeze(1))
+        return exploring(network, batch.observations).gather(1, columns.unsqueeze(1))
 
     def compute_target(self, batch: Transitions, hyper: Hyper) -> Tensor:
         """Values, [batch, 1], or for a categorical network the probability of each atom, [batch, atom]."""
         network = self.q_net_target
-        if network.n_atoms > 1:
+        if is_categorical(network):
             log_probs = network.log_probs(batch.next_observations, network.noisy)
             probs = of_actions(log_probs, self._next_actions(batch, network.mean_of(log_probs), hyper)).exp()
             support = network.support(probs)
             return categorical_projection(td_target(batch, support), probs, support)
-        values = network.exploring(batch.next_observations)
+        values = exploring(network, batch.next_observations)
         return td_target(batch, values.gather(1, self._next_actions(batch, values, hyper).unsqueeze(1)))
 
     def critic_loss(self, batch: Transitions, estimate: Tensor, target: Tensor, hyper: Hyper) -> Tensor:
-        return -(target * estimate).sum(1) if self.q_net.n_atoms > 1 else huber(estimate - target)
+        return -(target * estimate).sum(1) if is_categorical(self.q_net) else huber(estimate - target)
 
     def priorities(self, estimate: Tensor, target: Tensor, losses: Tensor) -> Tensor:
-        if self.q_net.n_atoms > 1:  # KL(target, estimate) (Hessel et al. 2018, "The Integrated Agent")
+        if is_categorical(self.q_net):  # KL(target, estimate) (Hessel et al. 2018, "The Integrated Agent")
             return (target * (target.clamp_min(1e-30).log() - estimate)).sum(1).clamp_min(0)
         return (estimate - target).abs()
 

@@ -17,6 +17,22 @@ def best_actions(values: Tensor, masks: Tensor | None) -> Tensor:
     return (values if masks is None else values.masked_fill(~masks, -torch.inf)).argmax(dim=1)
 
 
+def exploring(network: Any, obs: Any) -> Tensor:
+    """What a network of any class returns, with new noise if it is a noisy one of ours."""
+    return network(obs, noisy=True) if isinstance(network, BaseQNetwork) and network.noisy else network(obs)
+
+
+def expected(network: Any, outputs: Tensor) -> Tensor:
+    """Each action's mean return, [batch, action], from the values or quantiles of a network of any class."""
+    if isinstance(network, BaseQNetwork):
+        return network.expected(outputs)
+    return outputs.mean(1) if outputs.dim() == 3 else outputs
+
+
+def is_categorical(network: Any) -> bool:
+    return isinstance(network, QNetwork) and network.n_atoms > 1
+
+
 class BaseQNetwork(BasePolicy):
     """Features extractor -> an MLP with `width` numbers for each action. A subclass says what those mean.
 
@@ -71,16 +87,12 @@ class BaseQNetwork(BasePolicy):
             return outputs
         return run_layers(self.value_net, features, noisy).unsqueeze(2) + outputs - outputs.mean(2, keepdim=True)
 
-    def exploring(self, obs: Any) -> Tensor:
-        """What `forward` returns, with new noise if the network has any."""
-        return self(obs, noisy=True) if self.noisy else self(obs)
-
     def expected(self, outputs: Tensor) -> Tensor:
         """Each action's mean return, [batch, action], from what `forward` returned."""
         return outputs
 
     def _predict(self, observation: Any, deterministic: bool = True, action_masks: Tensor | None = None) -> Tensor:
-        outputs = self(observation) if deterministic else self.exploring(observation)
+        outputs = self(observation) if deterministic else exploring(self, observation)
         return best_actions(self.expected(outputs), action_masks) + self._first_action
 
 

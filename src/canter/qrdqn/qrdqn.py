@@ -9,6 +9,7 @@ from canter import replay
 from canter.data.replay import ReplayBuffer
 from canter.data.samples import Transitions
 from canter.dqn.base import BaseDQN, of_actions
+from canter.dqn.networks import expected, exploring
 from canter.nets.policies import BasePolicy
 from canter.ops.losses import quantile_huber
 from canter.ops.schedules import Schedule
@@ -124,17 +125,25 @@ class QRDQN(BaseDQN):
         self.policy.quantile_net_target = value
 
     @property
-    def n_quantiles(self) -> int:
-        return self.policy.n_quantiles
+    def _online_network(self) -> Any:
+        return self.quantile_net
+
+    @property
+    def _target_network(self) -> Any:
+        return self.quantile_net_target
+
+    def _create_aliases(self) -> None:
+        self.n_quantiles = self.policy.n_quantiles
 
     def estimate(self, batch: Transitions) -> Tensor:
         """[batch, quantile]."""
-        return of_actions(self.quantile_net.exploring(batch.observations), self._taken(batch))
+        return of_actions(exploring(self.quantile_net, batch.observations), self._taken(batch))
 
     def compute_target(self, batch: Transitions, hyper: Hyper) -> Tensor:
         """[batch, quantile]."""
-        quantiles = self.quantile_net_target.exploring(batch.next_observations)
-        return td_target(batch, of_actions(quantiles, self._next_actions(batch, quantiles.mean(1), hyper)))
+        quantiles = exploring(self.quantile_net_target, batch.next_observations)
+        columns = self._next_actions(batch, expected(self.quantile_net_target, quantiles), hyper)
+        return td_target(batch, of_actions(quantiles, columns))
 
     def critic_loss(self, batch: Transitions, estimate: Tensor, target: Tensor, hyper: Hyper) -> Tensor:
         return quantile_huber(estimate, target).sum(1)

@@ -66,16 +66,18 @@ class BaseSAC(OffPolicyActorCritic):
 
     def _setup_model(self) -> None:
         super()._setup_model()
-        if "critic" in self.policy._targets:
+        if hasattr(self.policy, "critic_target"):
             self.batch_norm_stats = get_parameters_by_name(self.critic, ["running_"])
             self.batch_norm_stats_target = get_parameters_by_name(self.critic_target, ["running_"])
-        self.ent_coef, self.target_entropy = self.ent_coef, self.target_entropy  # now they take their working forms
+        self._setup_ent_coef(self.ent_coef)
+        self.target_entropy = self.target_entropy  # now it takes its working form
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "target_update_interval":
             value = check_count(name, value)
         elif name == "ent_coef" and "policy" in vars(self):
-            self._setup_ent_coef(value)
+            if not (isinstance(value, str) and value == self.ent_coef and self.ent_coef_optimizer is not None):
+                self._setup_ent_coef(value)
         elif name == "target_entropy" and "policy" in vars(self) and not callable(value):
             value = self._default_entropy() if isinstance(value, str) and value == "auto" else _number(name, value)
         super().__setattr__(name, value)
@@ -173,9 +175,15 @@ class BaseSAC(OffPolicyActorCritic):
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         parts, _ = super()._get_torch_save_params()
-        if self.ent_coef_optimizer is None:
-            return parts, ["ent_coef_tensor"]
-        return [*parts, "ent_coef_optimizer"], ["log_ent_coef"]
+        return (parts, []) if self.ent_coef_optimizer is None else ([*parts, "ent_coef_optimizer"], ["log_ent_coef"])
+
+    def _as_data(self, values: dict[str, Any]) -> dict[str, Any]:
+        """A fixed coefficient is saved as `ent_coef` alone, so that `load` can be given another."""
+        tensor = values.pop("ent_coef_tensor", None)
+        is_fixed = self.ent_coef_optimizer is None and not callable(self.ent_coef)
+        if is_fixed and tensor is not None and (isinstance(self.ent_coef, str) or tensor != self.ent_coef):
+            values["ent_coef"] = float(tensor)
+        return super()._as_data(values)
 
 
 def _number(name: str, value: Any) -> float:

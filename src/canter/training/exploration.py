@@ -1,7 +1,7 @@
 """How an off-policy model chooses the actions that it collects with."""
 
 from abc import ABC
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -25,7 +25,8 @@ class Exploring(BaseAlgorithm, ABC):
     _last_action_masks: np.ndarray | None = None
     param_noise: Any
     exploration_rate = 0.0
-    """The chance that a step's actions are random ones."""
+    """The chance that a step's actions are random ones, in an algorithm that `_is_epsilon_greedy`."""
+    _is_epsilon_greedy: ClassVar[bool] = False
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "param_noise" and not isinstance(value, AdaptiveParamNoiseSpec):
@@ -59,9 +60,9 @@ class Exploring(BaseAlgorithm, ABC):
                 chosen = self._policy_actions()
         else:
             chosen = self._policy_actions()
-        if isinstance(self.action_space, spaces.Discrete):
+        if not isinstance(self.action_space, spaces.Box):
             return chosen, chosen
-        scaled = chosen.reshape(n_envs, *self.action_space.shape)  # type: ignore[misc]
+        scaled = chosen.reshape(n_envs, *self.action_space.shape)
         if action_noise is not None:
             scaled = np.minimum(np.maximum(scaled + action_noise(), -1), 1)
         return policy.to_env_actions(scaled if policy._squash_output else policy.unscale_action(scaled)), scaled
@@ -79,16 +80,23 @@ class Exploring(BaseAlgorithm, ABC):
 
     def _plan_acting(self) -> replay.Shortcut | None:
         """The step that stands in for `predict`, unless a user has replaced any part of that."""
-        policy, engine = self.policy, self._runtime
+        policy, engine, space = self.policy, self._runtime, self.action_space
         is_stock = all(map(is_stock_method, (self.predict, policy.predict, policy.obs_to_tensor)))
-        if not is_stock or policy.squash_output != isinstance(self.action_space, spaces.Box):
+        if isinstance(space, spaces.Discrete):
+            is_stock = is_stock and space.dtype == np.int64 and not policy.squash_output
+        else:
+            is_stock = is_stock and isinstance(space, spaces.Box) and policy.squash_output
+        if not is_stock:
             return None
-        if policy.training:  # a callback has trained it
+        if policy.training or any(
+            part and part.training for part in policy._modules.values()
+        ):  # a callback has trained it
             policy.set_training_mode(False)
         return replay.Shortcut(engine.step("act", self._act, noise=engine.noise))
 
     def _act(self, obs: Any, masks: Tensor | None = None) -> Tensor:
-        return self.policy._predict_step(obs, False, masks)
+        actions = self.policy._predict_step(obs, False, masks)
+        return actions if self.policy._squash_output else actions.reshape(-1).long()
 
     def _policy_actions(self) -> np.ndarray:
         """What the policy does when it explores, with Box actions in [-1, 1]."""
@@ -98,7 +106,7 @@ class Exploring(BaseAlgorithm, ABC):
             masking: dict[str, Any] = {} if masks is None else {"action_masks": masks}
             actions = self.predict(self._last_obs, deterministic=False, **masking)[0]
             return self.policy.scale_action(actions) if isinstance(self.action_space, spaces.Box) else actions
-        if engine.noise.coin.random() < self.exploration_rate and not self.param_noise:
+        if engine.noise.coin.random() < self.exploration_rate and self._is_epsilon_greedy and not self.param_noise:
             return self._random_actions(self.n_envs, masks)
         if masks is None:
             return act(self._last_obs, self.device)

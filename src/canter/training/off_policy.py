@@ -154,6 +154,11 @@ class OffPolicyAlgorithm(Exploring):
         self.policy = self.policy_class(
             self.observation_space, self.action_space, self.lr_schedule, **self.policy_kwargs
         )
+        if not isinstance(self.policy, BasePolicy):
+            raise TypeError(
+                f"{type(self.policy).__module__}.{type(self.policy).__name__} does not derive from canter's "
+                "BasePolicy. Import the classes that it is built on from canter."
+            )
         self._place_policy()
         self.replay_buffer.device = self.device
         self._create_aliases()
@@ -176,6 +181,8 @@ class OffPolicyAlgorithm(Exploring):
             warnings.warn(f"The replay buffer exists already, and keeps the {name} it was made with.", stacklevel=2)
         if name in ("gamma", "n_steps") and hasattr(buffer, name):
             setattr(buffer, name, value if name == "n_steps" else self._discount(value))
+        if name == "n_steps" and isinstance(buffer, ReplayBuffer) and "gamma" not in self.replay_buffer_kwargs:
+            buffer.gamma = self._discount(self.gamma)  # one that was assigned has had no use for it so far
         super().__setattr__(name, value)
 
     def _discount(self, gamma: Any) -> float:
@@ -207,7 +214,7 @@ class OffPolicyAlgorithm(Exploring):
         save_buffer(self.replay_buffer, path)
 
     def load_replay_buffer(self, path: PathOrFile, truncate_last_traj: bool = True, *, trust: bool = False) -> None:
-        """Replaces the replay buffer by a saved one.
+        """Replaces the replay buffer by a saved one, which takes over the present one's `n_steps` and `gamma`.
 
         :param truncate_last_traj: count the episodes that were in progress as cut short. Pass False only if the
             environments go on exactly where those stopped.
@@ -217,6 +224,11 @@ class OffPolicyAlgorithm(Exploring):
         check_for_correct_spaces(buffer, self.observation_space, self.action_space)
         if truncate_last_traj:
             getattr(buffer, "truncate_last_trajectory", buffer.end_episodes)()
+        if isinstance(buffer, ReplayBuffer) and isinstance(present := self.replay_buffer, ReplayBuffer):
+            if not (buffer._n_steps_is_the_users or present._n_steps_is_the_users):
+                buffer.n_steps, buffer.gamma = present.n_steps, present.gamma
+            if present.prioritized and not buffer.prioritized:
+                warnings.warn("The saved buffer has prioritized=False, so it is sampled uniformly.", stacklevel=2)
         self.replay_buffer = buffer
         self._fit_buffer_to_env()
 
@@ -244,6 +256,9 @@ class OffPolicyAlgorithm(Exploring):
         if self.action_noise is not None:
             self.action_noise.reset()
         self._last_action_masks, self._runtime.perturbation.is_due = None, True
+        if self.use_masking:
+            keep_final_masks(self.env)
+            self._masks()
 
     def _setup_learn(
         self,
@@ -258,6 +273,8 @@ class OffPolicyAlgorithm(Exploring):
             self.action_noise = for_environments(self.action_noise, self.n_envs)
             if self.use_masking:
                 keep_final_masks(self.env)
+            if hasattr(self.replay_buffer, "set_env") and self.replay_buffer.env is None:  # as in a copy
+                self.replay_buffer.set_env(self.env)
         return super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
 
     def collect_rollouts(
@@ -328,8 +345,9 @@ class OffPolicyAlgorithm(Exploring):
         return ()
 
     def _plan_update(self) -> Updater:
-        hyper, stepped = self._hyperparameters(), self._optimizers()
-        self._update_learning_rate(stepped)
+        stepped = self._optimizers()
+        self._update_learning_rate(stepped[0] if len(stepped) == 1 else stepped)
+        hyper = self._hyperparameters()
         return Updater(self._runtime, self._update, hyper, stepped, self.replay_buffer, self._vec_normalize_env)
 
     def _follow_schedules(self, updater: Updater) -> None:

@@ -15,6 +15,7 @@ from canter.data.collector import StepLocals, Variables, collect
 from canter.envs.base import finished
 from canter.envs.dummy import DummyVecEnv
 from canter.envs.lookup import is_kind, vec_layers
+from canter.envs.normalize import unwrap_vec_normalize
 from canter.envs.reshape import VecTransposeImage
 from canter.envs.sealed import may_reuse_arrays
 from canter.envs.stepping import snapshot
@@ -63,6 +64,10 @@ def should_collect_more_steps(train_freq: TrainFreq, num_collected_steps: int, n
     return (num_collected_steps if unit is TrainFrequencyUnit.STEP else num_collected_episodes) < frequency
 
 
+class _EnvironmentReplaced(Exception):
+    """Ends a stretch. Its argument is whether training goes on."""
+
+
 class Stretch:
     """Collects from one update to the next. This runs for every step, so each microsecond here shows."""
 
@@ -78,6 +83,8 @@ class Stretch:
     ) -> None:
         self.model, self.env, self.callback, self.buffer = model, env, callback, replay_buffer
         self.action_noise = for_environments(action_noise, env.num_envs)
+        if self.action_noise is not action_noise and action_noise is model.action_noise:
+            model.action_noise = self.action_noise  # new copies for each stretch would forget their walks
         self.learning_starts, self.log_interval = learning_starts, log_interval
         self.state = vars(model)  # which spares the model's `__setattr__`
         self.n_envs = env.num_envs
@@ -93,6 +100,8 @@ class Stretch:
             model._resample_sde(self.n_envs)
         if not silent:
             callback.on_rollout_start()
+            if self.state["_last_obs"] is None:
+                self._enter_environment()
             self.lasting = lasting_locals(callback)
         if self.lasting is not None:
             self.lasting.update(self=model, env=self.env, replay_buffer=self.buffer, train_freq=train_freq)
@@ -103,7 +112,10 @@ class Stretch:
         steps: Iterable[int] = range(frequency)
         if unit is _EPISODE:
             steps = itertools.takewhile(lambda _: self.episodes < frequency, itertools.count())
-        go_on = collect(self.env, self, steps, None if silent else self._observe)
+        try:
+            go_on = collect(self.env, self, steps, None if silent else self._observe)
+        except _EnvironmentReplaced as interruption:
+            (go_on,) = interruption.args
         if go_on and not silent:
             callback.on_rollout_end()
         return RolloutReturn(self.steps * self.n_envs, self.episodes, go_on)
@@ -125,7 +137,30 @@ class Stretch:
         if self.lasting is not None:
             step["num_collected_steps"], step["num_collected_episodes"] = self.steps, self.episodes
             self.callback.update_locals(StepLocals(step, self.lasting))
-        return self.callback.on_step()
+        obs = self.state["_last_obs"]
+        go_on = self.callback.on_step()
+        if self.state["_last_obs"] is None:
+            self._leave_environment(step, obs)
+            raise _EnvironmentReplaced(go_on)
+        return go_on
+
+    def _enter_environment(self) -> None:
+        """After a callback has called `set_env` before the first step."""
+        model = self.model
+        model._start_episodes()
+        options = model.action_noise, self.learning_starts, self.log_interval
+        Stretch.__init__(self, model, model.env, self.callback, model.replay_buffer, *options)
+
+    def _leave_environment(self, step: Variables, obs: Any) -> None:
+        """Stores the step during which a callback has called `set_env`, as the old environment's."""
+        normalizer = unwrap_vec_normalize(self.env)
+        old = {"env": self.env, "n_envs": self.n_envs, "_vec_normalize_env": normalizer, "_last_obs": obs}
+        new = {name: self.state[name] for name in old}
+        self.state.update(old)
+        try:
+            self.store(step)
+        finally:
+            self.state.update(new)
 
     def store(self, step: Variables) -> None:
         model, state, dones, infos = self.model, self.state, step["dones"], step["infos"]
@@ -144,6 +179,16 @@ class Stretch:
                 model.dump_logs()
 
 
+class MaskedStretch(Stretch):
+    """Makes sure that each step is stored with its masks, which is also when the next ones are read."""
+
+    def store(self, step: Variables) -> None:
+        masks = self.state.get("_last_action_masks")
+        super().store(step)
+        if masks is self.state.get("_last_action_masks"):
+            raise TypeError("With use_masking=True, an overriding _store_transition has to call the inherited one.")
+
+
 class SealedStretch(Stretch):
     """For Discrete actions with nobody watching, where an update is so cheap that the loop's own Python would be most
     of the cost. An ordinary step leaves out the calls that are known to do nothing; any other goes the whole way.
@@ -159,7 +204,7 @@ class SealedStretch(Stretch):
         state = self.state
         if state["num_timesteps"] < self.learning_starts:
             return super().decide(index)
-        if self.coin() < self.model.exploration_rate:
+        if self.coin() < self.model.exploration_rate and self.model._is_epsilon_greedy:
             actions = self.model._random_actions(self.n_envs, None)
         else:
             actions = self.act(state["_last_obs"], state["device"])
@@ -177,6 +222,8 @@ class SealedStretch(Stretch):
 
 def plan_stretch(model: OffPolicyAlgorithm, env: Any, callback: Any, *args: Any) -> Stretch:
     """The quickest collector that does what `Stretch` would."""
+    if model.use_masking:
+        return MaskedStretch(model, env, callback, *args)
     is_plain = replay.is_sealed() and isinstance(model.action_space, spaces.Discrete) and not reads_locals(callback)
     is_plain = is_plain and model._vec_normalize_env is None and type(vec_layers(env)[-1]) is DummyVecEnv
     is_plain = is_plain and model._runtime.act_plan(model._plan_acting) is not None

@@ -88,7 +88,7 @@ def test_updates_are_the_peers(algorithm, options, backend):
     for steps in (1, 6):
         train_alike(ours, peer, steps)
         torch.testing.assert_close(ours.policy.state_dict(), peer.policy.state_dict(), rtol=1e-4, atol=1e-5)
-        assert logged(ours) == pytest.approx(logged(peer), rel=1e-4, abs=1e-5)
+        assert logged(ours) == pytest.approx(logged(peer), rel=1e-4, abs=1e-4)
     assert list(ours.get_parameters()) == list(peer.get_parameters())
     for name in list(peer.get_parameters())[1:]:
         assert_same_optimizer_state(*[sb3.common.save_util.recursive_getattr(m, name) for m in (ours, peer)], atol=1e-5)

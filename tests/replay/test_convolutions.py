@@ -10,10 +10,9 @@ from torch.nn import functional as F
 
 from canter import replay
 from canter.replay import compiler
+from canter.replay.emit.windows import WindowKernel
 from canter.replay.graph import Buffer, View
-from canter.replay.images import kernel
 from canter.replay.images.channels_last import _Order
-from canter.replay.images.kernel import WindowKernel
 from canter.replay.target import Target
 from tests.replay.oracle import (
     FLOATS,
@@ -184,7 +183,7 @@ def test_the_number_of_threads_changes_no_bit():
 def test_the_tiles_of_other_processors_are_right_too(target, tmp_path, monkeypatch):
     """Their shapes follow from the vector registers alone, so this processor can run them."""
     monkeypatch.setenv("CANTER_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(kernel, "WindowKernel", lambda loop, _, threads: WindowKernel(loop, target, threads))
+    monkeypatch.setattr("canter.replay.emit.WindowKernel", lambda loop, _, threads: WindowKernel(loop, target, threads))
     function = with_gradients(lambda x, weight: F.conv2d(x, weight, None, 2, 1))
     agree(function, normal((3, 20, 7, 9), (70, 20, 3, 3)), grad=True, tolerance=50)
 

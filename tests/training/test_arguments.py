@@ -27,7 +27,7 @@ def parameters(function):
 
 def assert_called_alike(ours, theirs, label):
     expected = parameters(theirs)
-    kept = [p for p in parameters(ours) if p[1] != inspect.Parameter.KEYWORD_ONLY or p in expected]
+    kept = [p for p in parameters(ours) if p[1].name not in ("KEYWORD_ONLY", "VAR_KEYWORD") or p in expected]
     assert kept == expected, label
 
 

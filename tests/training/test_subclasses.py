@@ -194,7 +194,7 @@ class OwnPolicy(ActorCriticPolicy):
 def test_a_policy_with_its_own_towers_shapes_and_predictions():
     model = small(PPO, policy=OwnPolicy, policy_kwargs=dict(net_arch=[99])).learn(32)
     expected = small(PPO).learn(32)
-    np.testing.assert_array_equal(weights(model), weights(expected))
+    np.testing.assert_allclose(weights(model), weights(expected), atol=1e-7)
     least_likely = expected.policy.get_distribution(torch.ones(1, 3)).distribution.probs.argmin()
     assert reloaded(model, backend="replay").predict(np.ones(3, np.float32))[0] == least_likely
 

@@ -8,6 +8,7 @@ from typing import Any
 from canter.cli.output import counted, say_facts
 
 _EXTRAS = {"plot": ("matplotlib", "pandas"), "tensorboard": ("tensorboard", "PIL"), "video": ("moviepy", "pygame")}
+_EXTRAS |= {"atari": ("ale_py", "cv2")}
 
 
 def info() -> None:

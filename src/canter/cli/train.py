@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from canter.cli.learning import Outcome
 
 _SET_HELP = (
-    "Any argument of the algorithm, or n_envs or normalize. Repeat it for more. For example: learning_rate=lin_3e-4, "
-    "n_envs=8, policy_kwargs.net_arch=[32,32], policy_kwargs.activation_fn=ReLU."
+    "Any argument of the algorithm, or n_envs, normalize or atari. Repeat it for more. For example: "
+    "learning_rate=lin_3e-4, n_envs=8, policy_kwargs.net_arch=[32,32], policy_kwargs.activation_fn=ReLU."
 )
 
 

@@ -78,7 +78,7 @@ def model_arguments(algorithm: Any, options: Mapping[str, Any]) -> dict[str, Any
     hints |= {"policy": Literal[tuple(algorithm.policy_aliases)] | None, "policy_kwargs": policy}
     for key in options:
         if key not in hints:
-            known = {name: name for name in [*hints, "n_envs", "normalize", "seed"]}
+            known = {name: name for name in [*hints, "n_envs", "normalize", "atari", "seed"]}
             known |= {name: f"policy_kwargs.{name}" for name in policy} | _OTHER_NAMES
             match = nearest(key, known)
             hint = f"Did you mean {known[match]}?" if match else f"Choose from {', '.join(hints)}, n_envs, normalize."

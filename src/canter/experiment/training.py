@@ -17,7 +17,7 @@ from canter.experiment.algorithms import algorithm_class, algorithm_name
 from canter.experiment.environments import is_atari, make_envs, resolve_env
 from canter.experiment.errors import RunError, described
 from canter.experiment.folder import Run
-from canter.experiment.options import as_data, model_arguments, normalize_arguments
+from canter.experiment.options import NoiseOption, as_data, model_arguments, normalize_arguments
 from canter.experiment.settings import Settings
 from canter.experiment.values import as_count, as_seed, as_switch
 from canter.log.csv_format import CSVOutputFormat
@@ -103,6 +103,8 @@ def _construct(settings: Settings, envs: Any) -> Any:
     arguments = model_arguments(algorithm, settings.options)
     if arguments["tensorboard_log"] is not None:
         require_installed("tensorboard", "tensorboard", purpose="tensorboard_log")
+    if isinstance(noise := arguments.get("action_noise"), NoiseOption):
+        arguments["action_noise"] = noise.build(envs.action_space.shape or ())
     try:
         return algorithm(env=envs, seed=settings.seed, **arguments)
     except Exception as error:

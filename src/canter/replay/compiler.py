@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import torch
 
 from canter.replay import cache, jit
+from canter.replay.emit import emit
 from canter.replay.graph import Buffer, Call, Draw, Failure, Graph, Loop, Node, Require, View, every_node
 from canter.replay.images.channels_last import store_channels_last
-from canter.replay.images.kernel import emit
 from canter.replay.lower import lower
 from canter.replay.lower.products import writing_in_place
 from canter.replay.memory import Layout, plan_memory, refuse_shared_memory

@@ -40,6 +40,12 @@ class Evaluation(NamedTuple):
     """Estimated as `-log_prob` where the distribution has no formula for it."""
 
 
+def _discount(name: str, value: Any, progress_remaining: float) -> float:
+    if value is None:
+        raise TypeError(f"{name} must be a number or a function of the progress remaining, not None.")
+    return present_value(name, value, progress_remaining)
+
+
 class OnPolicyAlgorithm(BaseAlgorithm):
     """The arguments not listed here are `BaseAlgorithm`'s. Each coefficient may be a schedule, like the learning rate.
 
@@ -134,8 +140,8 @@ class OnPolicyAlgorithm(BaseAlgorithm):
             self.observation_space,
             self.action_space,
             device=self.device,
-            gamma=present_value("gamma", self.gamma, self._current_progress_remaining),
-            gae_lambda=present_value("gae_lambda", self.gae_lambda, self._current_progress_remaining),
+            gamma=_discount("gamma", self.gamma, self._current_progress_remaining),
+            gae_lambda=_discount("gae_lambda", self.gae_lambda, self._current_progress_remaining),
             n_envs=self.n_envs,
             **self.rollout_buffer_kwargs,
         )
@@ -164,7 +170,7 @@ class OnPolicyAlgorithm(BaseAlgorithm):
         elif name == "normalize_advantage":
             value = bool(value)
         elif buffer is not None:
-            setattr(buffer, name, present_value(name, value, self._current_progress_remaining))
+            setattr(buffer, name, _discount(name, value, self._current_progress_remaining))
         return value
 
     # Collecting

@@ -21,10 +21,12 @@ from canter.replay.emit.loops import LoopKernel
 from canter.replay.emit.mode import flushing_denormals, function_attributes
 from canter.replay.emit.products import ProductKernel
 from canter.replay.emit.scheduler import ENTRY
+from canter.replay.emit.windows import WindowKernel
 from canter.replay.emit.workload import is_worth_sharing, threads_repaid
 from canter.replay.graph import Buffer, Call, Draw, Failure, Graph, Loop, Node, Scan, StopIf, View
 from canter.replay.memory import Layout, Slot
 from canter.replay.target import Target
+from canter.replay.windows import WindowProduct
 
 THREADS = "canter_threads"
 WORK_BETWEEN_PAUSES = 1 << 30
@@ -144,6 +146,8 @@ class _Writer:
     def _kernel(self, loop: Loop, threads: int) -> Body:
         if not loop.product:
             return LoopKernel(loop, self.target, threads)
+        if isinstance(loop.product, WindowProduct):
+            return WindowKernel(loop, self.target, threads)
         if threads > 1 or needs_blocks(loop):
             return BlockedProductKernel(loop, self.target, threads)
         return ProductKernel(loop, self.target)

@@ -10,7 +10,7 @@ from canter.replay.graph import Loop, Node, Scan
 
 CYCLES_PER_THREAD = 8_000
 """The least work worth handing to a thread that is awake: dealing and collecting take some hundreds of cycles."""
-HEAVY = 200_000
+HEAVY = 50_000
 """Cycles. A program that spends little of its time in kernels this long leaves the other cores alone."""
 MOST_TASKS = MOST_THREADS
 VECTOR_BYTES = 32

@@ -1,4 +1,4 @@
-"""Convolutions: the order that their images are stored in, their lowering to products, and the kernel for those."""
+"""Convolutions: the order that their images are stored in, and their lowering to products."""
 
 from canter.replay.images import batch_norm, convolutions
 

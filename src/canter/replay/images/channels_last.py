@@ -115,7 +115,7 @@ def _images(call: Call) -> list[View]:
 
 def _takes_any_order(call: Call) -> bool:
     if call.operator in (FORWARD, BACKWARD):
-        return is_native_convolution(call)  # on channels-last images oneDNN gets some shapes wrong: its issue 6035
+        return is_native_convolution(call)  # on channels-last images oneDNN gets some shapes wrong
     if call.operator in (_aten.native_batch_norm.default, _aten.native_batch_norm_backward.default):
         return _is_image(call.args[0]) and call.args[0].dtype in (torch.float32, torch.float64)
     return _is_spatial(call) or ignores_strides(call)

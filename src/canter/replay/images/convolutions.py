@@ -13,9 +13,9 @@ from typing import Any
 import torch
 
 from canter.replay.graph import Call, Node, View
-from canter.replay.images.windows import Axes, Axis, WindowProduct, Windows, size_of
 from canter.replay.lower.builder import RULES, Builder, rule
 from canter.replay.lower.expr import Expr, Unsupported, const, load
+from canter.replay.windows import Axes, Axis, WindowProduct, Windows, size_of
 
 LARGEST_WEIGHT = 1 << 18
 """Numbers. Every tile reads the whole weight, so one that outgrows the cache is left to the library."""

@@ -8,14 +8,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from canter.replay.emit import Module, _Writer
 from canter.replay.emit.body import Body, Position
 from canter.replay.emit.ir import Index, Value
 from canter.replay.emit.workload import MOST_TASKS
-from canter.replay.graph import Access, Graph, Loop, View
-from canter.replay.images.windows import Axes, WindowProduct, size_of
-from canter.replay.memory import Layout
+from canter.replay.graph import Access, Loop, View
 from canter.replay.target import Target
+from canter.replay.windows import Axes, WindowProduct, size_of
 
 BLOCK_BYTES = 64 << 10
 """For the sums of a block of rows, on the stack."""
@@ -169,15 +167,3 @@ class WindowKernel(Body):
                 values[number] = total
             else:
                 self.evaluate(number, at, values)
-
-
-class _WriterWithWindows(_Writer):
-    def _kernel(self, loop: Loop, threads: int) -> Body:
-        if isinstance(loop.product, WindowProduct):
-            return WindowKernel(loop, self.target, threads)
-        return super()._kernel(loop, threads)
-
-
-def emit(graph: Graph, layout: Layout, target: Target) -> Module:
-    """`emit.emit`, for a graph that may have convolutions."""
-    return _WriterWithWindows(layout, target).write(graph)

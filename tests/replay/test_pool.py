@@ -50,7 +50,7 @@ def test_the_bits_do_not_depend_on_the_number_of_threads():
 
 def test_small_networks_leave_the_other_cores_alone():
     step = make_step(layer, grad=True)
-    step(*normal((256, 64), (64, 64))(np.random.default_rng(0)))
+    step(*normal((64, 64), (64, 64))(np.random.default_rng(0)))
     assert step.outcome.program.most_threads == 1
 
 

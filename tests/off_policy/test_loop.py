@@ -2,6 +2,7 @@
 
 import copy
 import io
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -44,6 +45,7 @@ def test_train_freq_and_gradient_steps_set_the_number_of_updates():
     [
         (DQN, dict(train_freq=(1, "day")), ValueError, "unit of `train_freq`"),
         (DQN, dict(train_freq="4"), ValueError, "frequency of `train_freq`"),
+        (CrossQ, dict(batch_size=1), ValueError, "batch_size of at least 2"),
         (DQN, dict(batch_size=0), ValueError, "batch_size"),
         (DQN, dict(env=drifts(VECTOR, PUSH)), AssertionError, "Discrete"),
         (TD3, dict(env=drifts(VECTOR, CHOICE)), AssertionError, "Box"),
@@ -276,3 +278,11 @@ def test_her_waits_for_an_episode_and_loads_without_an_environment(algorithm):
     assert np.array_equal(*[m.predict(obs, deterministic=True)[0] for m in (model, loaded)])
     loaded.set_env(env())
     assert go_on(loaded, 16)._n_updates == 6
+
+
+def test_a_file_in_format_1_opens_whole():
+    model = TD3.load(Path(__file__).with_name("td3_format_1.zip"), env="Pendulum-v1", backend="eager")
+    assert model.predict(np.array([1, 0, 0.5], np.float32))[0] == pytest.approx(0.311529, abs=1e-5)
+    assert model.action_noise._sigma == 0.5 and model.train_freq.unit.value == "episode"
+    assert model.param_noise.current_stddev == pytest.approx(0.250000, abs=1e-5)
+    assert int(next(iter(go_on(model, 1).critic.optimizer.state.values()))["step"]) == model._n_updates == 4

@@ -44,6 +44,8 @@ class BatchRenorm(nn.Module):
 
     def _by_batch(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """`x` less the corrected mean, and the corrected variance. Also moves the running statistics."""
+        if len(x) < 2:
+            raise ValueError("Batch renormalisation needs a batch_size of at least 2 to find a variance.")
         mean = x.mean(0)
         centred = x - mean
         variance = centred.square().sum(0) / (len(x) - 1)

@@ -280,6 +280,15 @@ def test_her_waits_for_an_episode_and_loads_without_an_environment(algorithm):
     assert go_on(loaded, 16)._n_updates == 6
 
 
+@pytest.mark.parametrize("truncate", [True, False])
+def test_a_loaded_buffer_is_unchanged_until_steps_from_elsewhere_follow(truncate, tmp_path):
+    model, other = (small(TD3, "Pendulum-v1", learning_starts=100).learn(5) for _ in range(2))
+    model.save_replay_buffer(tmp_path / "buffer")
+    other.load_replay_buffer(tmp_path / "buffer", truncate)
+    assert not other.replay_buffer.timeouts.any()
+    assert go_on(other, 3).replay_buffer.timeouts[:8, 0].tolist() == [0, 0, 0, 0, truncate, 0, 0, 0]
+
+
 def test_a_file_in_format_1_opens_whole():
     model = TD3.load(Path(__file__).with_name("td3_format_1.zip"), env="Pendulum-v1", backend="eager")
     assert model.predict(np.array([1, 0, 0.5], np.float32))[0] == pytest.approx(0.311529, abs=1e-5)

@@ -31,6 +31,8 @@ class Engine(replay.Runtime):
         self.rollout_plan: replay.OncePerSeal[Any] = replay.OncePerSeal()
         self.act_plan: replay.OncePerSeal[Any] = replay.OncePerSeal()
         self._modes: tuple[replay.OncePerSeal[Any], ...] = replay.OncePerSeal(), replay.OncePerSeal()
+        self.ends_episodes = False
+        """Whether the next step collected does not follow the last one in the replay buffer."""
         self.sampler: Any = None
         """What the last off-policy update sampled with."""
         self.perturbation = Perturbation()

@@ -222,8 +222,9 @@ class OffPolicyAlgorithm(Exploring):
         """
         buffer = load_buffer(path, device=self.device, trust=trust)
         check_for_correct_spaces(buffer, self.observation_space, self.action_space)
-        if truncate_last_traj:
-            getattr(buffer, "truncate_last_trajectory", buffer.end_episodes)()
+        if truncate_last_traj and hasattr(buffer, "truncate_last_trajectory"):
+            buffer.truncate_last_trajectory()
+        self._runtime.ends_episodes = truncate_last_traj  # not yet, so that the arrays are the ones that were saved
         if isinstance(buffer, ReplayBuffer) and isinstance(present := self.replay_buffer, ReplayBuffer):
             if not (buffer._n_steps_is_the_users or present._n_steps_is_the_users):
                 buffer.n_steps, buffer.gamma = present.n_steps, present.gamma

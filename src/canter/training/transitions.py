@@ -86,6 +86,9 @@ class Stretch:
         if self.action_noise is not action_noise and action_noise is model.action_noise:
             model.action_noise = self.action_noise  # new copies for each stretch would forget their walks
         self.learning_starts, self.log_interval = learning_starts, log_interval
+        if model._runtime.ends_episodes:
+            model._runtime.ends_episodes = False
+            model.replay_buffer.end_episodes()
         self.state = vars(model)  # which spares the model's `__setattr__`
         self.n_envs = env.num_envs
         self.reuses_arrays = may_reuse_arrays(env)

@@ -36,24 +36,21 @@ SMALL = {"batch_size": 64, "policy_kwargs": {"net_arch": [64, 64]}}
 SBX_AS_SB3 = {"DQN": {"policy_kwargs": {"n_units": 64}}, "TD3": {"policy_kwargs": {"net_arch": [400, 300]}}}
 """Where SBX has other networks by default."""
 WORKLOADS = {
-    "ppo": Workload("PPO", "CartPole-v1", 8192),
+    "ppo": Workload("PPO", "CartPole-v1", 6144),
     "ppo-8-envs": Workload("PPO", "CartPole-v1", 16384, 8, {"n_steps": 32, "batch_size": 256, "n_epochs": 20}),
-    "ppo-halfcheetah": Workload("PPO", "HalfCheetah-v5", 8192),
-    "ppo-own-env": Workload("PPO", "CartPole-v1", 8192, variant="own env"),
-    "ppo-customised": Workload("PPO", "CartPole-v1", 8192, variant="customised"),
-    "ppo-wide": Workload("PPO", "CartPole-v1", 4096, options={"policy_kwargs": {"net_arch": [256, 256]}}),
-    "a2c": Workload("A2C", "CartPole-v1", 6000),
+    "ppo-halfcheetah": Workload("PPO", "HalfCheetah-v5", 4096),
+    "ppo-customised": Workload("PPO", "CartPole-v1", 4096, variant="customised"),
+    "a2c": Workload("A2C", "CartPole-v1", 4000),
     "dqn": Workload("DQN", "CartPole-v1", 6000, warm_up=500),
     "dqn-own-env": Workload("DQN", "CartPole-v1", 4000, variant="own env", warm_up=500),
-    "sac": Workload("SAC", "Pendulum-v1", 300, warm_up=110),
+    "sac": Workload("SAC", "Pendulum-v1", 200, warm_up=110),
     "sac-small": Workload("SAC", "Pendulum-v1", 500, options=SMALL, warm_up=110),
-    "td3": Workload("TD3", "HalfCheetah-v5", 300, warm_up=110),
-    "tqc": Workload("TQC", "Pendulum-v1", 250, warm_up=110),
+    "td3": Workload("TD3", "HalfCheetah-v5", 200, warm_up=110),
+    "tqc": Workload("TQC", "Pendulum-v1", 200, warm_up=110),
     "crossq": Workload("CrossQ", "Pendulum-v1", 36, warm_up=106),
     "atari-ppo": Workload("PPO", PONG, 1024, 8, {"n_steps": 128, "batch_size": 256, "n_epochs": 4}),
-    "atari-dqn": Workload("DQN", PONG, 600, options={"buffer_size": 10_000}, warm_up=120),
-    "ppo-eager": Workload("PPO", "CartPole-v1", 4096, backend="eager"),
-    "dqn-eager": Workload("DQN", "CartPole-v1", 3000, backend="eager", warm_up=500),
+    "atari-dqn": Workload("DQN", PONG, 400, options={"buffer_size": 10_000}, warm_up=120),
+    "ppo-eager": Workload("PPO", "CartPole-v1", 2048, backend="eager"),
 }
 
 

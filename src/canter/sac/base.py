@@ -173,6 +173,9 @@ class BaseSAC(OffPolicyActorCritic):
             follow(self.critic, self.critic_target, hyper.tau)
         return Outcome(statistics, errors)
 
+    def train(self, gradient_steps: int, batch_size: int = 64) -> None:
+        super().train(gradient_steps, batch_size)
+
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         parts, _ = super()._get_torch_save_params()
         return (parts, []) if self.ent_coef_optimizer is None else ([*parts, "ent_coef_optimizer"], ["log_ent_coef"])

@@ -363,7 +363,7 @@ class OffPolicyAlgorithm(Exploring):
         else:
             self._logger.record("train/learning_rate", updater.rate)
 
-    def train(self, gradient_steps: int, batch_size: int = 64) -> None:
+    def train(self, gradient_steps: int, batch_size: int) -> None:
         """Takes this many gradient steps, each on a new batch from the replay buffer."""
         state, buffer, engine = self.__dict__, self.replay_buffer, self._runtime
         if not buffer.can_sample():

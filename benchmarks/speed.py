@@ -33,7 +33,7 @@ class Workload(NamedTuple):
 
 PONG = "PongNoFrameskip-v4"
 SMALL = {"batch_size": 64, "policy_kwargs": {"net_arch": [64, 64]}}
-SBX_AS_SB3 = {"DQN": {"policy_kwargs": {"n_units": 64}}, "TD3": {"policy_kwargs": {"net_arch": [400, 300]}}}
+SBX_AS_SB3 = {"DQN": {"policy_kwargs": {"net_arch": [64, 64]}}, "TD3": {"policy_kwargs": {"net_arch": [400, 300]}}}
 """Where SBX has other networks by default."""
 WORKLOADS = {
     "ppo": Workload("PPO", "CartPole-v1", 6144),

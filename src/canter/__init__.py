@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from canter.version import __version__
 
 __all__ = ["A2C", "DDPG", "DQN", "PPO", "QRDQN", "SAC", "TD3", "TQC", "CrossQ", "Rainbow"]
+__all__ += ["ARS", "TRPO", "MaskablePPO", "RecurrentPPO"]
 __all__ += ["HerReplayBuffer", "ReplayError", "__version__", "get_system_info"]
 
 
@@ -19,11 +20,14 @@ def _submodule(package: str, name: str) -> object:
 
 if TYPE_CHECKING:
     from canter.a2c import A2C
+    from canter.ars import ARS
     from canter.crossq import CrossQ
     from canter.ddpg import DDPG
     from canter.dqn import DQN
     from canter.her import HerReplayBuffer
     from canter.ppo import PPO
+    from canter.ppo_mask import MaskablePPO
+    from canter.ppo_recurrent import RecurrentPPO
     from canter.qrdqn import QRDQN
     from canter.rainbow import Rainbow
     from canter.replay import ReplayError
@@ -31,9 +35,11 @@ if TYPE_CHECKING:
     from canter.td3 import TD3
     from canter.tqc import TQC
     from canter.training.system import get_system_info
+    from canter.trpo import TRPO
 else:
     # Imported on first use: PyTorch takes seconds to load, and `canter --help` has no need of it.
     _HOMES = {name: name.lower() for name in __all__} | {"HerReplayBuffer": "her"}
+    _HOMES |= {"MaskablePPO": "ppo_mask", "RecurrentPPO": "ppo_recurrent"}
     _HOMES |= {"ReplayError": "replay", "get_system_info": "training.system"}
 
     def __getattr__(name: str) -> object:

@@ -30,6 +30,7 @@ from canter.training.callbacks import BaseCallback, CallbackList, MaybeCallback,
 from canter.training.engine import Engine, set_random_seed
 from canter.training.hyper import present_value
 from canter.training.persistence import Persistent
+from canter.training.sharing import Shareable
 
 Self = TypeVar("Self", bound="BaseAlgorithm")
 
@@ -39,7 +40,7 @@ def safe_mean(arr: Any) -> float:
     return float(np.mean(arr)) if len(arr) else float("nan")
 
 
-class BaseAlgorithm(Persistent, ABC):
+class BaseAlgorithm(Persistent, Shareable, ABC):
     """The base of all algorithms. Its options are its attributes, and assigning one takes effect.
 
     :param policy: a policy class, or its name in `policy_aliases`.

@@ -9,6 +9,11 @@ from canter.envs.toy.identity import (
     IdentityEnvMultiBinary,
     IdentityEnvMultiDiscrete,
 )
+from canter.envs.toy.invalid_actions import (
+    InvalidActionEnvDiscrete,
+    InvalidActionEnvMultiBinary,
+    InvalidActionEnvMultiDiscrete,
+)
 
 __all__ = [
     "BitFlippingEnv",
@@ -17,5 +22,8 @@ __all__ = [
     "IdentityEnvBox",
     "IdentityEnvMultiBinary",
     "IdentityEnvMultiDiscrete",
+    "InvalidActionEnvDiscrete",
+    "InvalidActionEnvMultiBinary",
+    "InvalidActionEnvMultiDiscrete",
     "SimpleMultiObsEnv",
 ]

@@ -31,6 +31,13 @@ def present_value(name: str, value: Any, progress_remaining: float) -> Any:
         raise TypeError(f"{name} must be a number or a function of the progress remaining, not {value!r}.") from None
 
 
+def discount_value(name: str, value: Any, progress_remaining: float) -> float:
+    """`present_value` of an option that cannot be left out."""
+    if value is None:
+        raise TypeError(f"{name} must be a number or a function of the progress remaining, not None.")
+    return present_value(name, value, progress_remaining)
+
+
 @dataclass(unsafe_hash=True, slots=True)  # it never changes, but a frozen one takes several times as long to make
 class HyperLayout:
     """Which hyperparameters are a program's inputs, and the values of those that are its constants."""

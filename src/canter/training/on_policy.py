@@ -20,7 +20,7 @@ from canter.ops.schedules import Schedule, value_at
 from canter.training.base import BaseAlgorithm
 from canter.training.callbacks import BaseCallback, MaybeCallback
 from canter.training.engine import is_small
-from canter.training.hyper import Hyper, check_count, present_value
+from canter.training.hyper import Hyper, check_count, discount_value
 from canter.training.minibatches import Fit, Loss, fit
 from canter.training.rollouts import Rollout
 from canter.training.sealing import on_policy_is_sealed
@@ -38,12 +38,6 @@ class Evaluation(NamedTuple):
     log_prob: Tensor
     entropy: Tensor
     """Estimated as `-log_prob` where the distribution has no formula for it."""
-
-
-def _discount(name: str, value: Any, progress_remaining: float) -> float:
-    if value is None:
-        raise TypeError(f"{name} must be a number or a function of the progress remaining, not None.")
-    return present_value(name, value, progress_remaining)
 
 
 class OnPolicyAlgorithm(BaseAlgorithm):
@@ -140,8 +134,8 @@ class OnPolicyAlgorithm(BaseAlgorithm):
             self.observation_space,
             self.action_space,
             device=self.device,
-            gamma=_discount("gamma", self.gamma, self._current_progress_remaining),
-            gae_lambda=_discount("gae_lambda", self.gae_lambda, self._current_progress_remaining),
+            gamma=discount_value("gamma", self.gamma, self._current_progress_remaining),
+            gae_lambda=discount_value("gae_lambda", self.gae_lambda, self._current_progress_remaining),
             n_envs=self.n_envs,
             **self.rollout_buffer_kwargs,
         )
@@ -170,7 +164,7 @@ class OnPolicyAlgorithm(BaseAlgorithm):
         elif name == "normalize_advantage":
             value = bool(value)
         elif buffer is not None:
-            setattr(buffer, name, _discount(name, value, self._current_progress_remaining))
+            setattr(buffer, name, discount_value(name, value, self._current_progress_remaining))
         return value
 
     # Collecting

@@ -30,14 +30,13 @@ def _is_stock(thing: Any) -> bool:
     return cls.__module__.startswith("canter.") and all(map(is_stock_method, methods))
 
 
-def _is_plain(option: Any) -> bool:
+def _is_plain(option: Any, schedules: tuple[type, ...] = (ConstantSchedule, LinearSchedule, TableSchedule)) -> bool:
     inner = option.value_schedule if type(option) is FloatSchedule else option
-    return not callable(inner) or type(inner) in (ConstantSchedule, LinearSchedule, TableSchedule)
+    return not callable(inner) or type(inner) in schedules
 
 
 def is_constant(option: Any) -> bool:
-    inner = option.value_schedule if type(option) is FloatSchedule else option
-    return not callable(inner) or type(inner) is ConstantSchedule
+    return _is_plain(option, (ConstantSchedule,))
 
 
 def _only_draws(callback: Any) -> bool:

@@ -84,11 +84,13 @@ def test_updates_are_the_peers(algorithm, options, backend):
     torch.testing.assert_close(ours.policy.state_dict(), peer.policy.state_dict())  # a seed gives the same weights
     ours.learn(40)
     peer.set_logger(Logger(None, []))
+    # Renormalising by the running statistics of so few batches magnifies rounding: one loss differs by 2.3e-5.
+    slack = 1e-4 if "renorm_warmup_steps" in options["policy_kwargs"] else 1e-5
 
     for steps in (1, 6):
         train_alike(ours, peer, steps)
         torch.testing.assert_close(ours.policy.state_dict(), peer.policy.state_dict(), rtol=1e-4, atol=1e-5)
-        assert logged(ours) == pytest.approx(logged(peer), rel=1e-4, abs=1e-4)
+        assert logged(ours) == pytest.approx(logged(peer), rel=1e-4, abs=slack)
     assert list(ours.get_parameters()) == list(peer.get_parameters())
     for name in list(peer.get_parameters())[1:]:
         assert_same_optimizer_state(*[sb3.common.save_util.recursive_getattr(m, name) for m in (ours, peer)], atol=1e-5)

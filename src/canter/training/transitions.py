@@ -22,6 +22,7 @@ from canter.envs.stepping import snapshot
 from canter.envs.structure import leaf_at, leaves
 from canter.training.action_noise import for_environments
 from canter.training.callbacks import is_silent, lasting_locals, reads_locals
+from canter.training.hyper import check_count
 
 if TYPE_CHECKING:
     from canter.training.off_policy import OffPolicyAlgorithm
@@ -53,9 +54,7 @@ def as_train_freq(value: Any) -> TrainFreq:
     unit = getattr(unit, "value", unit)
     if unit not in ("step", "episode"):
         raise ValueError(f'The unit of `train_freq` must be "step" or "episode", not {unit!r}.')
-    if isinstance(frequency, bool) or not isinstance(frequency, int | np.integer) or frequency < 1:
-        raise ValueError(f"The frequency of `train_freq` must be a whole number of at least 1, not {frequency!r}.")
-    return TrainFreq(int(frequency), TrainFrequencyUnit(unit))
+    return TrainFreq(check_count("The frequency of `train_freq`", frequency), TrainFrequencyUnit(unit))
 
 
 def should_collect_more_steps(train_freq: TrainFreq, num_collected_steps: int, num_collected_episodes: int) -> bool:

@@ -23,7 +23,7 @@ from canter.store.paths import PathOrFile
 from canter.training.action_noise import ActionNoise, for_environments, noise_as_data, noise_from_data
 from canter.training.callbacks import BaseCallback, MaybeCallback
 from canter.training.exploration import Exploring
-from canter.training.hyper import Hyper, check_count, present_value
+from canter.training.hyper import Hyper, check_count, discount_value
 from canter.training.parameter_noise import AdaptiveParamNoiseSpec
 from canter.training.sealing import is_constant, off_policy_is_sealed
 from canter.training.transitions import (
@@ -180,13 +180,11 @@ class OffPolicyAlgorithm(Exploring):
         elif name in _BUFFER_OPTIONS and buffer is not None and value != getattr(self, name):
             warnings.warn(f"The replay buffer exists already, and keeps the {name} it was made with.", stacklevel=2)
         if name in ("gamma", "n_steps") and hasattr(buffer, name):
-            setattr(buffer, name, value if name == "n_steps" else self._discount(value))
-        if name == "n_steps" and isinstance(buffer, ReplayBuffer) and "gamma" not in self.replay_buffer_kwargs:
-            buffer.gamma = self._discount(self.gamma)  # one that was assigned has had no use for it so far
+            progress = self._current_progress_remaining
+            setattr(buffer, name, value if name == "n_steps" else discount_value(name, value, progress))
+            if name == "n_steps" and isinstance(buffer, ReplayBuffer) and "gamma" not in self.replay_buffer_kwargs:
+                buffer.gamma = discount_value("gamma", self.gamma, progress)  # an assigned one had no use for it so far
         super().__setattr__(name, value)
-
-    def _discount(self, gamma: Any) -> float:
-        return present_value("gamma", gamma, self._current_progress_remaining)
 
     # The replay buffer
 
@@ -201,7 +199,7 @@ class OffPolicyAlgorithm(Exploring):
             n_envs=self.n_envs,
             optimize_memory_usage=self.optimize_memory_usage,
             n_steps=self.n_steps,
-            gamma=self._discount(self.gamma),
+            gamma=discount_value("gamma", self.gamma, self._current_progress_remaining),
             prioritized=self.prioritized_replay,
             masked=self.use_masking,
             kwargs=self.replay_buffer_kwargs,
@@ -374,7 +372,7 @@ class OffPolicyAlgorithm(Exploring):
             self._follow_schedules(updater)
         buffer.progress_remaining = self._current_progress_remaining
         if callable(self.gamma) and hasattr(buffer, "gamma"):
-            buffer.gamma = self._discount(self.gamma)
+            buffer.gamma = discount_value("gamma", self.gamma, self._current_progress_remaining)
 
         reports = []
         for gradient_step in range(gradient_steps):

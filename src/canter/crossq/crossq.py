@@ -14,16 +14,17 @@ from canter.nets.policies import BasePolicy
 from canter.ops.schedules import Schedule
 from canter.ops.targets import td_target
 from canter.replay.tree import leaves_of, with_leaves
-from canter.sac.base import BaseSAC, lowest
+from canter.sac.base import BaseSAC
 from canter.training.action_noise import ActionNoise
+from canter.training.actor_critic import DelayedActorCritic, lowest
 from canter.training.callbacks import MaybeCallback
-from canter.training.hyper import Hyper, check_count
-from canter.training.updates import Descent, Outcome, Turn
+from canter.training.hyper import Hyper
+from canter.training.updates import Descent, Outcome
 
 Self = TypeVar("Self", bound="CrossQ")
 
 
-class CrossQ(BaseSAC):
+class CrossQ(DelayedActorCritic, BaseSAC):
     """Its critics value a batch and the batch that follows it in one pass, normalised by their joint statistics.
 
     The arguments not listed here are those of `BaseSAC`, `OffPolicyAlgorithm` and `BaseAlgorithm`.
@@ -105,9 +106,6 @@ class CrossQ(BaseSAC):
         """[batch, 1], from the next states' values with their entropy, which the joint pass has given."""
         assert next_values is not None
         return td_target(batch, next_values)
-
-    def _turn(self, gradient_step: int) -> Turn:
-        return (("updates_actor", self._n_updates % check_count("policy_delay", self.policy_delay) == 0),)
 
     def _update(self, batch: Transitions, hyper: Hyper, descend: Descent) -> Outcome:
         statistics = self._prepare(hyper)

@@ -14,16 +14,16 @@ from canter.ops.schedules import Schedule
 from canter.ops.targets import follow, get_parameters_by_name, td_target
 from canter.td3.policies import CnnPolicy, MlpPolicy, MultiInputPolicy, TD3Policy
 from canter.training.action_noise import ActionNoise
-from canter.training.actor_critic import OffPolicyActorCritic, lowest
+from canter.training.actor_critic import DelayedActorCritic, lowest
 from canter.training.callbacks import MaybeCallback
-from canter.training.hyper import Hyper, check_count
+from canter.training.hyper import Hyper
 from canter.training.parameter_noise import AdaptiveParamNoiseSpec
-from canter.training.updates import Descent, Outcome, Turn
+from canter.training.updates import Descent, Outcome
 
 Self = TypeVar("Self", bound="TD3")
 
 
-class TD3(OffPolicyActorCritic):
+class TD3(DelayedActorCritic):
     """A deterministic actor that climbs its first critic. The critics learn from the most cautious of their copies.
 
     The arguments not listed here are those of `OffPolicyAlgorithm` and `BaseAlgorithm`. It explores only as far as
@@ -135,9 +135,6 @@ class TD3(OffPolicyActorCritic):
     def actor_loss(self, batch: Transitions, actions: Tensor, hyper: Hyper) -> Tensor:
         """The loss of each sample, [batch, 1], given what the actor would do there now."""
         return -self.critic.q1_forward(batch.observations, actions)
-
-    def _turn(self, gradient_step: int) -> Turn:
-        return (("updates_actor", self._n_updates % check_count("policy_delay", self.policy_delay) == 0),)
 
     def _update(self, batch: Transitions, hyper: Hyper, descend: Descent) -> Outcome:
         with torch.no_grad():

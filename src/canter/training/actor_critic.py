@@ -11,9 +11,9 @@ from torch.optim import Optimizer
 
 from canter.data.samples import Transitions
 from canter.ops.losses import batch_mean
-from canter.training.hyper import Hyper
+from canter.training.hyper import Hyper, check_count
 from canter.training.off_policy import OffPolicyAlgorithm
-from canter.training.updates import Descent
+from canter.training.updates import Descent, Turn
 
 
 def lowest(values: Sequence[Tensor]) -> Tensor:
@@ -86,3 +86,12 @@ class OffPolicyActorCritic(OffPolicyAlgorithm):
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "actor.optimizer", "critic.optimizer"], []
+
+
+class DelayedActorCritic(OffPolicyActorCritic):
+    """`hyper.updates_actor` is true in one of every `policy_delay` gradient steps."""
+
+    policy_delay: int
+
+    def _turn(self, gradient_step: int) -> Turn:
+        return (("updates_actor", self._n_updates % check_count("policy_delay", self.policy_delay) == 0),)

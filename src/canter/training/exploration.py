@@ -13,6 +13,7 @@ from canter.envs.masks import read_masks
 from canter.envs.structure import is_nested
 from canter.training.action_noise import ActionNoise
 from canter.training.base import BaseAlgorithm
+from canter.training.off_policy_engine import OffPolicyEngine
 from canter.training.parameter_noise import AdaptiveParamNoiseSpec, Perturbation
 from canter.training.sealing import is_stock_method
 
@@ -20,6 +21,7 @@ from canter.training.sealing import is_stock_method
 class Exploring(BaseAlgorithm, ABC):
     """The part of `OffPolicyAlgorithm` that acts: at random at first, and then by the policy with its noise."""
 
+    _runtime: OffPolicyEngine
     use_masking: bool
     use_sde_at_warmup: bool
     _last_action_masks: np.ndarray | None = None

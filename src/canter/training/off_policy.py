@@ -24,6 +24,7 @@ from canter.training.action_noise import ActionNoise, for_environments, noise_as
 from canter.training.callbacks import BaseCallback, MaybeCallback
 from canter.training.exploration import Exploring
 from canter.training.hyper import Hyper, check_count, discount_value
+from canter.training.off_policy_engine import OffPolicyEngine
 from canter.training.parameter_noise import AdaptiveParamNoiseSpec
 from canter.training.sealing import is_constant, off_policy_is_sealed
 from canter.training.transitions import (
@@ -124,6 +125,7 @@ class OffPolicyAlgorithm(Exploring):
             supported_action_spaces,
             backend=backend,
         )
+        self._runtime = OffPolicyEngine(backend, device)
         self.buffer_size = buffer_size
         self.learning_starts = learning_starts
         self.batch_size = batch_size

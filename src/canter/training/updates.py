@@ -14,8 +14,8 @@ from canter.data.samples import Transitions
 from canter.ops import optimizers
 from canter.ops.gradients import clipped_backward
 from canter.ops.optimizers import Switches
-from canter.training.engine import Engine
 from canter.training.hyper import Hyper, HyperLayout
+from canter.training.off_policy_engine import OffPolicyEngine
 
 
 class Outcome(NamedTuple):
@@ -94,7 +94,7 @@ class Updater:
 
     def __init__(
         self,
-        engine: Engine,
+        engine: OffPolicyEngine,
         update: UpdateFunction,
         hyper: dict[str, Any],
         stepped: list[Optimizer],

@@ -1,0 +1,18 @@
+"""What an off-policy model keeps while it runs, beside what every model does. None of it is saved."""
+
+from typing import Any
+
+from canter import replay
+from canter.training.engine import Engine
+from canter.training.parameter_noise import Perturbation
+
+
+class OffPolicyEngine(Engine):
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.act_plan: replay.OncePerSeal[Any] = replay.OncePerSeal()
+        self.ends_episodes = False
+        """Whether the next step collected does not follow the last one in the replay buffer."""
+        self.sampler: Any = None
+        """What the last update sampled with."""
+        self.perturbation = Perturbation()

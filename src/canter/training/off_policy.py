@@ -351,17 +351,18 @@ class OffPolicyAlgorithm(Exploring):
         hyper = self._hyperparameters()
         return Updater(self._runtime, self._update, hyper, stepped, self.replay_buffer, self._vec_normalize_env)
 
+    def _steady_rate(self) -> float | None:
+        """The learning rate, if neither it nor any coefficient of the update follows a schedule."""
+        names = set(self._schedule_names) - {"exploration_schedule"}
+        return self.lr_schedule(1.0) if all(is_constant(getattr(self, name, None)) for name in names) else None
+
     def _follow_schedules(self, updater: Updater) -> None:
-        """Brings an updater that was made for an earlier update up to date. Only schedules can have moved since."""
-        if updater.has_schedules is None:
-            names = set(self._schedule_names) - {"exploration_schedule"}
-            updater.has_schedules = not all(is_constant(getattr(self, name, None)) for name in names)
-            updater.rate = self.lr_schedule(self._current_progress_remaining)
-        if updater.has_schedules:
+        """Under a seal, the updater may have been made for an earlier update. Only schedules can have moved since."""
+        if (rate := self._runtime.steady_rate(self._steady_rate)) is None:
             self._update_learning_rate(updater.optimizers)
             updater.set_numbers(self._hyperparameters())
         else:
-            self._logger.record("train/learning_rate", updater.rate)
+            self.logger.record("train/learning_rate", rate)
 
     def train(self, gradient_steps: int, batch_size: int) -> None:
         """Takes this many gradient steps, each on a new batch from the replay buffer."""
@@ -370,7 +371,7 @@ class OffPolicyAlgorithm(Exploring):
             buffer.sample(batch_size)  # which says why not
         engine.set_training_mode(self.policy, True)
         updater = engine.update_plan(self._plan_update)
-        if updater.has_run:
+        if replay.is_sealed():
             self._follow_schedules(updater)
         buffer.progress_remaining = self._current_progress_remaining
         if callable(self.gamma) and hasattr(buffer, "gamma"):

@@ -11,6 +11,7 @@ class OffPolicyEngine(Engine):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self.act_plan: replay.OncePerSeal[Any] = replay.OncePerSeal()
+        self.steady_rate: replay.OncePerSeal[float | None] = replay.OncePerSeal()
         self.ends_episodes = False
         """Whether the next step collected does not follow the last one in the replay buffer."""
         self.sampler: Any = None

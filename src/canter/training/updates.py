@@ -114,9 +114,6 @@ class Updater:
         self._constants = update, self._layout, tuple(stepped), switches, None if reason else sampler
         self._step = engine.step("update", _gradient_step, grad=True, noise=engine.noise, borrow=True)
         self._jobs: dict[tuple[int, Turn], tuple[_Job, replay.Shortcut]] = {}
-        self.has_run = False
-        self.has_schedules: bool | None = None
-        self.rate = 0.0
         self.set_numbers(hyper)
 
     def set_numbers(self, hyper: dict[str, Any]) -> None:
@@ -132,7 +129,7 @@ class Updater:
 
     def step(self, batch_size: int, turn: Turn, device: torch.device) -> Report:
         """Takes one gradient step."""
-        key, self.has_run = (batch_size, turn), True
+        key = batch_size, turn
         job, shortcut = self._jobs.get(key) or self._jobs.setdefault(key, self._job(*key))
         numbers, batch, buffer = self._numbers, None, self._buffer
         if job.sampler is None:

@@ -9,9 +9,9 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from canter import replay
-from canter.envs.masks import read_masks
+from canter.envs.masks import keep_final_masks, read_masks
 from canter.envs.structure import is_nested
-from canter.training.action_noise import ActionNoise
+from canter.training.action_noise import ActionNoise, for_environments
 from canter.training.base import BaseAlgorithm
 from canter.training.off_policy_engine import OffPolicyEngine
 from canter.training.parameter_noise import AdaptiveParamNoiseSpec, Perturbation
@@ -45,6 +45,18 @@ class Exploring(BaseAlgorithm, ABC):
             raise ValueError(f"use_masking=True is for Discrete actions, not for {space}.")
         if self.action_noise is not None and not isinstance(space, spaces.Box):
             raise ValueError(f"action_noise is for Box actions, not for {space}.")
+
+    def _fit_exploration_to_env(self) -> None:
+        self._noise_for(self.action_noise, self.n_envs)
+        if self.use_masking:
+            keep_final_masks(self.env)
+
+    def _noise_for(self, noise: Any, n_envs: int) -> Any:
+        """`noise` in the form that serves this many environments. The model's own stays so, and keeps its walks."""
+        fitted = for_environments(noise, n_envs)
+        if fitted is not noise and noise is self.action_noise:
+            self.action_noise = fitted
+        return fitted
 
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1

@@ -15,12 +15,12 @@ from canter.data.buffers import BaseBuffer
 from canter.data.replay import ReplayBuffer, adopt, load_buffer, make_replay_buffer, save_buffer
 from canter.data.samples import Transitions
 from canter.envs.base import finished
-from canter.envs.masks import final_mask, keep_final_masks, read_masks
+from canter.envs.masks import final_mask, read_masks
 from canter.envs.spaces import check_for_correct_spaces
 from canter.nets.policies import BasePolicy
 from canter.ops.schedules import Schedule
 from canter.store.paths import PathOrFile
-from canter.training.action_noise import ActionNoise, for_environments, noise_as_data, noise_from_data
+from canter.training.action_noise import ActionNoise, noise_as_data, noise_from_data
 from canter.training.callbacks import BaseCallback, MaybeCallback
 from canter.training.exploration import Exploring
 from canter.training.hyper import Hyper, check_count, discount_value
@@ -236,6 +236,7 @@ class OffPolicyAlgorithm(Exploring):
     def set_env(self, env: Any, force_reset: bool = True) -> None:
         super().set_env(env, force_reset)
         self._fit_buffer_to_env()
+        self._fit_exploration_to_env()
 
     def _fit_buffer_to_env(self) -> None:
         if self.env is None or self.replay_buffer is None:
@@ -257,9 +258,7 @@ class OffPolicyAlgorithm(Exploring):
         if self.action_noise is not None:
             self.action_noise.reset()
         self._last_action_masks, self._runtime.perturbation.is_due = None, True
-        if self.use_masking:
-            keep_final_masks(self.env)
-            self._masks()
+        self._masks()
 
     def _setup_learn(
         self,
@@ -271,9 +270,7 @@ class OffPolicyAlgorithm(Exploring):
     ) -> tuple[int, BaseCallback]:
         if self.env is not None:
             self._check_exploration()
-            self.action_noise = for_environments(self.action_noise, self.n_envs)
-            if self.use_masking:
-                keep_final_masks(self.env)
+            self._fit_exploration_to_env()
             if hasattr(self.replay_buffer, "set_env") and self.replay_buffer.env is None:  # as in a copy
                 self.replay_buffer.set_env(self.env)
         return super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)

@@ -20,7 +20,6 @@ from canter.envs.reshape import VecTransposeImage
 from canter.envs.sealed import may_reuse_arrays
 from canter.envs.stepping import snapshot
 from canter.envs.structure import leaf_at, leaves
-from canter.training.action_noise import for_environments
 from canter.training.callbacks import is_silent, lasting_locals, reads_locals
 from canter.training.hyper import check_count
 
@@ -81,9 +80,7 @@ class Stretch:
         log_interval: int | None,
     ) -> None:
         self.model, self.env, self.callback, self.buffer = model, env, callback, replay_buffer
-        self.action_noise = for_environments(action_noise, env.num_envs)
-        if self.action_noise is not action_noise and action_noise is model.action_noise:
-            model.action_noise = self.action_noise  # new copies for each stretch would forget their walks
+        self.action_noise = model._noise_for(action_noise, env.num_envs)  # a callback may have assigned a plain one
         self.learning_starts, self.log_interval = learning_starts, log_interval
         if model._runtime.ends_episodes:
             model._runtime.ends_episodes = False

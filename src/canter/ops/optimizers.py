@@ -195,13 +195,8 @@ def why_not_recordable(optimizer: Optimizer) -> str | None:
     return None
 
 
-def list_settings(optimizer: Optimizer) -> list[float]:
-    """The numbers that a recordable optimizer is set to now: `SETTINGS` of them for each group."""
-    return [number for group in optimizer.param_groups for number in _settings(group)]
-
-
 def read_settings(optimizer: Optimizer) -> np.ndarray:
-    """The same as an array, [group, SETTINGS]."""
+    """The numbers that a recordable optimizer is set to now, [group, SETTINGS]."""
     return np.array([*map(_settings, optimizer.param_groups)], np.float64)
 
 

@@ -118,10 +118,8 @@ class Updater:
 
     def set_numbers(self, hyper: dict[str, Any]) -> None:
         """Takes the present hyperparameters, and reads the optimizers' settings."""
-        numbers = [*map(hyper.get, self._layout.names)]
-        for optimizer in () if self._problem else self.optimizers:
-            numbers += optimizers.list_settings(optimizer)
-        self._numbers = np.array(numbers, np.float64)
+        settings = () if self._problem else map(optimizers.read_settings, self.optimizers)
+        self._numbers = np.concatenate(([hyper[name] for name in self._layout.names], *settings), axis=None)
 
     def _job(self, batch_size: int, turn: Turn) -> tuple[_Job, replay.Shortcut]:
         job = _Job(*self._constants, batch_size, turn)

@@ -236,3 +236,10 @@ def test_masks_are_never_stale_under_overridden_methods():
     assert buffer.action_masks[:2, 0, 1].tolist() == [False, True]
     with pytest.raises(TypeError, match="has to call the inherited one"):
         eager(Storer, counting(), use_masking=True).learn(2)
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint8])
+def test_a_box_of_whole_numbers_stores_the_actions_that_were_taken(dtype):
+    model = eager(SAC, drifts(VECTOR, spaces.Box(0, 8, (2,), dtype), n_envs=1)).learn(16)
+    stored = 4 + 4 * model.replay_buffer.actions[:16, 0]
+    assert np.array_equal(np.rint(stored), model.env.get_attr("actions")[0])

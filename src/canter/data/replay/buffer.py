@@ -87,7 +87,10 @@ class ReplayBuffer(BaseBuffer):
 
         steps = (self.buffer_size, n_envs)
         layouts = storage.plan(observation_space, steps, optimize_memory_usage, frame_stack)
-        action_dtype = np.dtype(self._maybe_cast_dtype(action_space.dtype or np.float32))
+        action_dtype = np.dtype(action_space.dtype or np.float32)
+        if isinstance(action_space, spaces.Box):  # whose actions a model stores scaled to [-1, 1], even whole numbers
+            action_dtype = np.promote_types(action_dtype, np.float32)
+        action_dtype = np.dtype(self._maybe_cast_dtype(action_dtype))
         choices = _choices(action_space) if masked else 0
         per_step = self.action_dim * action_dtype.itemsize + 12 + 2 * choices + 64 * prioritized
         needed = sum(layout.bytes_when_full() for layout in layouts) + math.prod(steps) * per_step

@@ -15,7 +15,7 @@ from canter import DQN, QRDQN, SAC, TD3, HerReplayBuffer
 from canter.common.buffers import ReplayBuffer
 from canter.common.callbacks import BaseCallback
 from canter.common.envs import BitFlippingEnv
-from canter.common.noise import OrnsteinUhlenbeckActionNoise
+from canter.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
 from canter.common.off_policy_algorithm import OffPolicyAlgorithm
 from canter.common.policies import BasePolicy
 from canter.common.vec_env import VecNormalize
@@ -243,3 +243,14 @@ def test_a_box_of_whole_numbers_stores_the_actions_that_were_taken(dtype):
     model = eager(SAC, drifts(VECTOR, spaces.Box(0, 8, (2,), dtype), n_envs=1)).learn(16)
     stored = 4 + 4 * model.replay_buffer.actions[:16, 0]
     assert np.array_equal(np.rint(stored), model.env.get_attr("actions")[0])
+
+
+def test_each_environment_gets_its_own_scalar_noise():
+    model = eager(
+        TD3, drifts(VECTOR, PUSH), action_noise=NormalActionNoise(0, 0.1), learning_starts=0, gradient_steps=0
+    )
+    with torch.no_grad():
+        for parameter in model.actor.parameters():
+            parameter.zero_()
+    first, second = model.learn(2).replay_buffer.actions[0]
+    assert first[0] == first[1] != second[0] == second[1]

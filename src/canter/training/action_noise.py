@@ -116,7 +116,7 @@ class VectorizedActionNoise(ActionNoise):
             self.noises[index].reset()
 
     def __call__(self) -> np.ndarray:
-        return np.array([noise() for noise in self.noises])
+        return np.array([np.atleast_1d(noise()) for noise in self.noises])  # a scalar needs a row of its own
 
     def __repr__(self) -> str:
         return f"VectorizedActionNoise({self.base_noise!r}, n_envs={self.n_envs})"

@@ -254,3 +254,10 @@ def test_each_environment_gets_its_own_scalar_noise():
             parameter.zero_()
     first, second = model.learn(2).replay_buffer.actions[0]
     assert first[0] == first[1] != second[0] == second[1]
+
+
+def test_an_episode_may_go_on_under_a_new_vecnormalize():
+    model = eager(DQN, learning_starts=100).learn(3)
+    present = model._last_obs.copy()
+    model.set_env(VecNormalize(model.env), force_reset=False)
+    assert np.array_equal(model.learn(2, reset_num_timesteps=False).replay_buffer.observations[3], present)

@@ -273,6 +273,8 @@ class OffPolicyAlgorithm(Exploring):
             self._fit_exploration_to_env()
             if hasattr(self.replay_buffer, "set_env") and self.replay_buffer.env is None:  # as in a copy
                 self.replay_buffer.set_env(self.env)
+            if self._vec_normalize_env is not None and self._last_original_obs is None:
+                self._last_original_obs = self._last_obs  # which came before any scaling, if the episode goes on
         return super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
 
     def collect_rollouts(

@@ -261,3 +261,9 @@ def test_an_episode_may_go_on_under_a_new_vecnormalize():
     present = model._last_obs.copy()
     model.set_env(VecNormalize(model.env), force_reset=False)
     assert np.array_equal(model.learn(2, reset_num_timesteps=False).replay_buffer.observations[3], present)
+
+
+def test_a_buffer_that_cannot_follow_n_steps_says_so():
+    model = eager(DQN, replay_buffer_class=sb3.common.buffers.ReplayBuffer)
+    with pytest.warns(UserWarning, match="keeps the n_steps"):
+        model.n_steps = 3

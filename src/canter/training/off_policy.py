@@ -179,7 +179,8 @@ class OffPolicyAlgorithm(Exploring):
             value = check_count(name, value)
         elif name == "replay_buffer" and value is not None:
             adopt(value).attach(self._runtime, self._runtime.noise)
-        elif name in _BUFFER_OPTIONS and buffer is not None and value != getattr(self, name):
+        is_fixed = name in _BUFFER_OPTIONS or (name == "n_steps" and not hasattr(buffer, name))
+        if is_fixed and buffer is not None and value != getattr(self, name):
             warnings.warn(f"The replay buffer exists already, and keeps the {name} it was made with.", stacklevel=2)
         if name in ("gamma", "n_steps") and hasattr(buffer, name):
             progress = self._current_progress_remaining

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from torch import nn
 
 from canter import DQN, QRDQN, SAC, TD3, HerReplayBuffer
-from canter.common.buffers import ReplayBuffer
+from canter.common.buffers import NStepReplayBuffer, ReplayBuffer
 from canter.common.callbacks import BaseCallback
 from canter.common.envs import BitFlippingEnv
 from canter.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
@@ -267,3 +267,11 @@ def test_a_buffer_that_cannot_follow_n_steps_says_so():
     model = eager(DQN, replay_buffer_class=sb3.common.buffers.ReplayBuffer)
     with pytest.warns(UserWarning, match="keeps the n_steps"):
         model.n_steps = 3
+
+
+def test_the_default_buffer_class_is_shown_and_chosen_again_on_loading():
+    model = eager(DQN, n_steps=2, prioritized_replay=True)
+    assert model.replay_buffer_class is reloaded(model).replay_buffer_class is NStepReplayBuffer
+    plain = reloaded(model, n_steps=1, prioritized_replay=False)
+    assert plain.replay_buffer_class is ReplayBuffer
+    assert (plain.replay_buffer.n_steps, plain.replay_buffer.prioritized) == (1, False)

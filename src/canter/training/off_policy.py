@@ -71,6 +71,7 @@ class OffPolicyAlgorithm(Exploring):
     }
     replay_buffer: Any
     train_freq: Any
+    _default_buffer_class: type[ReplayBuffer] | None = None
 
     def __init__(
         self,
@@ -192,8 +193,8 @@ class OffPolicyAlgorithm(Exploring):
     # The replay buffer
 
     def _make_buffer(self) -> Any:
-        return make_replay_buffer(
-            self.replay_buffer_class,
+        buffer = make_replay_buffer(
+            self._given_buffer_class(),
             self.buffer_size,
             self.observation_space,
             self.action_space,
@@ -207,6 +208,13 @@ class OffPolicyAlgorithm(Exploring):
             masked=self.use_masking,
             kwargs=self.replay_buffer_kwargs,
         )
+        if self._given_buffer_class() is None:
+            self.replay_buffer_class = self._default_buffer_class = type(buffer)
+        return buffer
+
+    def _given_buffer_class(self) -> type[ReplayBuffer] | None:
+        """None for one that the options chose, so that other options, as `load` may be given, choose again."""
+        return None if self.replay_buffer_class is self._default_buffer_class else self.replay_buffer_class
 
     def save_replay_buffer(self, path: PathOrFile) -> None:
         """Writes the stored transitions, which `save` leaves out. A file that is there is replaced atomically."""
@@ -434,10 +442,10 @@ class OffPolicyAlgorithm(Exploring):
     # Saving
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "replay_buffer"]
+        return [*super()._excluded_save_params(), "replay_buffer", "_default_buffer_class"]
 
     def _as_data(self, values: dict[str, Any]) -> dict[str, Any]:
-        plain = {"action_noise": noise_as_data(self.action_noise)}
+        plain = {"action_noise": noise_as_data(self.action_noise), "replay_buffer_class": self._given_buffer_class()}
         plain["train_freq"] = (self.train_freq.frequency, self.train_freq.unit.value)
         plain["param_noise"] = self.param_noise and dataclasses.asdict(self.param_noise)
         return {name: plain.get(name, value) for name, value in values.items()}

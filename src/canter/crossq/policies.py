@@ -15,7 +15,10 @@ from canter.nets.extractors import BaseFeaturesExtractor, FlattenExtractor
 from canter.nets.layers import NetArch
 from canter.ops.schedules import Schedule
 from canter.sac import actors
+from canter.sac.actors import LOG_STD_MAX, LOG_STD_MIN
 from canter.sac.policies import BaseSACPolicy
+
+__all__ = ["LOG_STD_MAX", "LOG_STD_MIN", "Actor", "CrossQCritic", "CrossQPolicy", "MlpPolicy", "using_batch_statistics"]
 
 _RENORM = ("batch_norm", "batch_norm_momentum", "batch_norm_eps", "renorm_warmup_steps")
 

@@ -143,7 +143,7 @@ class QNetwork(BaseQNetwork):
     def mean_of(self, log_probs: Tensor) -> Tensor:
         return (log_probs.exp() * self.support(log_probs).unsqueeze(1)).sum(1)
 
-    def forward(self, obs: Any, noisy: bool = False) -> Tensor:
+    def forward(self, obs: Any, *, noisy: bool = False) -> Tensor:
         if self.n_atoms > 1:
             return self.mean_of(self.log_probs(obs, noisy))
         return self._outputs(self.q_net, obs, noisy).squeeze(1)

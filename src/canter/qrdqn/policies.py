@@ -42,7 +42,7 @@ class QuantileNetwork(BaseQNetwork):
         self.n_quantiles = n_quantiles
         self._add_streams("quantile_net", n_quantiles)
 
-    def forward(self, obs: Any, noisy: bool = False) -> Tensor:
+    def forward(self, obs: Any, *, noisy: bool = False) -> Tensor:
         return self._outputs(self.quantile_net, obs, noisy)
 
     def expected(self, outputs: Tensor) -> Tensor:

@@ -12,10 +12,10 @@ from canter.nets.extractors import BaseFeaturesExtractor, CombinedExtractor, Fla
 from canter.nets.layers import NetArch
 from canter.nets.policies import default_extractor
 from canter.ops.schedules import Schedule
-from canter.sac.actors import Actor
+from canter.sac.actors import LOG_STD_MAX, LOG_STD_MIN, Actor
 from canter.sac.policies import BaseSACPolicy
 
-__all__ = ["Actor", "CnnPolicy", "Critic", "MlpPolicy", "MultiInputPolicy", "TQCPolicy"]
+__all__ = ["LOG_STD_MAX", "LOG_STD_MIN", "Actor", "CnnPolicy", "Critic", "MlpPolicy", "MultiInputPolicy", "TQCPolicy"]
 
 
 class Critic(ContinuousCritic):

@@ -73,6 +73,7 @@ class ReplayBuffer(BaseBuffer):
         masked: bool = False,
         frame_stack: storage.FrameStacks = None,
     ) -> None:
+        self._check_observation_space(observation_space)
         super().__init__(max(int(buffer_size) // n_envs, 1), observation_space, action_space, device, n_envs=n_envs)
         if optimize_memory_usage and self.buffer_size < 2:
             raise ValueError(f"optimize_memory_usage needs a buffer_size of at least 2 * n_envs, not {buffer_size}.")
@@ -108,6 +109,9 @@ class ReplayBuffer(BaseBuffer):
         """`_added`, `pos` and `size()` when priorities were last given to new steps."""
         self._steps_ahead()
         self.sampler_state()
+
+    def _check_observation_space(self, space: spaces.Space) -> None:
+        """Raises if this class is not for such observations."""
 
     @staticmethod
     def _maybe_cast_dtype(dtype: Any) -> Any:

@@ -10,10 +10,13 @@ import torch
 from gymnasium import spaces
 
 from canter.data.buffers import built_in
+from canter.data.replay.buffer import DEFAULT_GAMMA
+from canter.data.replay.observations import FrameStacks
 from canter.data.replay.priorities import Priorities
 from canter.data.replay.variants import DictReplayBuffer
 from canter.envs.stepping import snapshot
 from canter.envs.structure import map_space
+from canter.ops.schedules import Schedule
 from canter.replay.tree import leaves_of, map_leaves, with_leaves
 
 
@@ -40,14 +43,14 @@ class HerReplayBuffer(DictReplayBuffer):
     """Samples from finished episodes, and gives most of each batch a goal that was reached in the same episode.
 
     `ep_start` and `ep_length`, [time, env], say which rows hold each step's episode. The length is 0 until it ends.
-    An episode that fills the whole buffer counts as finished there, and its rest as another.
+    An episode that fills the whole buffer counts as finished there, and its rest as another. The arguments not listed
+    here are `ReplayBuffer`'s.
 
     :param env: a VecEnv whose `compute_reward(achieved_goal, desired_goal, infos)` takes batches. It is not saved or
         copied with the buffer, and may be None until `set_env`.
     :param n_sampled_goal: how many relabelled transitions a batch has for each one that keeps its goal.
     :param goal_selection_strategy: "future", "final" or "episode".
     :param copy_info_dict: keep each step's info for `compute_reward`, which otherwise gets empty ones.
-    :param options: those of `ReplayBuffer`.
     """
 
     def __init__(
@@ -63,14 +66,37 @@ class HerReplayBuffer(DictReplayBuffer):
         n_sampled_goal: int = 4,
         goal_selection_strategy: GoalSelectionStrategy | str = "future",
         copy_info_dict: bool = False,
-        **options: Any,
+        *,
+        n_steps: int = 1,
+        gamma: float = DEFAULT_GAMMA,
+        prioritized: bool = False,
+        alpha: float = 0.6,
+        beta: float | Schedule | None = None,
+        eps: float = 1e-6,
+        masked: bool = False,
+        frame_stack: FrameStacks = None,
     ) -> None:
         if not {"achieved_goal", "desired_goal"} <= set(getattr(observation_space, "spaces", None) or ()):
             raise ValueError(f"HER needs a Dict with 'achieved_goal' and 'desired_goal', not {observation_space}.")
         if n_sampled_goal < 0:
             raise ValueError(f"n_sampled_goal must not be negative, and is {n_sampled_goal}.")
-        flags = optimize_memory_usage, handle_timeout_termination
-        super().__init__(buffer_size, observation_space, action_space, device, n_envs, *flags, **options)
+        super().__init__(
+            buffer_size,
+            observation_space,
+            action_space,
+            device,
+            n_envs,
+            optimize_memory_usage,
+            handle_timeout_termination,
+            n_steps=n_steps,
+            gamma=gamma,
+            prioritized=prioritized,
+            alpha=alpha,
+            beta=beta,
+            eps=eps,
+            masked=masked,
+            frame_stack=frame_stack,
+        )
         self.env = env
         self.copy_info_dict = copy_info_dict
         self.goal_selection_strategy = _strategy(goal_selection_strategy)

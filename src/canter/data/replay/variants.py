@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from gymnasium import spaces
 
 from canter.data.replay.buffer import ReplayBuffer
@@ -11,21 +10,9 @@ from canter.data.replay.buffer import ReplayBuffer
 class DictReplayBuffer(ReplayBuffer):
     """`ReplayBuffer` for Dict observations alone."""
 
-    def __init__(
-        self,
-        buffer_size: int,
-        observation_space: spaces.Dict,
-        action_space: spaces.Space,
-        device: torch.device | str = "auto",
-        n_envs: int = 1,
-        optimize_memory_usage: bool = False,
-        handle_timeout_termination: bool = True,
-        **options: Any,
-    ) -> None:
-        if not isinstance(observation_space, spaces.Dict):
-            raise AssertionError(f"{type(self).__name__} must be used with Dict obs space only: {observation_space}")
-        flags = optimize_memory_usage, handle_timeout_termination
-        super().__init__(buffer_size, observation_space, action_space, device, n_envs, *flags, **options)
+    def _check_observation_space(self, space: spaces.Space) -> None:
+        if not isinstance(space, spaces.Dict):
+            raise AssertionError(f"{type(self).__name__} must be used with Dict obs space only: {space}")
 
 
 class NStepReplayBuffer(ReplayBuffer):

@@ -15,3 +15,7 @@ _common = dict(deadline=None, database=None, suppress_health_check=list(HealthCh
 settings.register_profile("quick", max_examples=25, derandomize=True, **_common)
 settings.register_profile("long", max_examples=1000, **_common)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+# No library reports on the tests, or reaches its own servers.
+os.environ.update(ORT_DISABLE_TELEMETRY="1", MLFLOW_DISABLE_TELEMETRY="true", HF_HUB_DISABLE_TELEMETRY="1")
+os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", DO_NOT_TRACK="true")

@@ -11,8 +11,10 @@ from typing import Any
 
 from canter.log.csv_format import CSVOutputFormat
 from canter.log.json_format import JSONOutputFormat
+from canter.log.mlflow_format import MLflowOutputFormat
 from canter.log.table_format import HumanOutputFormat
 from canter.log.tensorboard_format import TensorBoardOutputFormat
+from canter.log.wandb_format import WandbOutputFormat
 from canter.log.writers import KVWriter
 
 DEBUG = 10
@@ -21,8 +23,9 @@ WARN = 30
 ERROR = 40
 DISABLED = 50
 
-FORMATS = ("stdout", "log", "csv", "json", "tensorboard")
+FORMATS = ("stdout", "log", "csv", "json", "tensorboard", "wandb", "mlflow")
 
+_DASHBOARDS = {"tensorboard": TensorBoardOutputFormat, "wandb": WandbOutputFormat, "mlflow": MLflowOutputFormat}
 _NOT_EXCLUDED = ("",)
 
 
@@ -87,7 +90,7 @@ class Logger:
         self.name_to_excluded[key] = self.to_tuple(exclude)
 
     def dump(self, step: int = 0) -> None:
-        """Write what was recorded to every output, at `step` on TensorBoard's axis, and forget it."""
+        """Write what was recorded to every output, at `step` on a dashboard's axis, and forget it."""
         if self.level == DISABLED:
             return
         for output in self.output_formats:
@@ -139,8 +142,8 @@ def make_output_format(_format: str, log_dir: str | os.PathLike[str], log_suffix
     if _format == "stdout":
         return HumanOutputFormat(sys.stdout)
     os.makedirs(log_dir, exist_ok=True)
-    if _format == "tensorboard":
-        return TensorBoardOutputFormat(log_dir)
+    if _format in _DASHBOARDS:
+        return _DASHBOARDS[_format](log_dir)
     if _format == "log":
         return HumanOutputFormat(os.path.join(log_dir, f"log{log_suffix}.txt"))
     path = os.path.join(log_dir, f"progress{log_suffix}.{_format}")
@@ -152,8 +155,8 @@ def configure(folder: str | os.PathLike[str] | None = None, format_strings: Sequ
 
     Args:
         folder: Where to write. The default is `$SB3_LOGDIR`, or else a new temporary folder.
-        format_strings: Any of `stdout`, `log`, `csv`, `json` and `tensorboard`. The default is the comma-separated
-            `$SB3_LOG_FORMAT`, or else `stdout`, `log` and `csv`.
+        format_strings: Any of `stdout`, `log`, `csv`, `json`, `tensorboard`, `wandb` and `mlflow`. The default is the
+            comma-separated `$SB3_LOG_FORMAT`, or else `stdout`, `log` and `csv`.
     """
     if format_strings is None:
         format_strings = os.environ.get("SB3_LOG_FORMAT", "stdout,log,csv")

@@ -1,4 +1,4 @@
-"""Values that only TensorBoard can show."""
+"""Values that only a dashboard can show: TensorBoard, Weights & Biases or MLflow."""
 
 from __future__ import annotations
 

@@ -19,7 +19,7 @@ from canter.common import vec_env
 from canter.common.torch_layers import BaseFeaturesExtractor
 from canter.common.utils import quantile_huber_loss
 from tests.off_policy.small import ALGORITHMS, action_space_for, small
-from tests.training.twins import BACKENDS, VECTOR, assert_same_optimizer_state, drifts, logged
+from tests.training.twins import BACKENDS, VECTOR, assert_same_optimizer_state, drifts, logged, reloaded
 
 
 def peer_of(algorithm):
@@ -45,14 +45,14 @@ def train_alike(ours, peer, steps):
     def normal(shape, dtype=None, device=None):
         return replay.draw("normal", tuple(shape), like=torch.zeros(()))
 
-    with (
-        replay.supplying(noise),
-        mock.patch.object(peer.replay_buffer, "sample", sample),
-        mock.patch("torch.distributions.normal._standard_normal", normal),
-        mock.patch.object(torch.Tensor, "normal_", lambda tensor, mean, std: mean + std * normal(tensor.shape)),
-    ):
-        peer.train(gradient_steps=steps, batch_size=8)
-    ours.train(gradient_steps=steps, batch_size=8)
+    with mock.patch("torch.distributions.normal._standard_normal", normal):  # for any policy of the peer's classes
+        with (
+            replay.supplying(noise),
+            mock.patch.object(peer.replay_buffer, "sample", sample),
+            mock.patch.object(torch.Tensor, "normal_", lambda tensor, mean, std: mean + std * normal(tensor.shape)),
+        ):
+            peer.train(gradient_steps=steps, batch_size=8)
+        ours.train(gradient_steps=steps, batch_size=8)
 
 
 OWN = {"features_extractor_class": Normalising}
@@ -94,6 +94,24 @@ def test_updates_are_the_peers(algorithm, options, backend):
     assert list(ours.get_parameters()) == list(peer.get_parameters())
     for name in list(peer.get_parameters())[1:]:
         assert_same_optimizer_state(*[sb3.common.save_util.recursive_getattr(m, name) for m in (ours, peer)], atol=1e-5)
+
+
+@pytest.mark.parametrize("algorithm", [DQN, QRDQN, TD3, SAC, TQC, CrossQ])
+def test_a_policy_built_on_the_peers_classes_trains_as_it_does_there(algorithm):
+    class Theirs(peer_of(algorithm).policy_aliases["MlpPolicy"]):
+        pass
+
+    def options():
+        network = {"optimizer_class": torch.optim.Adam, "optimizer_kwargs": {"eps": 1e-3}}
+        return dict(policy=Theirs, learning_rate=3e-3, learning_starts=20, gradient_steps=0, policy_kwargs=network)
+
+    env = drifts(VECTOR, action_space_for(algorithm), n_envs=1, library=sb3_vec_env)
+    ours, peer = small(algorithm, backend="auto", **options()).learn(40), small(peer_of(algorithm), env, **options())
+    peer.set_logger(Logger(None, []))
+    train_alike(ours, peer, 4)
+    torch.testing.assert_close(ours.policy.state_dict(), peer.policy.state_dict(), rtol=1e-4, atol=1e-5)
+    loaded, obs = reloaded(ours, custom_objects={"policy_class": Theirs}), VECTOR.sample()
+    np.testing.assert_allclose(*[m.predict(obs, deterministic=True)[0] for m in (loaded, peer)], atol=1e-4)
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)

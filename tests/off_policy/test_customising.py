@@ -79,9 +79,9 @@ def test_networks_and_policies_need_only_sb3s_methods(algorithm, policy, backend
     assert all(np.shape(action) == () for action in model.env.get_attr("actions")[0])
 
 
-def test_a_policy_of_the_peers_is_refused_by_name():
-    with pytest.raises(TypeError, match="does not derive from canter's BasePolicy"):
-        eager(SAC, policy=sb3.sac.MlpPolicy)
+def test_a_module_that_is_no_policy_is_refused_by_name():
+    with pytest.raises(TypeError, match=r"Identity is not a policy: it lacks \['predict'"):
+        eager(SAC, policy=nn.Identity)
 
 
 def test_an_algorithm_of_your_own_may_have_multidiscrete_actions():

@@ -22,7 +22,7 @@ from canter.ops.schedules import Schedule
 from canter.store.paths import PathOrFile
 from canter.training.action_noise import ActionNoise, noise_as_data, noise_from_data
 from canter.training.callbacks import BaseCallback, MaybeCallback
-from canter.training.exploration import Exploring
+from canter.training.exploration import Exploring, adopt_policy
 from canter.training.hyper import Hyper, check_count, discount_value
 from canter.training.off_policy_engine import OffPolicyEngine
 from canter.training.parameter_noise import AdaptiveParamNoiseSpec
@@ -157,11 +157,7 @@ class OffPolicyAlgorithm(Exploring):
         self.policy = self.policy_class(
             self.observation_space, self.action_space, self.lr_schedule, **self.policy_kwargs
         )
-        if not isinstance(self.policy, BasePolicy):
-            raise TypeError(
-                f"{type(self.policy).__module__}.{type(self.policy).__name__} does not derive from canter's "
-                "BasePolicy. Import the classes that it is built on from canter."
-            )
+        adopt_policy(self.policy)
         self._place_policy()
         self.replay_buffer.device = self.device
         self._create_aliases()

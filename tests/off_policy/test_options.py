@@ -227,3 +227,26 @@ def test_layer_norm_follows_every_hidden_layer(algorithm):
         layers = list(mlp)
         before = [layers[i - 1] for i, layer in enumerate(layers) if isinstance(layer, nn.LayerNorm)]
         assert [linear.out_features for linear in before] == [8, 6]
+
+
+@pytest.mark.parametrize("algorithm", [DQN, QRDQN, SAC])
+def test_discrete_probabilities_are_a_softmax_over_the_allowed_actions(algorithm):
+    policy = small(algorithm, drifts(VECTOR, spaces.Discrete(3, start=5)), backend="eager").policy
+    scramble(policy)
+    obs = random_batch().observations
+    with torch.no_grad():
+        logits = policy.actor.log_probs(obs) if algorithm is SAC else policy.online(obs)
+    weights = (logits.mean(1) if algorithm is QRDQN else logits).exp().numpy() * [1, 0, 1]
+    expected = weights / weights.sum(1, keepdims=True)
+    np.testing.assert_allclose(policy.action_probability(obs.numpy(), action_masks=[1, 0, 1]), expected, atol=1e-6)
+    last = policy.action_probability(obs.numpy(), np.full(6, 7), action_masks=[1, 0, 1])
+    np.testing.assert_allclose(last[:, 0], expected[:, 2], atol=1e-6)
+
+
+@pytest.mark.parametrize("use_sde", [False, True])
+def test_sacs_density_adds_up_to_one_over_the_actions(use_sde):
+    env, options = drifts(VECTOR, spaces.Box(-2, 6, (1,), np.float32)), {"log_std_init": -1}
+    policy = small(SAC, env, backend="eager", use_sde=use_sde, policy_kwargs=options).policy
+    actions = np.linspace(-2, 6, 4001, dtype=np.float32)[1:-1, None]
+    density = policy.action_probability(np.ones((len(actions), 3), np.float32), actions)
+    assert density.sum() * 8 / 4000 == pytest.approx(1, abs=0.01)

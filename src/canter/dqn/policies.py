@@ -6,7 +6,8 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from canter.dqn.networks import QNetwork
+from canter.dqn.networks import QNetwork, expected
+from canter.nets.distributions import CategoricalDistribution, Distribution
 from canter.nets.extractors import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
 from canter.nets.policies import BasePolicy, default_extractor, first_rate, is_stock_extractor
 from canter.ops.schedules import Schedule
@@ -52,6 +53,13 @@ class BaseQPolicy(BasePolicy):
 
     def _predict(self, obs: Any, deterministic: bool = True, action_masks: Tensor | None = None) -> Tensor:
         return self.online._predict_step(obs, deterministic, action_masks)
+
+    def action_distribution(self, obs: Any, masks: Tensor | None = None, *memory: Any) -> Distribution:
+        """A softmax of the Q-values, as Stable-Baselines 2 reported. It is not how actions are chosen."""
+        space: Any = self.action_space
+        distribution = CategoricalDistribution(int(space.n), start=int(space.start))
+        distribution.proba_distribution(expected(self.online, self.online(obs))).apply_masking(masks)
+        return distribution
 
     def set_training_mode(self, mode: bool) -> None:
         """Switches the online network. The target always evaluates."""

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from canter.nets.actor_and_critic import ActorAndCritic
 from canter.nets.critics import ContinuousCritic, DiscreteCritic
+from canter.nets.distributions import Distribution
 from canter.nets.extractors import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
 from canter.nets.layers import NetArch
 from canter.nets.padding import acts_row_by_row
@@ -48,6 +49,13 @@ class BaseSACPolicy(ActorAndCritic):
 
     def _predict(self, observation: Any, deterministic: bool = False, action_masks: Tensor | None = None) -> Tensor:
         return self.actor(observation, deterministic, *[] if action_masks is None else [action_masks])
+
+    def action_distribution(self, obs: Any, masks: Tensor | None = None, *memory: Any) -> Distribution:
+        actor = self.actor
+        if isinstance(actor, DiscreteActor):
+            return actor.action_dist.proba_distribution(actor.log_probs(obs, masks)).snapshot()
+        *parameters, more = actor.get_action_dist_params(obs)
+        return actor.action_dist.proba_distribution(*parameters, **more).snapshot()
 
     def _can_pad(self, deterministic: bool) -> bool:
         family = getattr(self.actor, "action_dist", None)

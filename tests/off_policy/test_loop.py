@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 from canter import DDPG, DQN, QRDQN, SAC, TD3, TQC, CrossQ, HerReplayBuffer, Rainbow, ReplayError
 from canter.common.buffers import ReplayBuffer
-from canter.common.callbacks import CheckpointCallback
+from canter.common.callbacks import CallbackList, CheckpointCallback
 from canter.common.env_util import make_vec_env
 from canter.common.envs import BitFlippingEnv
 from canter.common.noise import ActionNoise, OrnsteinUhlenbeckActionNoise
@@ -20,6 +20,7 @@ from canter.common.utils import LinearSchedule
 from canter.common.vec_env import VecFrameStack, VecNormalize
 from canter.her import GoalSelectionStrategy
 from canter.store.errors import ArchiveError
+from canter.training.sealing import off_policy_is_sealed
 from tests.off_policy.small import ALGORITHMS, small
 from tests.training.twins import CHOICE, PUSH, VECTOR, drifts, logged, reloaded, weights
 
@@ -87,6 +88,7 @@ def test_a_sealed_run_is_the_same_as_one_that_is_watched(algorithm):
         return small(algorithm, env, **options).learn(49, callback=callback)
 
     sealed, watched = trained(None), trained(lambda *_: True)
+    assert off_policy_is_sealed(sealed, CallbackList([]))
     assert np.array_equal(weights(sealed), weights(watched))
     assert logged(sealed) == logged(watched) != {}
     torch.testing.assert_close(*[[p.grad for p in m.policy.parameters()] for m in (sealed, watched)], rtol=0, atol=0)

@@ -71,7 +71,6 @@ class OffPolicyAlgorithm(Exploring):
     }
     replay_buffer: Any
     train_freq: Any
-    _default_buffer_class: type[ReplayBuffer] | None = None
 
     def __init__(
         self,
@@ -136,6 +135,7 @@ class OffPolicyAlgorithm(Exploring):
         self.gradient_steps = gradient_steps
         self.action_noise = action_noise
         self.replay_buffer_class = replay_buffer_class
+        self._default_buffer_class: type[ReplayBuffer] | None = None
         self.replay_buffer_kwargs = dict(replay_buffer_kwargs or {})
         self.optimize_memory_usage = optimize_memory_usage
         self.n_steps = n_steps

@@ -13,6 +13,7 @@ from canter.log.logger import configure_logger, get_latest_run_id
 from canter.nets.device import get_device, obs_as_tensor
 from canter.ops.learning_rate import update_learning_rate
 from canter.ops.losses import quantile_huber_loss
+from canter.ops.natural_gradient import conjugate_gradient_solver, flat_grad
 from canter.ops.returns import explained_variance
 from canter.ops.schedules import (
     ConstantSchedule,
@@ -35,8 +36,10 @@ __all__ = [
     "check_for_correct_spaces",
     "check_shape_equal",
     "configure_logger",
+    "conjugate_gradient_solver",
     "constant_fn",
     "explained_variance",
+    "flat_grad",
     "get_device",
     "get_latest_run_id",
     "get_linear_fn",

@@ -1,5 +1,6 @@
 """The names of Stable-Baselines3's `common.vec_env`."""
 
+from canter.ars.async_eval import AsyncEval
 from canter.envs.base import VecEnv, VecEnvWrapper
 from canter.envs.check_nan import VecCheckNan
 from canter.envs.dummy import DummyVecEnv
@@ -13,6 +14,7 @@ from canter.envs.video import VecVideoRecorder
 from canter.envs.worker import CloudpickleWrapper
 
 __all__ = [
+    "AsyncEval",
     "CloudpickleWrapper",
     "DummyVecEnv",
     "StackedObservations",

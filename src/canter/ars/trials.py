@@ -1,0 +1,110 @@
+"""ARS's side of the collection loop: play whole episodes with each candidate's weights, and keep only their returns."""
+
+import itertools
+from collections.abc import Callable, Iterable
+from types import MethodType
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from canter import replay
+from canter.data.collector import Variables, collect
+from canter.envs.sealed import runs_no_user_code
+from canter.envs.vec_monitor import is_monitored
+from canter.ops.natural_gradient import split_like
+from canter.training.evaluation import _Tally
+from canter.training.sealing import is_stock_method
+
+
+class Episodes(NamedTuple):
+    returns: list[float]
+    lengths: list[int]
+
+
+class Trials:
+    """Tries weights in the policy itself, so that one program serves them all, and then puts its own back.
+
+    :param counters: where `num_timesteps` is counted.
+    :param observer: sees each step, and returns whether to go on.
+    :param observer_is_blind: it neither uses the policy nor runs the user's code. Any other observer finds the policy
+        with its own weights.
+    """
+
+    def __init__(
+        self,
+        policy: Any,
+        env: Any,
+        n_episodes: int,
+        counters: Variables,
+        observer: Callable[[Variables], bool] | None = None,
+        observer_is_blind: bool = True,
+    ) -> None:
+        self.policy, self.env, self.n_episodes, self.counters = policy, env, n_episodes, counters
+        self.observer, self.observer_is_blind = observer, observer_is_blind
+        self.n_envs, self.device, self.monitored = env.num_envs, policy.device, is_monitored(env)
+        self.parameters = list(policy.parameters())
+        self.own = [parameter.detach().clone() for parameter in self.parameters]
+        self.act = replay.Shortcut(policy._runtime.step("act", MethodType(_act, policy)))
+        self.predicts_plainly = is_stock_method(policy.predict) and is_stock_method(policy.obs_to_tensor)
+
+    def run(self, candidates: Iterable[Tensor]) -> list[Episodes]:
+        """The episodes of each vector of weights, as far as the observer allowed."""
+        policy, played = self.policy, []
+        policy.set_training_mode(False)
+        methods = policy.to_env_actions, policy.unscale_action
+        is_safe = self.observer_is_blind and self.predicts_plainly and all(map(is_stock_method, methods))
+        observer = self.observer if self.observer_is_blind else self._observe
+        try:
+            for weights in candidates:
+                self.candidate = split_like(weights, self.parameters)
+                _overwrite(self.parameters, self.candidate)
+                self.tally = _Tally(self.n_envs, self.n_episodes, self.monitored)
+                self.obs, self.waiting = self.env.reset(), self.tally.waiting()
+                if is_safe and not replay.is_sealed() and runs_no_user_code(self.env):
+                    replay.seal()
+                if not collect(self.env, self, itertools.takewhile(self._is_unfinished, itertools.count()), observer):
+                    break
+                played.append(Episodes(self.tally.episode_rewards, self.tally.episode_lengths))
+        finally:
+            replay.unseal()
+            _overwrite(self.parameters, self.own)
+        return played
+
+    def _is_unfinished(self, _: int) -> bool:
+        return bool(self.waiting)
+
+    def decide(self, index: int) -> tuple[Any, Variables]:
+        if self.predicts_plainly:
+            actions = self.policy.to_env_actions(self.act(self.obs, self.device))
+        else:
+            actions = self.policy.predict(self.obs, deterministic=True)[0]
+        return actions, {"actions": actions}
+
+    def count(self) -> None:
+        self.counters["num_timesteps"] += self.n_envs
+
+    def _observe(self, step: Variables) -> bool:
+        """A callback that evaluates or saves the model means the policy, and not this candidate."""
+        assert self.observer is not None
+        _overwrite(self.parameters, self.own)
+        go_on = self.observer(step)
+        _overwrite(self.own, self.parameters)
+        _overwrite(self.parameters, self.candidate)
+        return go_on
+
+    def store(self, step: Variables) -> None:
+        tally, rewards, dones, self.obs = self.tally, step["rewards"], step["dones"], step["new_obs"]
+        for i in self.waiting:
+            tally.add_step(i, rewards[i])
+            if dones[i]:
+                tally.end_episode(i, step["infos"][i])
+                self.waiting = tally.waiting()
+
+
+def _act(policy: Any, obs: Any) -> Tensor:
+    return policy._predict(obs, deterministic=True)
+
+
+def _overwrite(targets: list[Tensor], sources: list[Tensor]) -> None:
+    torch._foreach_copy_([target.data for target in targets], sources)

@@ -1,0 +1,5 @@
+"""Worker processes for ARS."""
+
+from canter.ars.async_eval import AsyncEval
+
+__all__ = ["AsyncEval"]

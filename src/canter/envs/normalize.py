@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Sequence
 from copy import deepcopy
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -24,9 +25,12 @@ from canter.envs.running_stats import RunningMeanStd
 from canter.envs.spaces import check_shape_equal, is_image_space
 from canter.envs.stepping import snapshot
 from canter.envs.structure import Path, describe, is_nested, leaf_at, leaves, with_leaf, with_leaves
-from canter.store.archive import load_archive, save_archive
+from canter.store.archive import kind_of, load_archive, open_archive, save_archive
+from canter.store.errors import ArchiveError
+from canter.store.paths import PathOrFile
 
-_KIND = "VecNormalize"
+KIND = "VecNormalize"
+IN_MODEL = ":normalization"
 _SETTINGS = ("training", "norm_obs", "norm_reward", "clip_obs", "clip_reward", "gamma", "epsilon", "norm_obs_keys")
 
 
@@ -196,22 +200,24 @@ class VecNormalize(VecEnvWrapper):
         if self.venv is not None:
             raise ValueError("This VecNormalize is already initialized with an environment.")
         check_shape_equal(self.observation_space, getattr(venv, "single_observation_space", venv.observation_space))
+        vars(self).pop("_was_training", None)
         self._attach(venv)
         self.returns = np.zeros(self.num_envs)
 
     def save(self, save_path: str | os.PathLike) -> None:
         """Write the settings and statistics, as data only, to exactly this path."""
-        values = {name: getattr(self, name) for name in _SETTINGS}
-        tracked = self._tracked() if "obs_rms" in vars(self) else []
-        values["observation_space"] = self.observation_space
-        values["observations"] = [{"path": list(path), **_moments(stats)} for path, stats in tracked]
-        values["returns"] = _moments(self.ret_rms)
-        save_archive(save_path, _KIND, values)
+        save_archive(save_path, KIND, normalization_as_data(self))
 
     @classmethod
     def load(cls, load_path: str | os.PathLike, venv: VecEnv | VectorEnv) -> "VecNormalize":
-        """Wrap `venv` with the settings and statistics that `save` wrote. No code in the file is run."""
-        values = load_archive(load_path, _KIND)
+        """Wrap `venv` with the settings and statistics in a file, from which no code is run.
+
+        :param load_path: what `save` wrote, here or in Stable-Baselines3, or a model saved under a VecNormalize.
+        """
+        return cls._from_data(read_normalization(load_path), venv)
+
+    @classmethod
+    def _from_data(cls, values: dict[str, Any], venv: Any) -> "VecNormalize":
         check_shape_equal(
             values["observation_space"], getattr(venv, "single_observation_space", venv.observation_space)
         )
@@ -221,14 +227,44 @@ class VecNormalize(VecEnvWrapper):
         loaded = cls(venv, **settings)
         loaded.norm_obs = values["norm_obs"]
         _restore(loaded.ret_rms, values["returns"])
-        for path, stats in loaded._tracked() if saved else []:
+        for path, stats in _tracked(loaded):
             _restore(stats, saved[path])
         return loaded
 
-    def _tracked(self) -> list[tuple[Path, RunningMeanStd]]:
-        if self._paths is None:
-            return [((), self.obs_rms)]
-        return [(path, self.obs_rms[key]) for key, path in self._paths.items()]
+
+def read_normalization(path: PathOrFile) -> dict[str, Any]:
+    """What `normalization_as_data` gave, from a file of its own or from a model's."""
+    if kind_of(path) != "model":
+        return load_archive(path, KIND)
+    with open_archive(path, "model") as archive:
+        if IN_MODEL not in archive.names:
+            raise ArchiveError(f"Cannot load {archive.name}: it is a model that carries no VecNormalize statistics")
+        return archive.read(IN_MODEL)
+
+
+def normalization_as_data(wrapper: Any) -> dict[str, Any]:
+    """The settings and statistics of a VecNormalize, be it Stable-Baselines3's."""
+    values = {name: getattr(wrapper, name) for name in _SETTINGS}
+    values["training"] = values["training"] or vars(wrapper).get("_was_training", False)
+    values["observation_space"] = wrapper.observation_space
+    values["observations"] = [{"path": list(path), **_moments(stats)} for path, stats in _tracked(wrapper)]
+    values["returns"] = _moments(wrapper.ret_rms)
+    return values
+
+
+def frozen_normalization(values: dict[str, Any], action_space: spaces.Space | None = None) -> VecNormalize:
+    """A VecNormalize that scales by these statistics, does not update them, and has no environment."""
+    outline = SimpleNamespace(num_envs=1, observation_space=values["observation_space"], action_space=action_space)
+    wrapper = VecNormalize._from_data(values, outline)
+    vars(wrapper).update(venv=None, training=False, _was_training=wrapper.training)
+    return wrapper
+
+
+def _tracked(wrapper: Any) -> list[tuple[Path, RunningMeanStd]]:
+    stats, paths = vars(wrapper).get("obs_rms"), vars(wrapper).get("_paths")
+    if isinstance(stats, dict):
+        return [(paths[key] if paths else (key,), stats[key]) for key in paths or stats]
+    return [] if stats is None else [((), stats)]
 
 
 def _moments(stats: RunningMeanStd) -> dict[str, Any]:
@@ -236,6 +272,8 @@ def _moments(stats: RunningMeanStd) -> dict[str, Any]:
 
 
 def _restore(stats: RunningMeanStd, moments: dict[str, Any]) -> None:
+    if not np.shape(moments["mean"]) == np.shape(moments["var"]) == np.shape(stats.mean):
+        raise ArchiveError(f"The saved statistics have the shape {np.shape(moments['mean'])}, not {stats.mean.shape}.")
     stats.mean, stats.var, stats.count = np.array(moments["mean"]), np.array(moments["var"]), moments["count"]
 
 

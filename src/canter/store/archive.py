@@ -84,7 +84,7 @@ def load_archive(
 
 
 @contextlib.contextmanager
-def open_archive(source: PathOrFile, kind: str, *, trust: bool = False, padded: bool = False) -> Iterator["Archive"]:
+def open_archive(source: PathOrFile, kind: str | None, *, trust: bool = False, padded: bool = False) -> Iterator["Archive"]:
     """Open a file in order to read only some of its values, or to read them in a certain order.
 
     :param padded: the file may hold `PartlyFilled` arrays, and so ask for more memory than its size.
@@ -99,6 +99,12 @@ def open_archive(source: PathOrFile, kind: str, *, trust: bool = False, padded: 
         yield Archive(file if file.seekable() else io.BytesIO(file.read()), name, kind, trust, padded)
 
 
+def kind_of(source: PathOrFile) -> str:
+    """What a file holds."""
+    with open_archive(source, None) as archive:
+        return archive.kind
+
+
 class Archive:
     """An open file whose manifest has been checked. Values are decoded when they are asked for.
 
@@ -106,7 +112,7 @@ class Archive:
     :ivar names: the top-level keys.
     """
 
-    def __init__(self, file: IO[bytes], name: str, kind: str, trust: bool, padded: bool = False) -> None:
+    def __init__(self, file: IO[bytes], name: str, kind: str | None, trust: bool, padded: bool = False) -> None:
         self.name, self._trust, self._padded = name, trust, padded
         with self._reporting():
             self._members = _open_zip(file)
@@ -120,7 +126,8 @@ class Archive:
                     f"({manifest.get('written_by')}). This one ({__version__}) reads up to version {FORMAT_VERSION}: "
                     "upgrade it."
                 )
-            if manifest["kind"] != kind:
+            self.kind = manifest["kind"]
+            if kind not in (None, self.kind):
                 raise ArchiveError(f"it holds a {manifest['kind']}, not a {kind}")
             self._nodes: dict[str, Any] = dict(manifest["values"])
         self.names = list(self._nodes)

@@ -13,10 +13,12 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from canter.envs.normalize import IN_MODEL, VecNormalize, frozen_normalization, normalization_as_data
 from canter.envs.spaces import check_for_correct_spaces
 from canter.store.archive import Archive, open_archive, save_archive
 from canter.store.attributes import recursive_getattr, recursive_setattr
 from canter.store.errors import ArchiveError
+from canter.store.lost import find_lost
 from canter.store.optimizers import describe_optimizer, load_optimizer_state, rebuild_optimizer
 from canter.store.paths import PathOrFile, path_for_loading, path_for_saving
 from canter.training.system import format_system_info, get_system_info
@@ -25,7 +27,7 @@ SelfPersistent = TypeVar("SelfPersistent", bound="Persistent")
 
 _KIND = "model"
 _RUNNING = ("_runtime", "_logger", "_custom_logger", "env", "_vec_normalize_env", "rollout_buffer", "device", "backend")
-_NEVER_SAVED = ("_runtime", "device")
+_NEVER_SAVED = ("_runtime", "device", "_normalization")
 
 
 class Persistent:
@@ -42,6 +44,27 @@ class Persistent:
     """The attributes in which a function is a schedule."""
     _expected_classes: ClassVar[Mapping[str, type]] = {}
     """The base that a stored class must derive from, by the attribute or key that holds it."""
+
+    @property
+    def normalization(self) -> VecNormalize | None:
+        """How observations and rewards were scaled in training, or None. `predict` does not apply it.
+
+        It is the environment's own `VecNormalize` while there is one. Otherwise it is the one that the model was
+        saved or last trained under, frozen and with no environment.
+        """
+        attributes = vars(self)
+        if (live := attributes.get("_vec_normalize_env")) is not None:
+            return live
+        if (last := attributes.get("_normalization")) is not None and last.venv is not None:
+            attributes["_normalization"] = frozen_normalization(normalization_as_data(last), last.action_space)
+        return attributes.get("_normalization")
+
+    def _before_learning(self) -> None:
+        """Asks for the schedules that a file did not give up, and notes which statistics the weights will suit."""
+        for name in self._schedule_names:
+            if lost := find_lost(vars(self).get(name)):
+                raise lost.error()
+        vars(self)["_normalization"] = vars(self).get("_vec_normalize_env")
 
     def _excluded_save_params(self) -> list[str]:
         """The attributes that `save` leaves out. Extend it with any that `_setup_model` makes again."""
@@ -112,6 +135,8 @@ class Persistent:
             ":requires_grad": {name: tensor.requires_grad for name, tensor in parameters.items()},
             ":optimizers": {name: describe_optimizer(part, parameters) for name, part in optimizers.items()},
         }
+        if self.normalization is not None and "normalization" not in left_out:
+            values[IN_MODEL] = normalization_as_data(self.normalization)
         for name, optimizer in optimizers.items():
             if type(optimizer) is not getattr(recursive_getattr(self, "policy", None), "optimizer_class", None):
                 values[f":class of {name}"] = {"optimizer_class": type(optimizer)}
@@ -161,6 +186,8 @@ class Persistent:
                 attributes["lr_schedule"] = saved["lr_schedule"]
 
             _restore_tensors(model, archive, custom_objects)
+            if IN_MODEL in archive.names:
+                _restore_normalization(model, archive)
             model._seed_own_generators(seed)
             if attributes.get("use_sde"):
                 model.policy.reset_noise()
@@ -328,6 +355,28 @@ def _restore_states(
         optimizer = rebuild_optimizer(part, cls, descriptions[name], state, parameters)
         if optimizer is not part:
             recursive_setattr(model, name, optimizer)
+
+
+def _restore_normalization(model: Any, archive: Archive) -> None:
+    saved = vars(model)["_normalization"] = frozen_normalization(archive.read(IN_MODEL), model.action_space)
+    if model.env is None or not (saved.norm_obs or saved.norm_reward):
+        return
+    if (live := model._vec_normalize_env) is None:
+        problem = "this environment has none"
+    elif _has_seen_steps(saved) and not _has_seen_steps(live):
+        problem = "this environment's is new, without the statistics"
+    else:
+        return
+    warnings.warn(
+        f"{archive.name} was trained under a VecNormalize, and {problem}, so the model will meet values on another "
+        "scale. Wrap the environment with VecNormalize.load(path_of_the_model, venv).",
+        stacklevel=3,
+    )
+
+
+def _has_seen_steps(wrapper: Any) -> bool:
+    values = normalization_as_data(wrapper)
+    return any(moments["count"] >= 1 for moments in [values["returns"], *values["observations"]])
 
 
 def _restore_tensors(model: Any, archive: Archive, custom_objects: Mapping[str, Any]) -> None:

@@ -49,7 +49,7 @@ def line_search(
     shrink: Tensor,
     tries: int,
 ) -> Tensor:
-    """Moves `parameters` by `step`, shrunk until the objective rises and the divergence is below `limit`, or not at all.
+    """Moves `parameters` by `step`, shrunk until the objective rises with a divergence below `limit`, or not at all.
 
     :param judge: gives the objective and the divergence for the parameters as they are.
     :return: the objective and the divergence where the search ended, and 1 if it moved.

@@ -1,3 +1,4 @@
+import types
 from types import SimpleNamespace
 
 import numpy as np
@@ -5,6 +6,7 @@ import pytest
 from gymnasium import spaces
 from stable_baselines3.common import preprocessing as peer
 
+from canter.common.utils import check_for_correct_spaces
 from canter.envs import spaces as facts
 from canter.envs.batching import is_vectorized_observation
 from canter.envs.keyed import dict_to_obs, obs_space_info
@@ -91,3 +93,14 @@ def test_flat_keys_lead_back_to_the_nesting():
     keys, shapes, _ = obs_space_info(MIXED)
     assert keys == ["move", ("use", 0), ("use", 1)]
     assert dict_to_obs(MIXED, shapes) == {"move": (2,), "use": ((), (2,))}
+
+
+def test_a_bound_at_the_largest_float_matches_an_infinite_one_and_no_other():
+    def env(bound):
+        seen = spaces.Dict(a=spaces.Tuple([spaces.Box(-bound, bound, (2,))]))
+        return types.SimpleNamespace(observation_space=seen, action_space=spaces.Discrete(2))
+
+    old = env(np.finfo(np.float32).max)
+    check_for_correct_spaces(env(np.inf), old.observation_space, old.action_space)
+    with pytest.raises(ValueError, match="Observation spaces do not match"):
+        check_for_correct_spaces(env(1e38), old.observation_space, old.action_space)

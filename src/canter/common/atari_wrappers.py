@@ -12,6 +12,7 @@ from canter.envs.atari.wrappers import (
     StickyActionEnv,
     WarpFrame,
 )
+from canter.legacy import guide_module
 
 __all__ = [
     "AtariResetReturn",
@@ -25,3 +26,5 @@ __all__ = [
     "StickyActionEnv",
     "WarpFrame",
 ]
+
+guide_module(__name__)

@@ -1,5 +1,6 @@
 """Policy base classes and the actor-critic policies."""
 
+from canter.legacy import guide_module
 from canter.nets.actor_critic import ActorCriticCnnPolicy, ActorCriticPolicy, MultiInputActorCriticPolicy
 from canter.nets.critics import ContinuousCritic
 from canter.nets.policies import BaseModel, BasePolicy
@@ -12,3 +13,5 @@ __all__ = [
     "ContinuousCritic",
     "MultiInputActorCriticPolicy",
 ]
+
+guide_module(__name__)

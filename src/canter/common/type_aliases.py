@@ -6,6 +6,7 @@ from canter.data.samples import (
     ReplayBufferSamples,
     RolloutBufferSamples,
 )
+from canter.envs.atari.wrappers import AtariResetReturn, AtariStepReturn
 from canter.ops.schedules import Schedule
 from canter.training.aliases import (
     GymEnv,
@@ -21,6 +22,8 @@ from canter.training.callbacks import MaybeCallback
 from canter.training.transitions import RolloutReturn, TrainFreq, TrainFrequencyUnit
 
 __all__ = [
+    "AtariResetReturn",
+    "AtariStepReturn",
     "DictReplayBufferSamples",
     "DictRolloutBufferSamples",
     "GymEnv",

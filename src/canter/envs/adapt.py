@@ -21,6 +21,15 @@ def is_vec_env(env: Any) -> bool:
     return not isinstance(env, VectorEnv | type) and all(hasattr(env, name) for name in _VEC_ENV_SURFACE)
 
 
+def maybe_make_env(env: Any, verbose: int) -> Any:
+    """The environment that an id stands for. Anything that is not an id is returned as it is."""
+    if not isinstance(env, str):
+        return env
+    if verbose >= 1:
+        print(f"Creating environment from the given name '{env}'")
+    return make_env(env)
+
+
 def as_vec_env(env: Any, *, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
     """A VecEnv with channel-first images, from a Gymnasium id, `Env` or `VectorEnv`, or any library's VecEnv.
 
@@ -32,9 +41,7 @@ def as_vec_env(env: Any, *, verbose: int = 0, monitor_wrapper: bool = True) -> V
         if verbose >= 1:
             print(message)
 
-    if isinstance(env, str):
-        say(f"Creating environment from the given name '{env}'")
-        env = make_env(env)
+    env = maybe_make_env(env, verbose)
     if isinstance(env, VectorEnv):
         say("Adapting the Gymnasium VectorEnv to same-step resets.")
         env = from_gymnasium(env, monitor=monitor_wrapper)

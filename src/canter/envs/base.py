@@ -11,9 +11,10 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 
-from canter.envs.lookup import vec_layers
+from canter.envs.lookup import introduce_to_peer, vec_layers
 from canter.envs.rendering import show, tile_images
 from canter.envs.structure import unstack
+from canter.legacy import Guided, advice_for, missing_attribute
 
 VecEnvIndices = None | int | Iterable[int]
 VecEnvObs = Any
@@ -21,7 +22,7 @@ VecEnvObs = Any
 VecEnvStepReturn = tuple[VecEnvObs, np.ndarray, np.ndarray, list[dict[str, Any]]]
 
 
-class VecEnv(ABC):
+class VecEnv(Guided, ABC):
     """Several environments stepped together. The spaces are those of one of them.
 
     An environment whose episode ends is reset in the same step: the observation returned for it starts the next
@@ -38,6 +39,7 @@ class VecEnv(ABC):
         self.reset_infos: list[dict[str, Any]] = [{} for _ in range(num_envs)]
         self._reset_seeds()
         self._reset_options()
+        introduce_to_peer(self)
         try:
             mode, *others = self.get_attr("render_mode")
         except AttributeError:
@@ -162,7 +164,8 @@ class VecEnv(ABC):
 class VecEnvWrapper(VecEnv):
     """A vector environment that changes another. Attributes that it lacks are looked up further in.
 
-    :param venv: any VecEnv, or a Gymnasium `VectorEnv`, which is adapted first.
+    :param venv: any VecEnv, or a Gymnasium `VectorEnv`. Canter's wrappers adapt that first. A direct subclass of
+        yours gets it as it is, since that is how adapters for Stable-Baselines3 are written.
     :param observation_space: replaces that of `venv`.
     :param action_space: replaces that of `venv`.
     """
@@ -179,7 +182,7 @@ class VecEnvWrapper(VecEnv):
         self.action_space = self.venv.action_space if action_space is None else action_space
 
     def _attach(self, venv: VecEnv | VectorEnv) -> None:
-        if isinstance(venv, VectorEnv):
+        if isinstance(venv, VectorEnv) and _builds_on_stock_wrapper(type(self)):
             from canter.envs.gymnasium_vector import from_gymnasium  # which builds on this module
 
             venv = from_gymnasium(venv)
@@ -192,6 +195,11 @@ class VecEnvWrapper(VecEnv):
         self.num_envs = venv.num_envs
         self.render_mode = getattr(venv, "render_mode", None)
         self.metadata = dict(getattr(venv, "metadata", None) or {})
+        if isinstance(venv, VectorEnv):  # so this is the innermost VecEnv
+            self.reset_infos = [{} for _ in range(self.num_envs)]
+            self._reset_seeds()
+            self._reset_options()
+        introduce_to_peer(self)
 
     @abstractmethod
     def reset(self) -> VecEnvObs: ...
@@ -257,7 +265,17 @@ class VecEnvWrapper(VecEnv):
                 f"Looking up {name!r} through {type(self).__name__} is ambiguous: an outer wrapper hides that of "
                 f"{hidden}. Pick the layer with `.venv` or unwrap_vec_wrapper."
             )
-        return self.getattr_recursive(name)
+        try:
+            return self.getattr_recursive(name)
+        except AttributeError:
+            for layer in vec_layers(self):
+                if advice_for([type(layer).__name__], name):
+                    raise missing_attribute(type(layer), name) from None
+            raise
+
+
+def _builds_on_stock_wrapper(cls: type) -> bool:
+    return any(base.__module__.startswith("canter.") for base in cls.__mro__ if base not in VecEnvWrapper.__mro__)
 
 
 def _owns(layer: Any, name: str) -> bool:

@@ -1,5 +1,6 @@
 """What Gymnasium asks of an environment, and the errors for one that strays from it."""
 
+import sys
 from typing import Any
 
 import gymnasium as gym
@@ -15,16 +16,17 @@ def env_name(env: gym.Env, index: int | None = None) -> str:
 
 
 def require_gymnasium(env: Any) -> gym.Env:
-    """Return `env`, or raise ValueError if it is not a Gymnasium environment."""
+    """`env`, converted if it is written for the old `gym` package. Anything else but Gymnasium's is a ValueError."""
     if isinstance(env, gym.Env):
         return env
-    legacy = any(base.__module__.startswith("gym.") for base in type(env).__mro__)
-    advice = (
-        "It is written for the old `gym` package: convert it with shimmy.GymV21CompatibilityV0 or its V26 sibling."
-        if legacy
-        else "Pass an instance of a subclass of gymnasium.Env."
+    if isinstance(env, getattr(sys.modules.get("gym"), "Env", ())):
+        from canter.envs.old_gym import from_old_gym  # which needs Shimmy
+
+        return from_old_gym(env)
+    raise ValueError(
+        f"The environment is of type {type(env)}, not a Gymnasium environment. "
+        "Pass an instance of a subclass of gymnasium.Env."
     )
-    raise ValueError(f"The environment is of type {type(env)}, not a Gymnasium environment. {advice}")
 
 
 def _summary(result: Any) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium import spaces
 from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
@@ -29,7 +30,10 @@ def from_gymnasium(env: VectorEnv, *, monitor: bool = True) -> VecEnv:
         # Stepping its environments directly is quicker, and safe with those that reuse their arrays.
         venv = DummyVecEnv([partial(env.envs.__getitem__, index) for index in range(env.num_envs)])
     else:
-        venv = GymnasiumVecEnv(env)
+        from canter.envs.pools import ADAPTERS  # which build on this module
+
+        packages = (base.__module__.partition(".")[0] for base in type(env.unwrapped).__mro__)
+        venv = next((ADAPTERS[name] for name in packages if name in ADAPTERS), GymnasiumVecEnv)(env)
     return VecMonitor(venv, keep_existing=True) if monitor else venv
 
 
@@ -56,7 +60,7 @@ class _PartialReset(dict):
         return dict, (dict(self),)
 
 
-def _split_infos(infos: Any, num_envs: int) -> list[dict[str, Any]]:
+def split_infos(infos: Any, num_envs: int) -> list[dict[str, Any]]:
     """One info for each environment, from Gymnasium's dict of columns, in which `_key` says who has `key`."""
     if isinstance(infos, list):  # from the DictInfoToList wrapper
         return snapshot(infos)
@@ -65,7 +69,7 @@ def _split_infos(infos: Any, num_envs: int) -> list[dict[str, Any]]:
         if isinstance(key, str) and key.startswith("_") and key[1:] in infos:
             continue
         if isinstance(column, dict):
-            column = _split_infos(column, num_envs)
+            column = split_infos(column, num_envs)
         per_env = (isinstance(column, list | tuple) or np.ndim(column) > 0) and len(column) == num_envs
         for index in finished(infos[f"_{key}"]) if f"_{key}" in infos else range(num_envs):
             rows[index][key] = snapshot(column[index] if per_env else column)
@@ -89,9 +93,12 @@ class GymnasiumVecEnv(VecEnv):
             self._mode = AutoresetMode(declared)
         self._has_sub_envs = isinstance(self._core, SyncVectorEnv | AsyncVectorEnv)
         self._refuse_if_unadaptable()
-        super().__init__(env.num_envs, env.single_observation_space, env.single_action_space)
+        super().__init__(env.num_envs, *self._single_spaces())
         self.metadata = {**env.metadata, "autoreset_mode": AutoresetMode.SAME_STEP}
         self.spec = env.spec
+
+    def _single_spaces(self) -> tuple[spaces.Space, spaces.Space]:
+        return self.env.single_observation_space, self.env.single_action_space
 
     def _refuse_if_unadaptable(self) -> None:
         core = self._core
@@ -120,7 +127,7 @@ class GymnasiumVecEnv(VecEnv):
         if seed is not None and is_vector_of_games(self._core):
             seed %= 2**31 - self.num_envs  # it takes 32-bit signed numbers
         observations, infos = self.env.reset(seed=seed, options=options or None)
-        self.reset_infos = _split_infos(infos, self.num_envs)
+        self.reset_infos = split_infos(infos, self.num_envs)
         self._reset_seeds()
         self._reset_options()
         return self._copy(observations)
@@ -136,12 +143,9 @@ class GymnasiumVecEnv(VecEnv):
         observations, rewards = self._copy(observations), np.array(rewards, np.float32)
         terminated = np.array(terminated, bool)
         dones = terminated | np.asarray(truncated, bool)
-        infos = _split_infos(columns, self.num_envs)
-        if ended := finished(dones):
-            if self._mode is AutoresetMode.SAME_STEP:
-                self._unpack_final_infos(infos, ended)
-            else:
-                self._restart(observations, infos, dones)
+        infos = split_infos(columns, self.num_envs)
+        if finished(dones):
+            self._end_episodes(observations, infos, dones)
         for info, timed_out in zip(infos, (dones & ~terminated).tolist()):
             info["TimeLimit.truncated"] = timed_out
         return observations, rewards, dones, infos
@@ -169,12 +173,18 @@ class GymnasiumVecEnv(VecEnv):
         for info in infos:  # ale-py gives the other environments one too, of uninitialised memory
             info.pop("final_obs", None)
 
-    def _restart(self, observations: VecEnvObs, infos: list[dict[str, Any]], dones: np.ndarray) -> None:
-        """Reset the environments that are done, and put their first observations in place of their last."""
-        ended = finished(dones)
-        for index in ended:
+    def _end_episodes(self, observations: VecEnvObs, infos: list[dict[str, Any]], dones: np.ndarray) -> None:
+        """Leave the last observations in the infos, and the next episodes' first in `observations`."""
+        if self._mode is AutoresetMode.SAME_STEP:
+            self._unpack_final_infos(infos, finished(dones))
+            return
+        for index in finished(dones):
             last = map_space(lambda _, part, row=index: snapshot(part[row]), self.observation_space, observations)
             infos[index]["terminal_observation"] = last
+        self._reset_finished(observations, dones)
+
+    def _reset_finished(self, observations: VecEnvObs, dones: np.ndarray) -> None:
+        """Reset the environments that are done, and put their first observations in place of their last."""
         fresh, columns = self.env.reset() if dones.all() else self._reset_only(dones)
         fresh = self._copy(fresh)
         trusted = self._has_sub_envs or isinstance(self._core, CartPoleVectorEnv)
@@ -187,8 +197,8 @@ class GymnasiumVecEnv(VecEnv):
                     "gymnasium.make_vec(..., vectorization_mode='sync'), or with canter's make_vec_env."
                 )
             old[dones] = new[dones]
-        reset_infos = _split_infos(columns, self.num_envs)
-        for index in ended:
+        reset_infos = split_infos(columns, self.num_envs)
+        for index in finished(dones):
             self.reset_infos[index] = reset_infos[index]
 
     def _reset_only(self, mask: np.ndarray) -> tuple[Any, Any]:

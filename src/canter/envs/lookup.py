@@ -1,5 +1,6 @@
 """Finding a wrapper in a stack of them. Stable-Baselines3's classes count as canter's of the same name."""
 
+import sys
 from typing import Any, TypeVar
 
 import gymnasium as gym
@@ -15,6 +16,17 @@ def is_kind(value: Any, kind: type) -> bool:
     return kind.__module__.startswith(_LIBRARIES) and any(
         base.__name__ == kind.__name__ and base.__module__.startswith(_LIBRARIES) for base in type(value).__mro__
     )
+
+
+def introduce_to_peer(env: Any) -> None:
+    """Has Stable-Baselines3, if it is imported, take a VecEnv of canter's for its own class of the same name.
+
+    Code that is built on it asks `isinstance`: its `EvalCallback` would pass over our `VecNormalize` without a word.
+    """
+    theirs = getattr(sys.modules.get("stable_baselines3.common.vec_env"), "__dict__", {})
+    for ours in (base for layer in vec_layers(env) for base in type(layer).__mro__):
+        if ours.__module__.startswith("canter.") and ours.__name__ in theirs:
+            theirs[ours.__name__].register(ours)
 
 
 def unwrap_wrapper(env: gym.Env, wrapper_class: type[Wrapper]) -> Wrapper | None:

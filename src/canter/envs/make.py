@@ -13,6 +13,7 @@ from canter.envs.base import VecEnv
 from canter.envs.contract import require_gymnasium
 from canter.envs.dummy import DummyVecEnv
 from canter.envs.monitor import Monitor
+from canter.legacy import guided
 
 
 def make_env(env_id: str, **kwargs: Any) -> gym.Env:
@@ -39,6 +40,7 @@ def _may_render_frames(env_id: str) -> bool:
     return not isinstance(metadata, dict) or "rgb_array" in metadata.get("render_modes", ["rgb_array"])
 
 
+@guided
 def make_vec_env(
     env_id: str | Callable[..., gym.Env],
     n_envs: int = 1,
@@ -88,6 +90,7 @@ def make_vec_env(
     return venv
 
 
+@guided
 def make_atari_env(
     env_id: str | Callable[..., gym.Env],
     n_envs: int = 1,

@@ -9,7 +9,7 @@ from typing import Any, SupportsFloat
 
 import gymnasium as gym
 
-from canter.envs.contract import bad_step, checked_reset
+from canter.envs.contract import bad_step, checked_reset, require_gymnasium
 from canter.log.monitor_files import MONITOR_SUFFIX
 
 
@@ -79,7 +79,7 @@ class Monitor(gym.Wrapper):
         info_keywords: tuple[str, ...] = (),
         override_existing: bool = True,
     ) -> None:
-        super().__init__(env)
+        super().__init__(require_gymnasium(env))
         self.allow_early_resets = allow_early_resets
         self.reset_keywords = reset_keywords
         self.info_keywords = info_keywords
@@ -93,7 +93,7 @@ class Monitor(gym.Wrapper):
         self.current_reset_info: dict[str, Any] = {}
         self.results_writer: ResultsWriter | None = None
         if filename is not None:
-            header = {"t_start": self.t_start, "env_id": str(getattr(env.spec, "id", None))}
+            header = {"t_start": self.t_start, "env_id": str(getattr(self.env.spec, "id", None))}
             columns = (*reset_keywords, *info_keywords)
             self.results_writer = ResultsWriter(filename, header, columns, override_existing)
 

@@ -8,11 +8,13 @@ import numpy as np
 from gymnasium import spaces
 
 from canter.envs.structure import children, describe, is_nested, leaves, map_space
+from canter.legacy import guided
 
 ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 """The leaves that a policy can read or produce."""
 
 
+@guided
 def is_image_space(
     observation_space: spaces.Space, check_channels: bool = False, normalized_image: bool = False
 ) -> bool:
@@ -89,11 +91,27 @@ def check_for_nested_spaces(obs_space: spaces.Space) -> None:
 
 
 def check_for_correct_spaces(env: Any, observation_space: spaces.Space, action_space: spaces.Space) -> None:
-    """Raise ValueError unless `env` has exactly these spaces."""
+    """Raise ValueError unless `env` has these spaces. A bound at the limit of its float type counts as infinite."""
     pairs = ("Observation", observation_space, env.observation_space), ("Action", action_space, env.action_space)
     for role, expected, found in pairs:
-        if expected != found:
+        if expected != found and not _differ_only_in_infinities(expected, found):
             raise ValueError(f"{role} spaces do not match: {expected} != {found} (expected, then the environment's)")
+
+
+def _differ_only_in_infinities(one: spaces.Space, other: spaces.Space) -> bool:
+    """CartPole's speeds were bounded by the largest float32 until Gymnasium 1.0, and saved models remember that."""
+    if is_nested(one) and is_nested(other) and isinstance(one, spaces.Dict) == isinstance(other, spaces.Dict):
+        ours, theirs = dict(children(one)), dict(children(other))
+        return ours.keys() == theirs.keys() and all(_differ_only_in_infinities(ours[key], theirs[key]) for key in ours)
+    return _opened(one) == _opened(other)
+
+
+def _opened(space: spaces.Space) -> spaces.Space:
+    if not (isinstance(space, spaces.Box) and space.low.dtype.kind == "f"):
+        return space
+    largest = np.finfo(space.low.dtype).max
+    low, high = np.where(space.low == -largest, -np.inf, space.low), np.where(space.high == largest, np.inf, space.high)
+    return spaces.Box(low, high, dtype=space.low.dtype.type)
 
 
 def check_shape_equal(space1: spaces.Space, space2: spaces.Space) -> None:

@@ -1,12 +1,11 @@
 """What every algorithm has: an environment, a policy, a logger, and the loop that trains it."""
 
-import difflib
 import time
 import warnings
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NoReturn, TypeVar
 
 import numpy as np
 import torch
@@ -18,9 +17,11 @@ from canter import replay
 from canter.data.buffers import BaseBuffer
 from canter.envs.adapt import as_vec_env
 from canter.envs.base import VecEnv
+from canter.envs.lookup import introduce_to_peer
 from canter.envs.normalize import VecNormalize, unwrap_vec_normalize
 from canter.envs.spaces import check_for_correct_spaces
 from canter.envs.structure import leaves
+from canter.legacy import Guided, guided, hint, refusal
 from canter.log.logger import Logger, configure_logger
 from canter.nets.device import get_device
 from canter.nets.policies import BasePolicy
@@ -40,7 +41,16 @@ def safe_mean(arr: Any) -> float:
     return float(np.mean(arr)) if len(arr) else float("nan")
 
 
-class BaseAlgorithm(Persistent, Shareable, ABC):
+def _seed_env(env: VecEnv, seed: int) -> None:
+    try:
+        env.seed(seed)
+    except AttributeError as error:  # SuperSuit's wrapper for Stable-Baselines3 hands the call to what has no `seed`
+        if error.name != "seed":
+            raise
+        warnings.warn(f"The environment cannot be seeded, so runs may differ: {error}.", stacklevel=2)
+
+
+class BaseAlgorithm(Persistent, Shareable, Guided, ABC):
     """The base of all algorithms. Its options are its attributes, and assigning one takes effect.
 
     :param policy: a policy class, or its name in `policy_aliases`.
@@ -159,9 +169,9 @@ class BaseAlgorithm(Persistent, Shareable, ABC):
 
     def _get_policy_from_name(self, policy_name: str) -> type[BasePolicy]:
         if policy_name not in self.policy_aliases:
-            nearest = difflib.get_close_matches(policy_name, self.policy_aliases, 1)
-            hint = f"Did you mean {nearest[0]}?" if nearest else f"The names are {', '.join(self.policy_aliases)}."
-            raise ValueError(f"Policy {policy_name} unknown. {hint}")
+            names = f" The names are {', '.join(self.policy_aliases)}."
+            advice = hint(["policy names"], policy_name, self.policy_aliases) or names
+            raise ValueError(f"Policy {policy_name} unknown.{advice}")
         return self.policy_aliases[policy_name]
 
     @abstractmethod
@@ -269,7 +279,7 @@ class BaseAlgorithm(Persistent, Shareable, ABC):
             self._runtime.noise.seed([seed, 1])  # not the stream that the same seed gives an environment
             self.action_space.seed(seed)
             if self.env is not None:
-                self.env.seed(seed)
+                _seed_env(self.env, seed)
 
     # Logging
 
@@ -335,6 +345,7 @@ class BaseAlgorithm(Persistent, Shareable, ABC):
     # Training
 
     def _init_callback(self, callback: MaybeCallback, progress_bar: bool = False) -> BaseCallback:
+        introduce_to_peer(self.env)  # again, for a callback that was imported after the environment was made
         ready = as_callback(callback, progress_bar)
         ready = CallbackList([]) if ready is None else ready
         ready.init_callback(self)
@@ -351,6 +362,7 @@ class BaseAlgorithm(Persistent, Shareable, ABC):
         """Readies counters, environment, logger and callback. Returns the step count to stop at, and the callback."""
         if self.env is None:
             raise AssertionError("The model has no environment to learn in: pass env= to load, or call set_env.")
+        self._before_learning()
         self.start_time = time.time_ns()
         if reset_num_timesteps:
             self.num_timesteps = self._episode_num = 0
@@ -414,8 +426,27 @@ class BaseAlgorithm(Persistent, Shareable, ABC):
         deterministic: bool = False,
         *,
         action_masks: Any = None,
+        **unknown: NoReturn,
     ) -> tuple[Any, tuple[np.ndarray, ...] | None]:
         """The action for an observation, or actions for a batch, and `state`. See `BasePolicy.predict`."""
+        if unknown:  # `guided` would add a call to every step
+            raise refusal(BaseAlgorithm.predict, (self,), unknown)
         if action_masks is None:
             return self.policy.predict(observation, state, episode_start, deterministic)
         return self.policy.predict(observation, state, episode_start, deterministic, action_masks=action_masks)
+
+    @guided
+    def action_probability(
+        self,
+        observation: Any,
+        actions: Any = None,
+        logp: bool = False,
+        *,
+        state: tuple[np.ndarray, ...] | None = None,
+        episode_start: np.ndarray | None = None,
+        action_masks: Any = None,
+    ) -> Any:
+        """How likely `actions` are, or with none given the whole distribution. See `BasePolicy.action_probability`."""
+        return self.policy.action_probability(
+            observation, actions, logp, state=state, episode_start=episode_start, action_masks=action_masks
+        )

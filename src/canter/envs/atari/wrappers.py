@@ -8,6 +8,7 @@ from gymnasium import spaces
 
 from canter.envs.atari.screens import blind, unseen, unwatched_game
 from canter.envs.atari.shrinking import Shrinker
+from canter.legacy import Guided
 from canter.log.optional import require
 
 AtariResetReturn = tuple[np.ndarray, dict[str, Any]]
@@ -182,7 +183,7 @@ class WarpFrame(gym.ObservationWrapper):
         return self._shrink(frame, self.width, self.height)[..., None]
 
 
-class AtariWrapper(gym.Wrapper):
+class AtariWrapper(gym.Wrapper, Guided):
     """All of the wrappers in this module, in their usual order. FIRE is pressed in the games that have it.
 
     :param noop_max: the most frames to wait at the start of a game; 0 for none.

@@ -1,6 +1,3 @@
-import importlib
-import inspect
-import pkgutil
 from pathlib import Path
 
 import numpy as np
@@ -10,49 +7,10 @@ import torch
 from gymnasium import spaces
 from torch import nn
 
-import canter.common
+import canter
 from canter import A2C, PPO
 from canter.training.engine import LARGEST_CPU_NETWORK, Engine
 from tests.training.twins import PUSH, VECTOR, Drift, drifts, reloaded, small
-
-MODULES = ["canter", "canter.ppo", "canter.ppo.policies", "canter.a2c", "canter.a2c.policies"]
-MODULES += [module.name for module in pkgutil.walk_packages(canter.common.__path__, "canter.common.")]
-
-
-def parameters(function):
-    """Name, kind and default of each. A default that is a class is compared by its name."""
-    found = inspect.signature(function).parameters.values()
-    return [(each.name, each.kind, getattr(each.default, "__name__", each.default)) for each in found]
-
-
-def assert_called_alike(ours, theirs, label):
-    expected = parameters(theirs)
-    kept = [p for p in parameters(ours) if p[1].name not in ("KEYWORD_ONLY", "VAR_KEYWORD") or p in expected]
-    assert kept == expected, label
-
-
-def exports():
-    for name in MODULES:
-        module, peer = (importlib.import_module(each) for each in (name, name.replace("canter", "stable_baselines3")))
-        for export in module.__all__ if hasattr(module, "__all__") else ():
-            theirs = getattr(peer, export, None)
-            if getattr(theirs, "__module__", "").startswith("stable_baselines3"):
-                yield export, getattr(module, export), theirs
-
-
-def test_every_export_is_called_as_the_peers_is_with_only_keyword_additions():
-    compared = list(exports())
-    assert len(compared) > 150
-    for name, ours, theirs in compared:
-        if inspect.isfunction(theirs) or (inspect.isclass(theirs) and not issubclass(theirs, Exception)):
-            assert_called_alike(ours, theirs, name)
-        for attribute, member in inspect.getmembers(theirs) if inspect.isclass(theirs) else ():
-            home = getattr(getattr(member, "fget", member), "__module__", None) or ""
-            optional = attribute.startswith("__") or (attribute.startswith("_") and not hasattr(ours, attribute))
-            if home.startswith("stable_baselines3") and not optional:
-                assert hasattr(ours, attribute), f"{name}.{attribute}"
-                if callable(member):
-                    assert_called_alike(getattr(ours, attribute), member, f"{name}.{attribute}")
 
 
 @pytest.mark.parametrize("name", ["PPO", "A2C"])

@@ -4,6 +4,8 @@ import importlib
 import importlib.util
 from typing import TYPE_CHECKING
 
+from canter.legacy import HER as HER
+from canter.legacy import guide_module
 from canter.version import __version__
 
 __all__ = ["A2C", "DDPG", "DQN", "PPO", "QRDQN", "SAC", "TD3", "TQC", "CrossQ", "Rainbow"]
@@ -50,3 +52,6 @@ else:
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})
+
+
+guide_module(__name__)

@@ -13,7 +13,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from canter import DQN, PPO, SAC, HerReplayBuffer
+from canter import DQN, PPO, SAC, HerReplayBuffer, MaskablePPO
 from canter.common.callbacks import EvalCallback, StopTrainingOnMaxEpisodes
 from canter.common.logger import configure
 from canter.common.monitor import Monitor
@@ -292,7 +292,7 @@ def test_mask_that_allows_no_action_is_reported():
         def action_masks(self):
             return np.full(2, self.t != 3)
 
-    assert refuses_or_warns(lambda: DQN("MlpPolicy", DeadEnd(), use_masking=True, **OFF_POLICY).learn(32), "mask")
+    assert refuses_or_warns(lambda: MaskablePPO("MlpPolicy", DeadEnd(), **ON_POLICY).learn(32), "mask")
 
 
 def test_normalisation_does_not_drift_during_an_evaluation():

@@ -58,6 +58,7 @@ class A2C(OnPolicyAlgorithm):
         device: torch.device | str = "auto",
         _init_setup_model: bool = True,
         *,
+        use_masking: bool = False,
         backend: replay.Backend | None = None,
     ) -> None:
         super().__init__(
@@ -82,6 +83,7 @@ class A2C(OnPolicyAlgorithm):
             device=device,
             _init_setup_model=False,
             supported_action_spaces=ACTION_SPACES,
+            use_masking=use_masking,
             backend=backend,
         )
         self.normalize_advantage = normalize_advantage

@@ -1,7 +1,16 @@
 """The policies that A2C knows by name."""
 
-from canter.nets.actor_critic import ActorCriticCnnPolicy as CnnPolicy
-from canter.nets.actor_critic import ActorCriticPolicy as MlpPolicy
-from canter.nets.actor_critic import MultiInputActorCriticPolicy as MultiInputPolicy
+from canter.nets.actor_critic import ActorCriticCnnPolicy, ActorCriticPolicy, MultiInputActorCriticPolicy
 
-__all__ = ["CnnPolicy", "MlpPolicy", "MultiInputPolicy"]
+MlpPolicy = ActorCriticPolicy
+CnnPolicy = ActorCriticCnnPolicy
+MultiInputPolicy = MultiInputActorCriticPolicy
+
+__all__ = [
+    "ActorCriticCnnPolicy",
+    "ActorCriticPolicy",
+    "CnnPolicy",
+    "MlpPolicy",
+    "MultiInputActorCriticPolicy",
+    "MultiInputPolicy",
+]

@@ -1,5 +1,6 @@
 """The buffer of on-policy algorithms: one rollout, its advantages, and minibatches of it."""
 
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,16 +11,18 @@ from torch import Tensor
 
 from canter.data.buffers import BaseBuffer, built_in
 from canter.data.buffers import overridden as overridden
-from canter.data.samples import RolloutBufferSamples
+from canter.data.samples import MaskableRolloutBufferSamples, RolloutBufferSamples
+from canter.envs.masks import mask_size
 from canter.envs.structure import is_nested, map_space
 from canter.ops.returns import generalized_advantage
 from canter.replay.tree import map_leaves
 
 _SAMPLED = ("observations", "actions", "values", "log_probs", "advantages", "returns")
+_read_sampled = operator.attrgetter(*_SAMPLED)
 _EXACT_IN_FLOAT32 = 1 << 24
 
 
-def _as_array(values: Any) -> np.ndarray:
+def as_array(values: Any) -> np.ndarray:
     return values.numpy(force=True) if isinstance(values, Tensor) else np.asarray(values)
 
 
@@ -54,6 +57,8 @@ class RolloutBuffer(BaseBuffer):
     """
 
     observations: Any
+    action_masks: Any = None
+    """What was allowed at each step, if `add` has been told."""
 
     def __init__(
         self,
@@ -80,7 +85,7 @@ class RolloutBuffer(BaseBuffer):
         self.actions = np.zeros((*steps, self.action_dim), self._action_dtype)
         columns = np.zeros((6, *steps), np.float32)
         self.rewards, self.episode_starts, self.values, self.log_probs, self.advantages, self.returns = columns
-        self.generator_ready = False
+        self.action_masks, self.generator_ready = None, False
         super().reset()
 
     def add(
@@ -91,11 +96,13 @@ class RolloutBuffer(BaseBuffer):
         episode_start: np.ndarray,
         value: Tensor | np.ndarray,
         log_prob: Tensor | np.ndarray,
+        *,
+        action_masks: np.ndarray | None = None,
     ) -> None:
         """Stores one step of every environment. `value` and `log_prob` are the policy's, for `obs` and `action`."""
         row = self.pos
         if not type(value) is type(log_prob) is np.ndarray:
-            value, log_prob = _as_array(value), _as_array(log_prob)
+            value, log_prob = as_array(value), as_array(log_prob)
         if type(obs) is np.ndarray and obs.ndim + 1 == self.observations.ndim:
             self.observations[row] = obs
         else:
@@ -105,8 +112,16 @@ class RolloutBuffer(BaseBuffer):
         self.episode_starts[row] = episode_start
         self.values[row] = value.ravel()
         self.log_probs[row] = log_prob if log_prob.ndim == 1 else log_prob.ravel()
+        if action_masks is not None:
+            if self.action_masks is None:
+                self._allow_everything()
+            self.action_masks[row] = np.reshape(action_masks, (self.n_envs, -1))
         self.pos = row + 1
         self.full = self.pos == self.buffer_size
+
+    def _allow_everything(self) -> None:
+        self.mask_dims = mask_size(self.action_space)
+        self.action_masks = np.ones((self.buffer_size, self.n_envs, self.mask_dims), bool)
 
     def compute_returns_and_advantage(self, last_values: Tensor | np.ndarray, dones: np.ndarray) -> None:
         """Fills `advantages` by GAE, and `returns` with the value targets: advantages plus values.
@@ -115,41 +130,54 @@ class RolloutBuffer(BaseBuffer):
         :param dones: whether each environment's episode ended on the last step.
         """
         factors = np.array([self.gamma, self.gae_lambda], np.float32)
-        arrays = self.rewards, self.values, self.episode_starts, _as_array(last_values), np.asarray(dones), factors
+        arrays = self.rewards, self.values, self.episode_starts, as_array(last_values), np.asarray(dones), factors
         self.advantages[...], self.returns = self._runtime.step("advantages", _advantages_and_returns)(*arrays)
 
-    def flattened(self) -> RolloutBufferSamples:
+    def flattened(self) -> Any:
         """The whole rollout as one batch of arrays, [env * time, ...]."""
         if not self.full:
             raise AssertionError(f"The rollout is not whole: it has {self.pos} of {self.buffer_size} steps.")
-        attributes, flatten = vars(self), self.swap_and_flatten
         if not self.generator_ready:
-            for name in _SAMPLED:
+            attributes, flatten = vars(self), self.swap_and_flatten
+            for name in _SAMPLED if self.action_masks is None else (*_SAMPLED, "action_masks"):
                 array = attributes[name]
                 attributes[name] = flatten(array) if type(array) is np.ndarray else map_leaves(flatten, array)
             self.generator_ready = True
-        return RolloutBufferSamples._make(map(attributes.get, _SAMPLED))
+        return self._columns()
 
-    def shuffled_rows(self, epochs: int) -> np.ndarray:
-        """A new order of the flattened rollout's rows for each epoch, [epochs, rows]."""
-        return np.array([self._generator.permutation(self.buffer_size * self.n_envs) for _ in range(epochs)])
+    def _columns(self) -> Any:
+        columns = _read_sampled(self)
+        if self.action_masks is None:
+            return RolloutBufferSamples._make(columns)
+        return MaskableRolloutBufferSamples._make((*columns, self.action_masks))
 
-    def get(self, batch_size: int | None = None) -> Iterator[RolloutBufferSamples]:
+    def in_units(self, batch_size: int | None) -> tuple[Any, int]:
+        """The rollout with what an epoch shuffles along its first axis, and how many of those make a minibatch."""
+        rollout = self.flattened()
+        return rollout, min(batch_size or len(rollout.returns), len(rollout.returns))
+
+    def shuffled_rows(self, epochs: int, rows: int | None = None) -> np.ndarray:
+        """A new order for each epoch, [epochs, rows]: by default, of the flattened rollout's rows."""
+        return np.array([self._generator.permutation(rows or self.buffer_size * self.n_envs) for _ in range(epochs)])
+
+    def get(self, batch_size: int | None = None) -> Iterator[Any]:
         """One epoch: every step once, shuffled, in minibatches of which the last may be short. None is one batch."""
-        self.flattened()
-        (order,) = self.shuffled_rows(1)
-        size = batch_size or len(order)
+        rollout, size = self.in_units(batch_size)
+        (order,) = self.shuffled_rows(1, len(rollout.returns))
         for start in range(0, len(order), size):
             yield self._get_samples(order[start : start + size])
 
-    def _get_samples(self, batch_inds: np.ndarray, env: Any = None) -> RolloutBufferSamples:
-        arrays = RolloutBufferSamples(*[getattr(self, name) for name in _SAMPLED])
-        return as_minibatch(map_leaves(lambda array: self.to_torch(array[batch_inds]), arrays))
+    def _get_samples(self, batch_inds: np.ndarray, env: Any = None) -> Any:
+        return as_minibatch(map_leaves(lambda array: self.to_torch(array[batch_inds]), self._columns()))
 
 
-def as_minibatch(rows: RolloutBufferSamples) -> RolloutBufferSamples:
-    """Rows of a flattened rollout in the shapes and dtypes that a loss takes."""
-    return RolloutBufferSamples(rows[0], rows[1].float(), *[column.flatten() for column in rows[2:]])
+def as_minibatch(units: Any) -> Any:
+    """Some of what `in_units` gives, in the shapes and dtypes that a loss takes."""
+    rows = units
+    if hasattr(units, "lstm_states"):
+        rows = map_leaves(lambda column: column.flatten(0, 1), units._replace(lstm_states=()))
+        rows = rows._replace(lstm_states=map_leaves(lambda part: part.transpose(0, 1).contiguous(), units.lstm_states))
+    return type(rows)(rows[0], rows[1].float(), *[column.flatten() for column in rows[2:6]], *rows[6:])
 
 
 def _row_shape(leaf: spaces.Space) -> tuple[int, ...]:
@@ -167,3 +195,15 @@ class DictRolloutBuffer(RolloutBuffer):
         if not isinstance(self.observation_space, spaces.Dict):
             raise AssertionError("DictRolloutBuffer must be used with Dict obs space only")
         super().reset()
+
+
+class MaskableRolloutBuffer(RolloutBuffer):
+    """`RolloutBuffer` that always has `action_masks`. A step that is added without one allows everything."""
+
+    def reset(self) -> None:
+        super().reset()
+        self._allow_everything()
+
+
+class MaskableDictRolloutBuffer(MaskableRolloutBuffer, DictRolloutBuffer):
+    """`MaskableRolloutBuffer` for Dict observations alone."""

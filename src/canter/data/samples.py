@@ -17,7 +17,52 @@ class RolloutBufferSamples(NamedTuple):
     returns: Tensor
 
 
+class MaskableRolloutBufferSamples(NamedTuple):
+    """`RolloutBufferSamples` with the options that were allowed, bool [batch, options]."""
+
+    observations: Any
+    actions: Tensor
+    old_values: Tensor
+    old_log_prob: Tensor
+    advantages: Tensor
+    returns: Tensor
+    action_masks: Tensor
+
+
+class RecurrentRolloutBufferSamples(NamedTuple):
+    """`RolloutBufferSamples` whose rows are sequences of one length, one after another."""
+
+    observations: Any
+    actions: Tensor
+    old_values: Tensor
+    old_log_prob: Tensor
+    advantages: Tensor
+    returns: Tensor
+    lstm_states: Any
+    """`RNNStates` before each sequence's first step."""
+    episode_starts: Tensor
+    mask: Tensor
+    """All ones, since no row is padding."""
+
+
+class MaskedSequenceSamples(NamedTuple):
+    """Both of those at once."""
+
+    observations: Any
+    actions: Tensor
+    old_values: Tensor
+    old_log_prob: Tensor
+    advantages: Tensor
+    returns: Tensor
+    lstm_states: Any
+    episode_starts: Tensor
+    mask: Tensor
+    action_masks: Tensor
+
+
 DictRolloutBufferSamples = RolloutBufferSamples
+MaskableDictRolloutBufferSamples = MaskableRolloutBufferSamples
+RecurrentDictRolloutBufferSamples = RecurrentRolloutBufferSamples
 
 
 class ReplayBufferSamples(NamedTuple):

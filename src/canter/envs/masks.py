@@ -1,5 +1,7 @@
-"""Asking environments which Discrete actions they allow."""
+"""Asking environments which actions they allow."""
 
+import itertools
+import math
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -8,23 +10,62 @@ import numpy as np
 from gymnasium import spaces
 
 from canter.envs.lookup import vec_layers
+from canter.envs.structure import is_nested, leaves
 
+EXPECTED_METHOD_NAME = "action_masks"
 KEEPS_FINAL_MASK = "_keeps_final_action_mask"
 """An environment with this attribute is asked for its mask at a time limit, before the reset takes it away."""
 FINAL_MASK = "terminal_action_mask"
 _IN_INFO = "action_mask"
 
 
+def option_counts(space: spaces.Space) -> list[int]:
+    """How many options each choice in an action has. A switch has two, off and then on, and a Box has no choices."""
+    if isinstance(space, spaces.Discrete):
+        return [int(space.n)]
+    if isinstance(space, spaces.MultiDiscrete):
+        return space.nvec.ravel().tolist()
+    if isinstance(space, spaces.MultiBinary):
+        return [2] * math.prod(space.shape)
+    return [count for _, leaf in leaves(space) for count in option_counts(leaf)] if is_nested(space) else []
+
+
+def mask_size(space: spaces.Space) -> int:
+    """The length of a mask, which has an entry for each option of each choice, end to end."""
+    return sum(option_counts(space))
+
+
 def checked_masks(masks: Any, space: spaces.Space, rows: int | None = None) -> np.ndarray:
-    """One mask, or one for each row, as a new bool [rows, actions] array in which every row allows something."""
-    if not isinstance(space, spaces.Discrete):
-        raise ValueError(f"Action masks are for Discrete actions, not for {space}.")
-    array = np.array(masks, bool, ndmin=2)
-    if array.shape not in ((1, space.n), (rows or len(array), space.n)):
-        raise ValueError(f"Expected an action mask of {space.n} entries for each observation, not shape {array.shape}.")
-    if not (allows := array.any(axis=1)).all():
-        raise ValueError(f"The action mask of env {allows.argmin()} allows no action, though its episode is not over.")
+    """One mask, or one for each row, as a new bool [rows, options] array that leaves every choice an option."""
+    counts = option_counts(space)
+    if not counts:
+        raise ValueError(f"Action masks are for Discrete, MultiDiscrete and MultiBinary actions, not for {space}.")
+    array, size = np.array(masks, bool, ndmin=2), sum(counts)
+    if array.shape[1:] != (size,) and size in (
+        array.size,
+        math.prod(array.shape[1:]),
+    ):  # such as a board, or a pair for each switch
+        array = array.reshape(-1, size)
+    if array.shape not in ((1, size), (rows or len(array), size)):
+        raise ValueError(f"Expected an action mask of {size} entries for each observation, not shape {array.shape}.")
+    allows = np.logical_or.reduceat(array, [0, *itertools.accumulate(counts[:-1])], axis=1)
+    if np.count_nonzero(allows) < allows.size:
+        row, choice = np.argwhere(~allows)[0]
+        where = f" in choice {choice}" if len(counts) > 1 else ""
+        raise ValueError(f"The action mask of env {row} allows no action{where}, though its episode is not over.")
     return array.repeat(rows, axis=0) if rows and len(array) != rows else array
+
+
+def is_masking_supported(env: Any) -> bool:
+    """Whether an environment, or those of a VecEnv, has an `action_masks` method."""
+    return (env.has_attr if hasattr(env, "env_method") else env.has_wrapper_attr)(EXPECTED_METHOD_NAME)
+
+
+def get_action_masks(env: Any) -> np.ndarray:
+    """What the `action_masks` method of an environment returns; for a VecEnv, a row for each."""
+    if hasattr(env, "env_method"):
+        return np.stack(env.env_method(EXPECTED_METHOD_NAME))
+    return env.get_wrapper_attr(EXPECTED_METHOD_NAME)()
 
 
 def read_masks(env: Any, step: Mapping[str, Any] | None = None) -> np.ndarray:
@@ -32,14 +73,14 @@ def read_masks(env: Any, step: Mapping[str, Any] | None = None) -> np.ndarray:
 
     :param step: the `dones` and `infos` of the latest step, if there has been one since the reset.
     """
-    infos = getattr(vec_layers(env)[-1], "reset_infos", [{}])
-    if step:
-        infos = [first if done else info for first, done, info in zip(infos, step["dones"], step["infos"])]
     try:
-        masks = env.env_method("action_masks")
+        masks = env.env_method(EXPECTED_METHOD_NAME)
     except AttributeError as error:
-        if "action_masks" not in str(error):
+        if EXPECTED_METHOD_NAME not in str(error):
             raise
+        infos = getattr(vec_layers(env)[-1], "reset_infos", [{}])
+        if step:
+            infos = [first if done else info for first, done, info in zip(infos, step["dones"], step["infos"])]
         if len(infos) < env.num_envs or not all(_IN_INFO in info for info in infos):
             raise ValueError(
                 f'Masking needs an environment with an action_masks() method, or with "{_IN_INFO}" in every info.'
@@ -50,7 +91,7 @@ def read_masks(env: Any, step: Mapping[str, Any] | None = None) -> np.ndarray:
 
 def keep_final_masks(env: Any) -> None:
     """Has the environments of a VecEnv report the mask of the state in which a time limit stops them."""
-    if env.has_attr("action_masks"):
+    if is_masking_supported(env):
         env.set_attr(KEEPS_FINAL_MASK, True)
 
 

@@ -5,15 +5,18 @@ from typing import Any
 
 from canter.experiment.errors import RunError, nearest, shown
 
-ALGORITHMS = {
-    name.lower(): name for name in ("PPO", "A2C", "DQN", "QRDQN", "Rainbow", "DDPG", "TD3", "SAC", "TQC", "CrossQ")
-}
-"""Each one's class, by the name of its package."""
+_ON_POLICY = ("PPO", "MaskablePPO", "RecurrentPPO", "A2C", "TRPO", "ARS")
+_OFF_POLICY = ("DQN", "QRDQN", "Rainbow", "DDPG", "TD3", "SAC", "TQC", "CrossQ")
+ALGORITHMS = {name.lower(): name for name in _ON_POLICY + _OFF_POLICY}
+"""The name of each one's class, by its usual spelling."""
+_OTHER_SPELLINGS = {"ppomask": "maskableppo", "ppolstm": "recurrentppo", "pporecurrent": "recurrentppo"}
+"""The names of their packages, and the RL Zoo's."""
 
 
 def algorithm_name(typed: str) -> str:
     """The usual spelling of a name in any letter case."""
-    name = typed.strip().lower()
+    name = typed.strip().lower().replace("-", "").replace("_", "")
+    name = _OTHER_SPELLINGS.get(name, name)
     if name not in ALGORITHMS:
         # All are listed: among names this short, the nearest to one that canter lacks is another algorithm.
         hint = f" Did you mean {match}?" if (match := nearest(typed, ALGORITHMS)) else ""
@@ -22,5 +25,4 @@ def algorithm_name(typed: str) -> str:
 
 
 def algorithm_class(typed: str) -> Any:
-    name = algorithm_name(typed)
-    return getattr(importlib.import_module(f"canter.{name}"), ALGORITHMS[name])
+    return getattr(importlib.import_module("canter"), ALGORITHMS[algorithm_name(typed)])

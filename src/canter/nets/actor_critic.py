@@ -24,9 +24,10 @@ from canter.nets.distributions import (
 from canter.nets.extractors import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
 from canter.nets.layers import MlpExtractor, NetArch
 from canter.nets.padding import acts_row_by_row
-from canter.nets.policies import BasePolicy, default_extractor, first_rate, is_stock_extractor
+from canter.nets.policies import BasePolicy, default_extractor, first_rate, is_stock_extractor, masking
 from canter.ops.schedules import Schedule
 
+Judgement = tuple[Tensor, Tensor, Tensor | None]
 _FROM_LOGITS = (CategoricalDistribution, MultiCategoricalDistribution, BernoulliDistribution)
 
 
@@ -124,12 +125,15 @@ class ActorCriticPolicy(BasePolicy):
 
         noise = {"full_std": full_std, "use_expln": use_expln, "squash_output": squash_output, "learn_features": False}
         self.dist_kwargs = noise if use_sde else None
-        self.action_dist: Any = make_proba_distribution(action_space, use_sde, self.dist_kwargs)
+        self.action_dist: Any = self._make_distribution()
         # One action as distributions take it, and as `forward` returns it.
         self._flat_action = () if isinstance(action_space, spaces.Discrete) else (get_action_dim(action_space),)
         self._action_shape = self._flat_action if action_space.shape is None else tuple(map(int, action_space.shape))
 
         self._build(lr_schedule)
+
+    def _make_distribution(self) -> Distribution:
+        return make_proba_distribution(self.action_space, self.use_sde, self.dist_kwargs)
 
     def _build_mlp_extractor(self) -> None:
         """Set `self.mlp_extractor` to anything with the methods and the two `latent_dim`s of `MlpExtractor`."""
@@ -220,47 +224,63 @@ class ActorCriticPolicy(BasePolicy):
             return family.proba_distribution(outputs, self.log_std)
         return family.proba_distribution(outputs)
 
-    def forward(self, obs: Any, deterministic: bool = False) -> tuple[Tensor, Tensor, Tensor]:
-        """Act on a batch of observations.
-
-        :return: actions `[batch, *action_space.shape]` (`[batch, action_dim]` for Dict and Tuple), values
-            `[batch, 1]` and the actions' log-likelihoods `[batch]`.
-        """
-        latent_pi, latent_vf = self._latents(obs)
-        values = self.value_net(latent_vf)
+    def _distribution(self, latent_pi: Tensor, masks: Any) -> Distribution:
         distribution = self._get_action_dist_from_latent(latent_pi)
+        if masks is not None:
+            distribution.apply_masking(masks)
+        return distribution
+
+    def _lasting_distribution(self, latent_pi: Tensor, masks: Any) -> Distribution:
+        distribution = self._distribution(latent_pi, masks)
+        return distribution.snapshot() if isinstance(distribution, replay.HasScratch) else distribution
+
+    def _act_on(self, latents: tuple[Tensor, Tensor], deterministic: bool, masks: Any) -> tuple[Tensor, Tensor, Tensor]:
+        values = self.value_net(latents[1])
+        distribution = self._distribution(latents[0], masks)
         actions = distribution.get_actions(deterministic=deterministic)
         shaped = actions if actions.shape[1:] == self._action_shape else actions.reshape(-1, *self._action_shape)
         return shaped, values, distribution.log_prob(actions)
 
-    def evaluate_actions(self, obs: Any, actions: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
-        """Judge one action for each observation, whether flat or shaped like the action space.
-
-        :return: values `[batch, 1]`, log-likelihoods `[batch]`, and entropies `[batch]` or None.
-        """
-        latent_pi, latent_vf = self._latents(obs)
-        values = self.value_net(latent_vf)
+    def _judge(self, latents: tuple[Tensor, Tensor], actions: Tensor, masks: Any) -> Judgement:
+        values = self.value_net(latents[1])
         flat = (values.shape[0], *self._flat_action)
         if actions.shape != flat:
             if actions.shape[:1] != flat[:1] or actions.numel() != math.prod(flat):
                 raise ValueError(f"Expected one action for each observation, {flat}, not {tuple(actions.shape)}.")
             actions = actions.reshape(flat)
-        distribution = self._get_action_dist_from_latent(latent_pi)
+        distribution = self._distribution(latents[0], masks)
         return values, distribution.log_prob(actions), distribution.entropy()
 
-    def get_distribution(self, obs: Any) -> Distribution:
+    def forward(self, obs: Any, deterministic: bool = False, *, action_masks: Any = None) -> tuple[Tensor, ...]:
+        """Act on a batch of observations, taking only what `action_masks`, `[batch, options]`, allows.
+
+        :return: actions `[batch, *action_space.shape]` (`[batch, action_dim]` for Dict and Tuple), values
+            `[batch, 1]` and the actions' log-likelihoods `[batch]`.
+        """
+        return self._act_on(self._latents(obs), deterministic, action_masks)
+
+    def evaluate_actions(self, obs: Any, actions: Tensor, *, action_masks: Any = None) -> Judgement:
+        """Judge one action for each observation, whether flat or shaped like the action space.
+
+        :return: values `[batch, 1]`, log-likelihoods `[batch]`, and entropies `[batch]` or None.
+        """
+        return self._judge(self._latents(obs), actions, action_masks)
+
+    def get_distribution(self, obs: Any, *, action_masks: Any = None) -> Distribution:
         """The action distribution for a batch of observations. Later calls do not change it."""
         latent_pi = self.mlp_extractor.forward_actor(super().extract_features(obs, self.pi_features_extractor))
-        distribution = self._get_action_dist_from_latent(latent_pi)
-        return distribution.snapshot() if isinstance(distribution, replay.HasScratch) else distribution
+        return self._lasting_distribution(latent_pi, action_masks)
 
     def predict_values(self, obs: Any) -> Tensor:
         """The critic's estimate for a batch of observations, `[batch, 1]`."""
         latent_vf = self.mlp_extractor.forward_critic(super().extract_features(obs, self.vf_features_extractor))
         return self.value_net(latent_vf)
 
-    def _predict(self, observation: Any, deterministic: bool = False) -> Tensor:
-        return self.get_distribution(observation).get_actions(deterministic=deterministic)
+    def _predict(self, observation: Any, deterministic: bool = False, action_masks: Any = None) -> Tensor:
+        return self.get_distribution(observation, **masking(action_masks)).get_actions(deterministic=deterministic)
+
+    def action_distribution(self, obs: Any, masks: Tensor | None = None, *memory: Any) -> Distribution:
+        return self.get_distribution(obs, **masking(masks))
 
     def _can_pad(self, deterministic: bool) -> bool:
         return acts_row_by_row(self.action_dist, deterministic) and super()._can_pad(deterministic)

@@ -45,6 +45,13 @@ def acts_row_by_row(family: Any, deterministic: bool) -> bool:
     return all(is_stock_row_wise(part) for part in (family, *parts))
 
 
+def is_hooked(module: nn.Module) -> bool:
+    """Whether calling a module does anything but run its class's `forward`."""
+    own = module._forward_hooks, module._forward_pre_hooks, module._backward_hooks, module._backward_pre_hooks
+    everywhere = torch_module._global_forward_hooks, torch_module._global_forward_pre_hooks
+    return any(own + everywhere) or getattr(module.forward, "__func__", None) is not type(module).forward
+
+
 def rows_are_independent(root: nn.Module) -> bool:
     """Whether it is certain that extra rows change nothing for the others, and that nothing would notice them."""
     if torch_module._global_forward_hooks or torch_module._global_forward_pre_hooks:

@@ -15,14 +15,16 @@ from canter import replay
 from canter.envs.batching import is_vectorized_observation
 from canter.envs.masks import checked_masks
 from canter.envs.spaces import maybe_transpose
+from canter.legacy import Guided
 from canter.nets.actions import centre_and_radius, clip_to_box, fit_to_space
 from canter.nets.device import get_device
-from canter.nets.distributions import StateDependentNoiseDistribution
+from canter.nets.distributions import Distribution, StateDependentNoiseDistribution
 from canter.nets.extractors import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
 from canter.nets.module_tree import TrainingSwitch, first_device
 from canter.nets.observations import as_batch, refuse_reset_result
 from canter.nets.padding import is_padded_size, rows_are_independent, run_padded
 from canter.nets.preprocessing import encoding_of, preprocess_obs
+from canter.nets.probability import describe, log_likelihood
 from canter.ops.schedules import ConstantSchedule, Schedule
 from canter.replay.tree import leaves_of, map_leaves
 from canter.store.archive import load_archive, save_archive
@@ -64,12 +66,17 @@ def default_extractor(extractor: type[BaseFeaturesExtractor]) -> Callable[[type[
     return decorate
 
 
+def masking(masks: Any) -> dict[str, Any]:
+    """The keyword that passes masks on, if there are any: an override that was written without it still works."""
+    return {} if masks is None else {"action_masks": masks}
+
+
 def first_rate(optimizer: torch.optim.Optimizer | None) -> Schedule:
     """A schedule from which a policy would make this optimizer again."""
     return ConstantSchedule(float(getattr(optimizer, "defaults", {}).get("lr", 0.0)))
 
 
-class BaseModel(nn.Module):
+class BaseModel(nn.Module, Guided):
     """A network that reads observations: a policy, or a part of one such as a critic.
 
     :param features_extractor_class: what `make_features_extractor` builds, from the observation space and
@@ -231,6 +238,7 @@ class BasePolicy(BaseModel, ABC):
     """
 
     features_extractor: BaseFeaturesExtractor
+    is_recurrent: ClassVar[bool] = False
 
     def __init__(self, *args: Any, squash_output: bool = False, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -268,10 +276,10 @@ class BasePolicy(BaseModel, ABC):
     ) -> tuple[Any, tuple[np.ndarray, ...] | None]:
         """The action for an observation, or a batch of actions for a batch. Safe to call from several threads.
 
-        :param state: a recurrent policy's memory. It is handed back as it came.
+        :param state: a recurrent policy's memory, as the last call returned it. Other policies hand it back.
         :param episode_start: for a recurrent policy, the rows whose memory to clear.
         :param deterministic: take the likeliest action and not a sample.
-        :param action_masks: which Discrete actions are allowed, for a policy that can honour that.
+        :param action_masks: which actions are allowed, for a policy that can honour that.
         :return: actions that the action space contains, and the state.
         """
         self.set_training_mode(False)
@@ -279,45 +287,102 @@ class BasePolicy(BaseModel, ABC):
             refuse_reset_result(observation, self.observation_space)
         deterministic = bool(deterministic)
 
-        if type(self).obs_to_tensor is _OBS_TO_TENSOR and "obs_to_tensor" not in self.__dict__:
-            batch, rows, vectorized = as_batch(observation, self.observation_space)
-            masks = None if action_masks is None else checked_masks(action_masks, self.action_space, rows)
-            if rows == 1 or is_padded_size(rows) or not self._can_pad(deterministic):
-                chosen = self._run_predict(batch, deterministic, masks)
-            else:
-                chosen = run_padded(
-                    lambda part: self._run_predict(part[0], deterministic, part[1]), (batch, masks), rows
-                )
+        converts = type(self).obs_to_tensor is not _OBS_TO_TENSOR or "obs_to_tensor" in self.__dict__
+        if converts:
+            batch, vectorized = self.obs_to_tensor(observation)
+            rows = len(leaves_of(batch)[0]) if self.is_recurrent else 0
         else:
-            tensors, vectorized = self.obs_to_tensor(observation)
-            masks = None if action_masks is None else checked_masks(action_masks, self.action_space)
-            chosen = self._predict_converted(tensors, deterministic, masks)
+            batch, rows, vectorized = as_batch(observation, self.observation_space)
+        masks = None if action_masks is None else checked_masks(action_masks, self.action_space, rows)
+        run: Any = self._predict_converted if converts else self._run_predict
+        if self.is_recurrent:
+            chosen, state = run(batch, deterministic, masks, *self._recall(state, episode_start, rows))
+        elif rows <= 1 or is_padded_size(rows) or not self._can_pad(deterministic):
+            chosen = run(batch, deterministic, masks)
+        else:
+            chosen = run_padded(lambda part: run(part[0], deterministic, part[1]), (batch, masks), rows)
 
         actions = self.to_env_actions(chosen)
         if vectorized:
             return actions, state
         return (actions[0, ...] if type(actions) is np.ndarray else map_leaves(lambda a: a[0, ...], actions)), state
 
-    def _run_predict(self, batch: Any, deterministic: bool, masks: np.ndarray | None) -> np.ndarray:
-        return self._runtime.step("predict", self._predict_step)(batch, deterministic, masks, device=self.device)
+    def initial_state(self, rows: int) -> tuple[Tensor, ...]:
+        """The memory of a new episode, each part `[layers, rows, hidden]`. Only a recurrent policy has any parts."""
+        return ()
 
-    def _predict_step(self, observation: Any, deterministic: bool, masks: Tensor | None) -> Tensor:
-        if masks is None:
-            return self._predict(observation, deterministic=deterministic)
-        return self._predict(observation, deterministic=deterministic, action_masks=masks)  # type: ignore[call-arg]
+    def _recall(self, state: Any, episode_start: Any, rows: int) -> tuple[Any, ...]:
+        """The arguments of `predict` that a recurrent policy's `_predict_step` takes as well, as arrays."""
+        return ()
 
-    def _predict_converted(self, converted: Any, deterministic: bool, masks: np.ndarray | None) -> np.ndarray:
+    def choose(
+        self,
+        obs: Any,
+        deterministic: bool = False,
+        masks: Tensor | None = None,
+        state: tuple[Tensor, ...] = (),
+        episode_starts: Tensor | None = None,
+    ) -> tuple[Tensor, tuple[Tensor, ...]]:
+        """`predict` on a batch of tensors: the actions before clipping or stretching, and the next state."""
+        return self._predict_step(obs, deterministic, masks), state
+
+    def _run_predict(self, *args: Any) -> Any:
+        return self._runtime.step("predict", self._predict_step)(*args, device=self.device)
+
+    def _predict_step(self, observation: Any, deterministic: bool, masks: Tensor | None, *memory: Any) -> Any:
+        return self._predict(observation, deterministic=deterministic, **masking(masks))
+
+    def _predict_converted(self, converted: Any, *args: Any) -> Any:
         """Act on what a user's `obs_to_tensor` returned, eagerly if that is anything that arrays cannot stand for."""
         device = self.device
         if all(
             type(leaf) is Tensor and leaf.device == device and leaf.layout == torch.strided and leaf.dtype in _AS_ARRAY
             for leaf in leaves_of(converted)
         ):
-            arrays = map_leaves(lambda leaf: leaf.contiguous().numpy(force=True), converted)
-            return self._run_predict(arrays, deterministic, masks)
+            return self._run_predict(map_leaves(lambda leaf: leaf.contiguous().numpy(force=True), converted), *args)
         with torch.no_grad():
-            allowed = None if masks is None else torch.as_tensor(masks, device=device)
-            return self._predict_step(converted, deterministic, allowed).numpy(force=True).copy()
+            results = self._predict_step(converted, *self._as_tensors(args))
+        return map_leaves(lambda result: result.numpy(force=True).copy(), results)
+
+    def _as_tensors(self, args: Any) -> Any:
+        return map_leaves(lambda x: torch.tensor(x, device=self.device) if isinstance(x, np.ndarray) else x, args)
+
+    def action_distribution(self, obs: Any, masks: Tensor | None = None, *memory: Any) -> Distribution:
+        """What `action_probability` reports on, for a batch of tensors."""
+        raise ValueError(f"{type(self).__name__} is deterministic, so its actions have no probabilities: use predict.")
+
+    def action_probability(
+        self,
+        observation: Any,
+        actions: Any = None,
+        logp: bool = False,
+        *,
+        state: tuple[np.ndarray, ...] | None = None,
+        episode_start: np.ndarray | None = None,
+        action_masks: Any = None,
+    ) -> Any:
+        """How likely actions are, for an observation or a batch. The keywords are those of `predict`.
+
+        :param actions: one for each observation, as the environment takes them.
+        :param logp: give logarithms of probabilities.
+        :return: the probability of each of `actions`, or its density if it is continuous, `[batch, 1]`. Without
+            them: every option's probability for Discrete, a list of those for MultiDiscrete, each switch's of being
+            on for MultiBinary, and the Gaussian's `[mean, standard deviation]`, before any squashing, for Box.
+            The result for a single observation has no batch axis.
+        """
+        self.set_training_mode(False)
+        batch, vectorized = self.obs_to_tensor(observation)
+        rows = len(leaves_of(batch)[0])
+        masks = None if action_masks is None else checked_masks(action_masks, self.action_space, rows)
+        with torch.no_grad():
+            given = self._as_tensors((masks, *self._recall(state, episode_start, rows)))
+            distribution = self.action_distribution(batch, *given)
+            if actions is None:
+                result = describe(distribution, self.action_space, logp)
+            else:
+                result = log_likelihood(distribution, self.action_space, actions, rows, self.squash_output, self.device)
+                result = result if logp else result.exp()
+        return map_leaves(lambda part: part.numpy(force=True)[slice(None) if vectorized else 0].copy(), result)
 
     def _can_pad(self, deterministic: bool) -> bool:
         """Whether `predict` may add rows to a batch, or split it, without anyone being able to tell."""

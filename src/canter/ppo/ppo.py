@@ -69,6 +69,7 @@ class PPO(OnPolicyAlgorithm):
         device: torch.device | str = "auto",
         _init_setup_model: bool = True,
         *,
+        use_masking: bool = False,
         backend: replay.Backend | None = None,
     ) -> None:
         super().__init__(
@@ -93,6 +94,7 @@ class PPO(OnPolicyAlgorithm):
             device=device,
             _init_setup_model=False,
             supported_action_spaces=ACTION_SPACES,
+            use_masking=use_masking,
             backend=backend,
         )
         self.batch_size = check_count("batch_size", batch_size)
@@ -110,11 +112,11 @@ class PPO(OnPolicyAlgorithm):
         if self.normalize_advantage and 1 in (self.batch_size, rollout):
             what = "`batch_size`" if self.batch_size == 1 else "`n_steps * n_envs`"
             raise AssertionError(f"{what} must be greater than 1: one advantage alone cannot be normalised.")
-        if rollout and rollout % self.batch_size:
+        if rollout and rollout % self.batch_size and not getattr(self.policy_class, "is_recurrent", False):
             warnings.warn(
                 f"A rollout has n_steps * n_envs = {rollout} steps, which batch_size={self.batch_size} does not "
                 f"divide: in each epoch there will be a truncated mini-batch of size {rollout % self.batch_size}.",
-                stacklevel=3,
+                stacklevel=4,
             )
 
     def _setup_model(self) -> None:

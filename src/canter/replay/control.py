@@ -26,6 +26,9 @@ class _Stop(BaseException):
 
 def require(condition: Tensor, error: type[Exception], message: str) -> None:
     """Raises `error(message)` unless every element of `condition` is true."""
+    if torch.compiler.is_exporting():  # a tensor has no value yet, so the check goes into the exported graph
+        torch._assert_async(condition.all(), message)
+        return
     with unrecorded():
         if not condition.all():
             raise error(message)

@@ -11,7 +11,6 @@ from torch import nn
 
 from canter import replay
 from canter.nets.device import get_device
-from canter.training.parameter_noise import Perturbation
 
 STEPS_PER_SEAL = 2048
 """A seal is renewed this often, which is when a change made by another thread or a signal handler is noticed."""
@@ -27,15 +26,11 @@ class Engine(replay.Runtime):
         self.device_reason = ""
         self.skips_next_log = False
         """Whether another update will run before the logger is next written out."""
+        self.last_step: dict[str, Any] | None = None
+        """The `dones` and `infos` of the latest step since a reset, in which the next action masks may be."""
         self.update_plan: replay.OncePerSeal[Any] = replay.OncePerSeal()
         self.rollout_plan: replay.OncePerSeal[Any] = replay.OncePerSeal()
-        self.act_plan: replay.OncePerSeal[Any] = replay.OncePerSeal()
         self._modes: tuple[replay.OncePerSeal[Any], ...] = replay.OncePerSeal(), replay.OncePerSeal()
-        self.ends_episodes = False
-        """Whether the next step collected does not follow the last one in the replay buffer."""
-        self.sampler: Any = None
-        """What the last off-policy update sampled with."""
-        self.perturbation = Perturbation()
         self.seal_expires = self._recordings_at_seal = 0
 
     def __reduce__(self) -> tuple[Any, ...]:

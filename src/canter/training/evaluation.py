@@ -28,6 +28,8 @@ def evaluate_policy(
     reward_threshold: float | None = ...,
     return_episode_rewards: Literal[False] = ...,
     warn: bool = ...,
+    *,
+    use_masking: bool | None = ...,
 ) -> tuple[float, float]: ...
 @overload
 def evaluate_policy(
@@ -41,6 +43,7 @@ def evaluate_policy(
     *,
     return_episode_rewards: Literal[True],
     warn: bool = ...,
+    use_masking: bool | None = ...,
 ) -> tuple[list[float], list[int]]: ...
 @overload
 def evaluate_policy(
@@ -53,6 +56,8 @@ def evaluate_policy(
     reward_threshold: float | None = ...,
     return_episode_rewards: bool = ...,
     warn: bool = ...,
+    *,
+    use_masking: bool | None = ...,
 ) -> tuple[float, float] | tuple[list[float], list[int]]: ...
 def evaluate_policy(
     model: Any,
@@ -64,6 +69,8 @@ def evaluate_policy(
     reward_threshold: float | None = None,
     return_episode_rewards: bool = False,
     warn: bool = True,
+    *,
+    use_masking: bool | None = None,
 ) -> tuple[float, float] | tuple[list[float], list[int]]:
     """Play `n_eval_episodes` episodes and return the mean and standard deviation of their returns.
 
@@ -82,6 +89,7 @@ def evaluate_policy(
         reward_threshold: Raise an `AssertionError` unless the mean return is above this.
         return_episode_rewards: Return each episode's return and length instead, as two lists.
         warn: Warn if `env` has no `Monitor`, or has a `VecNormalize` that has seen no data.
+        use_masking: Pass the environment's action masks to `predict`. By default, if the model has that option on.
     """
     env = as_evaluation_env(env)
     monitored = is_monitored(env)
@@ -98,7 +106,9 @@ def evaluate_policy(
         **vars(tally),
     }
     with _statistics_frozen(env):
-        steps = _play(model, env, deterministic)
+        steps = _play(
+            model, env, deterministic, getattr(model, "use_masking", False) if use_masking is None else use_masking
+        )
         while waiting := tally.waiting():
             step = next(steps)
             for i in waiting:
@@ -160,12 +170,12 @@ class _Tally:
             self.episode_counts[i] += 1
 
 
-def _play(model: Any, env: Any, deterministic: bool) -> Iterator[dict[str, Any]]:
+def _play(model: Any, env: Any, deterministic: bool, use_masking: bool) -> Iterator[dict[str, Any]]:
     """Reset `env` and step it without end, giving each step's arrays under the names that callbacks know."""
     seen, states, starts = env.reset(), None, np.ones(env.num_envs, bool)
     step: dict[str, Any] = {}
     while True:
-        masks = {"action_masks": read_masks(env, step)} if getattr(model, "use_masking", False) else {}
+        masks = {"action_masks": read_masks(env, step)} if use_masking else {}
         actions, states = model.predict(seen, state=states, episode_start=starts, deterministic=deterministic, **masks)
         step = dict(zip(("new_observations", "rewards", "dones", "infos"), env.step(actions)))
         starts = np.array(step["dones"], bool)

@@ -12,7 +12,6 @@ from torch.optim import Optimizer
 
 from canter import replay
 from canter.data.rollout import as_minibatch, overridden
-from canter.data.samples import RolloutBufferSamples
 from canter.ops import optimizers
 from canter.ops.gradients import clipped_backward
 from canter.replay.step import CPU
@@ -29,7 +28,7 @@ class Loss(NamedTuple):
     """If true, neither this minibatch nor any later one is learned from."""
 
 
-LossFunction = Callable[[RolloutBufferSamples, Hyper], Loss]
+LossFunction = Callable[[Any, Hyper], Loss]
 
 
 class Fit(NamedTuple):
@@ -70,12 +69,12 @@ def fit(
     if in_python:
         return _fit_from_python(engine, job, values, buffer, epochs, batch_size, device, native_step)
 
-    rollout = buffer.flattened()
+    rollout, size = buffer.in_units(batch_size)
     rows = len(rollout.returns)
-    size = min(batch_size or rows, rows)
-    order = buffer.shuffled_rows(epochs) if size < rows else _unshuffled(epochs, rows)
+    order = buffer.shuffled_rows(epochs, rows) if size < rows else _unshuffled(epochs, rows)
+    settings = optimizers.read_settings(optimizer)
     update = engine.step("update", _all_epochs, grad=True, noise=engine.noise, borrow=True)
-    table, evaluated, learned = update(job, size, values, optimizers.read_settings(optimizer), order, *rollout)
+    table, evaluated, learned = update(job, type(rollout), size, values, settings, order, *rollout)
     count, per_epoch = int(evaluated), -(-rows // size)
     begun = -(-count // per_epoch)
     return Fit(table[:count], (begun - 1) * per_epoch, begun, int(learned) < count)
@@ -113,11 +112,11 @@ def _descend(loss: Loss, optimizer: Optimizer, hyper: Hyper) -> None:
 
 
 def _all_epochs(
-    job: _Job, size: int, values: Tensor, settings: Tensor, order: Tensor, *columns: Any
+    job: _Job, record: type, size: int, values: Tensor, settings: Tensor, order: Tensor, *columns: Any
 ) -> tuple[Tensor, Tensor, Tensor]:
     """A whole update as one step. `order` is [epoch, row]. Returns the statistics, and counts of losses and steps."""
     hyper, (epochs, rows) = job.hyper.unpack(values), order.shape
-    rollout, whole = RolloutBufferSamples(*columns), rows - rows % size
+    rollout, whole = record(*columns), rows - rows % size
     table = values.new_zeros((epochs * -(-rows // size), job.statistics))
     evaluated, learned = order.new_zeros(1), order.new_zeros(())
 

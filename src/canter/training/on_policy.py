@@ -13,14 +13,18 @@ from canter import replay
 from canter.data.buffers import BaseBuffer
 from canter.data.rollout import DictRolloutBuffer, RolloutBuffer
 from canter.data.samples import RolloutBufferSamples
+from canter.data.sequences import RecurrentDictRolloutBuffer, RecurrentRolloutBuffer
+from canter.envs.masks import mask_size
 from canter.nets.actor_critic import ActorCriticCnnPolicy, ActorCriticPolicy, MultiInputActorCriticPolicy
-from canter.nets.policies import BasePolicy
+from canter.nets.policies import BasePolicy, masking
+from canter.nets.recurrent import RECURRENT_POLICIES, RNNStates
 from canter.ops.returns import explained_variance
 from canter.ops.schedules import Schedule, value_at
 from canter.training.base import BaseAlgorithm
 from canter.training.callbacks import BaseCallback, MaybeCallback
 from canter.training.engine import is_small
 from canter.training.hyper import Hyper, check_count, discount_value
+from canter.training.informed_rollouts import InformedRollout
 from canter.training.minibatches import Fit, Loss, fit
 from canter.training.rollouts import Rollout
 from canter.training.sealing import on_policy_is_sealed
@@ -50,19 +54,24 @@ class OnPolicyAlgorithm(BaseAlgorithm):
     :param vf_coef: the weight of the value loss.
     :param max_grad_norm: gradients are scaled down to this joint norm.
     :param rollout_buffer_class: built with `rollout_buffer_kwargs`; the default suits the observation space.
+    :param use_masking: take only the actions that the environment allows, and learn from their probabilities alone.
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
         "MlpPolicy": ActorCriticPolicy,
         "CnnPolicy": ActorCriticCnnPolicy,
         "MultiInputPolicy": MultiInputActorCriticPolicy,
+        **RECURRENT_POLICIES,
     }
     coefficients: ClassVar[tuple[str, ...]] = ("ent_coef", "vf_coef", "max_grad_norm")
     _schedule_names: ClassVar[tuple[str, ...]] = ("gamma", "gae_lambda")
     _statistics: ClassVar[tuple[str, ...]] = ()
     """The names of what `_policy_and_value_losses` reports."""
     rollout_buffer: Any
+    use_masking = False
     _buffer_is_stale = False
+    _default_buffers: ClassVar[tuple[type[RolloutBuffer], ...]] = (RolloutBuffer, DictRolloutBuffer)
+    """For a policy without memory: with any other observations, and with a Dict."""
 
     def __init__(
         self,
@@ -89,6 +98,7 @@ class OnPolicyAlgorithm(BaseAlgorithm):
         _init_setup_model: bool = True,
         supported_action_spaces: tuple[type[spaces.Space], ...] | None = None,
         *,
+        use_masking: bool = False,
         backend: replay.Backend | None = None,
     ) -> None:
         super().__init__(
@@ -114,6 +124,7 @@ class OnPolicyAlgorithm(BaseAlgorithm):
         self.ent_coef = ent_coef
         self.vf_coef = vf_coef
         self.max_grad_norm = max_grad_norm
+        self.use_masking = use_masking
         self.rollout_buffer_class = rollout_buffer_class
         self.rollout_buffer_kwargs = dict(rollout_buffer_kwargs or {})
         if _init_setup_model:
@@ -121,18 +132,31 @@ class OnPolicyAlgorithm(BaseAlgorithm):
 
     def _setup_model(self) -> None:
         self._begin_setup()
-        self.policy = self.policy_class(
-            self.observation_space, self.action_space, self.lr_schedule, use_sde=self.use_sde, **self.policy_kwargs
-        )
+        if self.use_masking and not mask_size(self.action_space):
+            raise AssertionError(
+                "The algorithm only supports masks for Discrete, MultiDiscrete and MultiBinary actions, "
+                f"and {self.action_space} was provided."
+            )
+        self.policy = self._make_policy()
         self._place_policy()
         self._maybe_recommend_cpu()
+        self._forget()
+        self._make_buffer()
+
+    def _make_policy(self) -> BasePolicy:
+        both = self.observation_space, self.action_space
+        return self.policy_class(*both, self.lr_schedule, use_sde=self.use_sde, **self.policy_kwargs)
+
+    def _make_buffer(self) -> None:
+        remembers = self.policy.is_recurrent
         if self.rollout_buffer_class is None:
-            is_dict = isinstance(self.observation_space, spaces.Dict)
-            self.rollout_buffer_class = DictRolloutBuffer if is_dict else RolloutBuffer
+            classes = (RecurrentRolloutBuffer, RecurrentDictRolloutBuffer) if remembers else self._default_buffers
+            self.rollout_buffer_class = classes[isinstance(self.observation_space, spaces.Dict)]
         self.rollout_buffer = self.rollout_buffer_class(
             self.n_steps,
             self.observation_space,
             self.action_space,
+            *([(self.n_steps, *self._last_lstm_states.pi[0].shape)] if remembers else []),
             device=self.device,
             gamma=discount_value("gamma", self.gamma, self._current_progress_remaining),
             gae_lambda=discount_value("gae_lambda", self.gae_lambda, self._current_progress_remaining),
@@ -169,11 +193,28 @@ class OnPolicyAlgorithm(BaseAlgorithm):
 
     # Collecting
 
-    def _act(self, obs: Any) -> tuple[Tensor, Tensor, Tensor]:
-        return self.policy(obs)
+    def _forget(self) -> None:
+        """Drops what the last episodes left behind."""
+        self._runtime.last_step = None
+        if self.policy.is_recurrent:
+            self._last_lstm_states = RNNStates(*(self.policy.initial_state(self.n_envs) for _ in range(2)))
 
-    def _estimate_values(self, obs: Any) -> Tensor:
-        return self.policy.predict_values(obs)
+    def _start_episodes(self) -> None:
+        super()._start_episodes()
+        self._forget()
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_last_lstm_states"]
+
+    def _act(self, obs: Any, masks: Tensor | None = None, *memory: Tensor) -> tuple[Tensor, ...]:
+        """Actions, values and log-likelihoods. `memory` is the episode starts and the states' parts, which move on."""
+        if not memory:
+            return self.policy(obs, **masking(masks))
+        *results, states = self.policy(obs, RNNStates.of_parts(memory[1:]), memory[0], **masking(masks))
+        return *results, *states.pi, *states.vf
+
+    def _estimate_values(self, obs: Any, *memory: Tensor) -> Tensor:
+        return self.policy.predict_values(obs, memory[1:], memory[0]) if memory else self.policy.predict_values(obs)
 
     def _reset_noise(self, n_envs: int) -> None:
         self.policy.reset_noise(n_envs)
@@ -202,7 +243,8 @@ class OnPolicyAlgorithm(BaseAlgorithm):
         else:
             self._attach(rollout_buffer)
         rollout_buffer.reset()
-        return Rollout(self, env, callback, rollout_buffer, n_rollout_steps).run()
+        kind = InformedRollout if self.use_masking or self.policy.is_recurrent else Rollout
+        return kind(self, env, callback, rollout_buffer, n_rollout_steps).run()
 
     # Updating
 
@@ -218,9 +260,11 @@ class OnPolicyAlgorithm(BaseAlgorithm):
         """The algorithm's own loss without the entropy bonus, with a statistic for each of `_statistics`."""
         raise NotImplementedError(f"{type(self).__name__} must define `train` or `_policy_and_value_losses`")
 
-    def _loss(self, batch: RolloutBufferSamples, hyper: Hyper) -> Loss:
+    def _loss(self, batch: Any, hyper: Hyper) -> Loss:
         actions = batch.actions.long().flatten() if isinstance(self.action_space, spaces.Discrete) else batch.actions
-        values, log_prob, entropy = self.policy.evaluate_actions(batch.observations, actions)
+        memory = (batch.lstm_states, batch.episode_starts) if self.policy.is_recurrent else ()
+        masks = masking(getattr(batch, "action_masks", None))
+        values, log_prob, entropy = self.policy.evaluate_actions(batch.observations, actions, *memory, **masks)
         log_prob = log_prob.flatten()  # a column would broadcast against the advantages without any error
         evaluation = Evaluation(values.flatten(), log_prob, -log_prob if entropy is None else entropy)
         own, statistics, stop = self._policy_and_value_losses(batch, evaluation, hyper)
@@ -276,12 +320,15 @@ class OnPolicyAlgorithm(BaseAlgorithm):
             self.logger.record("time/iterations", iteration, exclude="tensorboard")
         super().dump_logs()
 
+    def _collect(self, callback: BaseCallback) -> bool:
+        return self.collect_rollouts(self.env, callback, self.rollout_buffer, n_rollout_steps=self.n_steps)
+
     def _iterate(self, callback: BaseCallback, iteration: int, log_interval: int | None) -> bool:
         self._runtime.renew_seal(on_policy_is_sealed, self, callback)
         if self._last_obs is None:  # a callback has called `set_env`
             self._start_episodes()
         self._refresh_buffer()  # an overriding `collect_rollouts` does not
-        if not self.collect_rollouts(self.env, callback, self.rollout_buffer, n_rollout_steps=self.n_steps):
+        if not self._collect(callback):
             return False
         self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
         if log_interval and iteration % log_interval == 0:

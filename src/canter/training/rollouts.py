@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,20 +26,24 @@ from canter.training.sealing import rollout_is_sealed
 if TYPE_CHECKING:
     from canter.training.on_policy import OnPolicyAlgorithm
 
-_TENSORS = ("obs_tensor", "values", "log_probs")
-
 
 class Rollout:
     """Collects one rollout. This runs for every step of every environment, so each microsecond here shows."""
+
+    tensors: tuple[str, ...] = ("obs_tensor", "values", "log_probs")
+    """The variables that a callback sees as tensors."""
 
     def __init__(self, model: OnPolicyAlgorithm, env: Any, callback: Any, buffer: Any, steps: int) -> None:
         self.model, self.env, self.callback, self.buffer, self.steps = model, env, callback, buffer, steps
         self.state = vars(model)  # which spares the model's `__setattr__`
         self.n_envs = env.num_envs
+        self.act: Callable[..., Any]
         self.act, self.reuses_arrays, self.adds_arrays = model._runtime.rollout_plan(self._plan)
         self.lasting: Variables = {}
         self.last_step: Variables = {}
         self.shows_steps = False
+        self.further: Variables = {}
+        """Keywords for the buffer's `add`."""
 
     def _plan(self) -> tuple[replay.Shortcut, bool, bool]:
         engine = self.model._runtime
@@ -63,7 +68,7 @@ class Rollout:
         try:
             if not collect(self.env, self, range(self.steps), None if silent else self._observe):
                 return False
-            values = self._values(self.state["_last_obs"])
+            values = self._last_values()
         finally:
             if seals:
                 replay.unseal()
@@ -104,34 +109,43 @@ class Rollout:
         return obs_as_tensor(arrays, self.state["device"])
 
     def _show(self, step: Variables) -> None:
-        self.callback.update_locals(StepLocals(step, self.lasting, _TENSORS, self._to_tensor))
+        self.callback.update_locals(StepLocals(step, self.lasting, self.tensors, self._to_tensor))
 
     def _observe(self, step: Variables) -> bool:
         if self.shows_steps:
             self._show(step)
             self.last_step = step
             if isinstance(distribution := vars(self.state["policy"]).get("action_dist"), replay.HasScratch):
-                distribution.refill_on_demand(functools.partial(self._refill_distribution, step["obs_tensor"]))
+                distribution.refill_on_demand(functools.partial(self._refill_distribution, step))
         go_on = self.callback.on_step()
         self.adds_arrays = not overridden(self.buffer, "add")
         return go_on
 
-    def _refill_distribution(self, obs: Any) -> None:
+    def _refill_distribution(self, step: Variables) -> None:
         with torch.no_grad():
-            self.model.policy.get_distribution(self._to_tensor(obs))
+            self.model.policy.get_distribution(self._to_tensor(step["obs_tensor"]))
 
-    def _values(self, obs: Any) -> np.ndarray:
+    def _values(self, obs: Any, *memory: Any) -> np.ndarray:
         engine = self.model._runtime
-        return engine.step("values", self.model._estimate_values, noise=engine.noise)(obs, device=self.state["device"])
+        estimate = engine.step("values", self.model._estimate_values, noise=engine.noise)
+        return estimate(obs, *memory, device=self.state["device"])
 
-    def _worth(self, finals: list[Any]) -> np.ndarray:
+    def _last_values(self) -> np.ndarray:
+        return self._values(self.state["_last_obs"])
+
+    def _final_values(self, obs: Any, envs: list[int]) -> np.ndarray:
+        """Of observations at which the episodes of these environments were cut short."""
+        return self._values(obs)
+
+    def _worth(self, finals: dict[int, Any]) -> np.ndarray:
         """The value of each observation. Where nobody could tell, by the program that values a whole step."""
-        batches = [as_batch(final, self.model.observation_space)[0] for final in finals]
+        space, envs = self.model.observation_space, list(finals)
+        batches = [as_batch(final, space)[0] for final in finals.values()]
         if self.n_envs == 1 or not rows_are_independent(self.model.policy):
-            return np.array([self._values(batch).item() for batch in batches])
-        padded = batches + batches[-1:] * (self.n_envs - len(batches))
-        whole = map_space(lambda _, *rows: np.concatenate(rows), self.model.observation_space, *padded)
-        return self._values(whole).ravel()[: len(finals)]
+            return np.array([self._final_values(batch, [env]).item() for env, batch in zip(envs, batches)])
+        spare = self.n_envs - len(envs)
+        whole = map_space(lambda _, *rows: np.concatenate(rows), space, *batches, *batches[-1:] * spare)
+        return self._final_values(whole, envs + envs[-1:] * spare).ravel()[: len(envs)]
 
     def _with_bootstrap(self, rewards: np.ndarray, ended: list[int], infos: list[dict[str, Any]]) -> np.ndarray:
         """An episode that was cut short, and not over, was still worth the value of where it had got to."""
@@ -139,7 +153,7 @@ class Rollout:
         if finals := {index: final for index, final in finals.items() if final is not None}:
             gamma = value_at(self.model.gamma, self.model._current_progress_remaining)
             rewards = np.array(rewards, np.float32)
-            rewards[list(finals)] += gamma * self._worth(list(finals.values()))
+            rewards[list(finals)] += gamma * self._worth(finals)
         return rewards
 
     def store(self, step: Variables) -> None:
@@ -152,5 +166,6 @@ class Rollout:
         if not self.adds_arrays:
             actions = actions.reshape(-1, 1) if actions.ndim == 1 else actions
             values, log_probs = self._to_tensor((values, log_probs))
-        self.buffer.add(state["_last_obs"], actions, rewards, state["_last_episode_starts"], values, log_probs)
+        starts = state["_last_episode_starts"]
+        self.buffer.add(state["_last_obs"], actions, rewards, starts, values, log_probs, **self.further)
         state["_last_obs"], state["_last_episode_starts"] = step["new_obs"], dones

@@ -47,7 +47,7 @@ def _only_draws(callback: Any) -> bool:
 
 def rollout_is_sealed(model: Any, env: Any, callback: Any, buffer: Any) -> bool:
     """Whether all that runs in Python between a rollout's first step and its last is canter's or Gymnasium's."""
-    if not (_only_draws(callback) and runs_no_user_code(env) and _is_plain(model.gamma)):
+    if not (_only_draws(callback) and runs_no_user_code(env) and _is_plain(model.gamma)) or model.use_masking:
         return False
     policy = model.policy
     return all(
@@ -77,7 +77,7 @@ def on_policy_is_sealed(model: OnPolicyAlgorithm, callback: Any) -> bool:
 
 
 def off_policy_is_sealed(model: OffPolicyAlgorithm, callback: Any) -> bool:
-    if model.use_masking or model.param_noise or not _training_is_sealed(model, callback, model.replay_buffer):
+    if model.param_noise or not _training_is_sealed(model, callback, model.replay_buffer):
         return False
     policy, noise = model.policy, model.action_noise
     methods = [policy.predict, policy.obs_to_tensor, policy.scale_action]

@@ -44,6 +44,13 @@ class Distribution(replay.HasScratch, ABC):
     def mode(self) -> Tensor:
         """The likeliest action for each row."""
 
+    def apply_masking(self, masks: Any) -> None:
+        """Rules out the options whose entries are false, in place of any earlier mask. None rules out none.
+
+        :param masks: `[batch, options]`, with the options of each choice end to end.
+        """
+        raise ValueError(f"Action masks are for discrete choices, which {type(self).__name__} does not make.")
+
     def get_actions(self, deterministic: bool = False) -> Tensor:
         """`mode()` if `deterministic`, otherwise `sample()`."""
         return self.mode() if deterministic else self.sample()

@@ -8,6 +8,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from canter import replay
+from canter.envs.masks import mask_size
 from canter.envs.spaces import get_action_dim
 from canter.envs.structure import is_nested, leaves
 from canter.nets.distributions.base import Distribution
@@ -15,6 +16,7 @@ from canter.nets.distributions.discrete import (
     BernoulliDistribution,
     CategoricalDistribution,
     MultiCategoricalDistribution,
+    split_masks,
 )
 from canter.nets.distributions.gaussian import DiagGaussianDistribution
 from canter.nets.distributions.state_dependent import StateDependentNoiseDistribution
@@ -64,7 +66,7 @@ class CompositeDistribution(Distribution):
     """
 
     _row_wise = True
-    _dtype: Any = replay.Scratch()
+    _outputs: Any = replay.Scratch()
 
     def __init__(self, action_space: spaces.Space) -> None:
         super().__init__()
@@ -81,6 +83,7 @@ class CompositeDistribution(Distribution):
         self.action_dim = sum(self.action_dims)
         # A mean for each number, or a logit for each option or switch.
         self._parameter_counts = [int(spaces.flatdim(leaf)) for leaf in leaf_spaces]
+        self._mask_sizes = [mask_size(leaf) for leaf in leaf_spaces]
         self.continuous_dim = sum(get_action_dim(leaf) for leaf in leaf_spaces if isinstance(leaf, spaces.Box))
 
     def proba_distribution_net(
@@ -101,8 +104,15 @@ class CompositeDistribution(Distribution):
             else:
                 filled.append(part.proba_distribution(block, log_std.narrow(-1, used, part.action_dim)).snapshot())
                 used += part.action_dim
-        self.distribution, self._dtype = filled, parameters.dtype
+        self.distribution, self._outputs = filled, parameters
         return self
+
+    def apply_masking(self, masks: Any) -> None:
+        self.distribution = [part.snapshot() for part in self.distribution]
+        blocks = split_masks(masks, self._outputs, self._mask_sizes)
+        for part, block, size in zip(self.distribution, blocks, self._mask_sizes):
+            if size:
+                part.apply_masking(block)
 
     def log_prob(self, actions: Tensor) -> Tensor:
         terms = [
@@ -122,4 +132,4 @@ class CompositeDistribution(Distribution):
         return self._join([part.mode() for part in self.distribution])
 
     def _join(self, blocks: list[Tensor]) -> Tensor:
-        return torch.cat([(block.unsqueeze(1) if block.dim() == 1 else block).to(self._dtype) for block in blocks], 1)
+        return torch.cat([(block.unsqueeze(1) if block.dim() == 1 else block).to(self._outputs) for block in blocks], 1)

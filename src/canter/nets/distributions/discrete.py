@@ -1,7 +1,8 @@
 """Distributions for Discrete, MultiDiscrete and MultiBinary actions. Each takes logits."""
 
+import contextlib
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +12,59 @@ from canter import replay
 from canter.nets.distributions.base import Distribution, as_rows
 
 Self = TypeVar("Self", bound=Distribution)
+
+RULED_OUT = -1e8
+"""The logit of a masked option. Its probability is exactly 0, and unlike minus infinity it leaves 0 * logit at 0."""
+
+
+def _allowed(masks: Any, like: Tensor, width: int) -> Tensor:
+    return torch.as_tensor(masks, device=like.device).bool().reshape(-1, width)
+
+
+def split_masks(masks: Any, like: Tensor, widths: list[int]) -> Sequence[Tensor | None]:
+    """The masks of several choices, from one that has them end to end."""
+    return [None] * len(widths) if masks is None else _allowed(masks, like, sum(widths)).split(widths, dim=1)
+
+
+class MaskableCategorical(Categorical):
+    """PyTorch's `Categorical`, some of whose options may be ruled out by `masks`: false where one is not allowed."""
+
+    def __init__(
+        self,
+        probs: Tensor | None = None,
+        logits: Tensor | None = None,
+        validate_args: bool | None = None,
+        masks: Any = None,
+    ) -> None:
+        self._unmasked = logits if probs is None and logits is not None else Categorical(probs, logits).logits
+        self._validates = validate_args
+        self.apply_masking(masks)
+
+    def apply_masking(self, masks: Any) -> None:
+        """Uses these masks in place of the last. None allows everything."""
+        logits, self.masks = self._unmasked, None
+        if masks is not None:
+            self.masks = _allowed(masks, logits, logits.shape[-1]).reshape(logits.shape)
+            logits = torch.where(self.masks, logits, RULED_OUT)
+        with contextlib.suppress(AttributeError):
+            del self.probs  # PyTorch works it out once, and keeps it
+        super().__init__(logits=logits, validate_args=self._validates)
+
+
+class _MaskedBernoulli(Bernoulli):
+    def __init__(self, switches: Bernoulli, masks: Any) -> None:
+        logits = switches._unmasked if isinstance(switches, _MaskedBernoulli) else switches.logits
+        self._unmasked: Tensor = logits
+        if masks is not None:
+            off, on = _allowed(masks, logits, 2).reshape(*logits.shape, 2).unbind(-1)
+            logits = torch.where(on, torch.where(off, logits, -RULED_OUT), RULED_OUT)
+        super().__init__(logits=logits)
+
+
+def _masked(choices: Categorical, masks: Any) -> Categorical:
+    """A new distribution, since snapshots share the old one."""
+    logits = choices._unmasked if isinstance(choices, MaskableCategorical) else choices.logits
+    return MaskableCategorical(logits=logits, masks=masks)
 
 
 def _sample(choices: Categorical, start: int) -> Tensor:
@@ -56,6 +110,9 @@ class CategoricalDistribution(_FromLogits):
         self.distribution = Categorical(logits=action_logits)
         return self
 
+    def apply_masking(self, masks: Any) -> None:
+        self.distribution = _masked(self.distribution, masks)
+
     def log_prob(self, actions: Tensor) -> Tensor:
         return _log_prob(self.distribution, actions, self.start)
 
@@ -90,6 +147,11 @@ class MultiCategoricalDistribution(_FromLogits):
         self.distribution = [Categorical(logits=block) for block in action_logits.split(self.action_dims, dim=-1)]
         return self
 
+    def apply_masking(self, masks: Any) -> None:
+        choices = self.distribution
+        blocks = split_masks(masks, choices[0].logits, self.action_dims)
+        self.distribution = [_masked(choice, block) for choice, block in zip(choices, blocks)]
+
     def log_prob(self, actions: Tensor) -> Tensor:
         choices = self.distribution
         columns = as_rows(actions, (*choices[0].batch_shape, len(choices))).unbind(dim=-1)
@@ -123,6 +185,9 @@ class BernoulliDistribution(_FromLogits):
     def proba_distribution(self: Self, action_logits: Tensor) -> Self:
         self.distribution = Bernoulli(logits=action_logits)
         return self
+
+    def apply_masking(self, masks: Any) -> None:
+        self.distribution = _MaskedBernoulli(self.distribution, masks)
 
     def log_prob(self, actions: Tensor) -> Tensor:
         logits = self.distribution.logits

@@ -1,0 +1,65 @@
+"""PPO with a memory, under sb3-contrib's name and defaults."""
+
+from typing import Any, ClassVar, TypeVar
+
+import torch
+
+from canter import replay
+from canter.nets.actor_critic import ActorCriticPolicy
+from canter.nets.policies import BasePolicy
+from canter.nets.recurrent import RECURRENT_POLICIES
+from canter.ops.schedules import Schedule
+from canter.ppo import PPO
+from canter.training.callbacks import MaybeCallback
+
+Self = TypeVar("Self", bound="RecurrentPPO")
+
+
+class RecurrentPPO(PPO):
+    """`PPO` for the recurrent policies alone, with shorter rollouts and larger minibatches."""
+
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = RECURRENT_POLICIES
+
+    def __init__(
+        self,
+        policy: str | type[ActorCriticPolicy],
+        env: Any,
+        learning_rate: float | Schedule = 3e-4,
+        n_steps: int = 128,
+        batch_size: int = 128,
+        n_epochs: int = 10,
+        gamma: float | Schedule = 0.99,
+        gae_lambda: float | Schedule = 0.95,
+        clip_range: float | Schedule = 0.2,
+        clip_range_vf: float | Schedule | None = None,
+        normalize_advantage: bool = True,
+        ent_coef: float | Schedule = 0.0,
+        vf_coef: float | Schedule = 0.5,
+        max_grad_norm: float | Schedule = 0.5,
+        use_sde: bool = False,
+        sde_sample_freq: int = -1,
+        target_kl: float | Schedule | None = None,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: torch.device | str = "auto",
+        _init_setup_model: bool = True,
+        *,
+        use_masking: bool = False,
+        backend: replay.Backend | None = None,
+    ) -> None:
+        arguments = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
+        super().__init__(**arguments)
+
+    def learn(
+        self: Self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        log_interval: int = 1,
+        tb_log_name: str = "RecurrentPPO",
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> Self:
+        return super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)

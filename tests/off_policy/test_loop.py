@@ -2,6 +2,7 @@
 
 import copy
 import io
+import json
 from pathlib import Path
 
 import gymnasium as gym
@@ -15,11 +16,16 @@ from canter.common.buffers import ReplayBuffer
 from canter.common.callbacks import CallbackList, CheckpointCallback
 from canter.common.env_util import make_vec_env
 from canter.common.envs import BitFlippingEnv
+from canter.common.logger import configure
 from canter.common.noise import ActionNoise, OrnsteinUhlenbeckActionNoise
+from canter.common.torch_layers import BaseFeaturesExtractor
 from canter.common.utils import LinearSchedule
 from canter.common.vec_env import VecFrameStack, VecNormalize
+from canter.data.replay.reader import ARRAYS
 from canter.her import GoalSelectionStrategy
 from canter.store.errors import ArchiveError
+from canter.training import engine
+from canter.training.sealed_run import SealedRun
 from canter.training.sealing import off_policy_is_sealed
 from tests.off_policy.small import ALGORITHMS, small
 from tests.training.twins import CHOICE, PUSH, VECTOR, drifts, logged, reloaded, weights
@@ -93,6 +99,52 @@ def test_a_sealed_run_is_the_same_as_one_that_is_watched(algorithm):
     assert logged(sealed) == logged(watched) != {}
     torch.testing.assert_close(*[[p.grad for p in m.policy.parameters()] for m in (sealed, watched)], rtol=0, atol=0)
     assert [m.training for m in sealed.policy.modules()] == [m.training for m in watched.policy.modules()]
+
+
+class Dropping(BaseFeaturesExtractor):
+    def __init__(self, space):
+        super().__init__(space, 4)
+        self.dropout = torch.nn.Dropout(0.3)
+
+    def forward(self, obs):
+        return self.dropout(obs)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "options"),
+    [
+        (DQN, dict(train_freq=3, target_update_interval=50, policy_kwargs={"features_extractor_class": Dropping})),
+        (DQN, dict(prioritized_replay=True, n_steps=2, gradient_steps=-1, optimize_memory_usage=True)),
+        (SAC, dict(gradient_steps=2, target_update_interval=2)),
+    ],
+    ids=["dropout", "priorities", "SAC"],
+)
+def test_sealed_iterations_on_discrete_actions_leave_no_trace(algorithm, options, monkeypatch, tmp_path):
+    """The first target update is recorded in the middle of a stretch, and the seal expires several times."""
+    monkeypatch.setattr(engine, "STEPS_PER_SEAL", 40)
+    covered, iterate = [], SealedRun.iterate
+
+    def counting(run, gradient_steps):
+        before = run.model.num_timesteps
+        iterate(run, gradient_steps)
+        covered.append(run.model.num_timesteps - before)
+
+    def trained(name, callback):
+        model = small(algorithm, make_vec_env("CartPole-v1", 2), **copy.deepcopy(options))
+        model.set_logger(configure(str(tmp_path / name), ["json"]))
+        model.learn(300, callback, log_interval=2)
+        rows = map(json.loads, (tmp_path / name / "progress.json").read_text().splitlines())
+        kept = [
+            {key: value for key, value in row.items() if key not in ("time/fps", "time/time_elapsed")} for row in rows
+        ]
+        arrays = [np.array(getattr(model.replay_buffer, array)) for array in ARRAYS]
+        modes = [module.training for module in model.policy.modules()]
+        return weights(model), arrays, kept, dict(model.logger.name_to_value), modes, model._last_obs
+
+    monkeypatch.setattr(SealedRun, "iterate", counting)
+    sealed, watched = trained("sealed", None), trained("watched", lambda *_: True)
+    assert 200 < sum(covered) < 300 and len(sealed[2]) > 2
+    np.testing.assert_equal(sealed, watched)
 
 
 def test_overridden_targets_and_losses_replay_with_their_coefficients():

@@ -26,17 +26,19 @@ from canter.training.exploration import Exploring, adopt_policy
 from canter.training.hyper import Hyper, check_count, discount_value
 from canter.training.off_policy_engine import OffPolicyEngine
 from canter.training.parameter_noise import AdaptiveParamNoiseSpec
+from canter.training.sealed_run import SealedRun, can_run_sealed
 from canter.training.sealing import is_constant, off_policy_is_sealed
 from canter.training.transitions import (
+    MaskedStretch,
     RolloutReturn,
+    Stretch,
     TrainFreq,
     as_model_sees,
     as_train_freq,
     ending_in,
-    plan_stretch,
     unscaled_final,
 )
-from canter.training.updates import Descent, Outcome, Turn, Updater, means_of
+from canter.training.updates import Descent, Outcome, Report, Turn, Updater, means_of
 
 Self = TypeVar("Self", bound="OffPolicyAlgorithm")
 _BUFFER_OPTIONS = ("buffer_size", "optimize_memory_usage", "prioritized_replay", "use_masking")
@@ -296,8 +298,9 @@ class OffPolicyAlgorithm(Exploring):
         if self._last_obs is None:
             raise AssertionError("There is no observation to act on yet: `_setup_learn` resets the environment.")
         self._runtime.set_training_mode(self.policy, False)
+        kind = MaskedStretch if self.use_masking else Stretch
         stretch = self._runtime.rollout_plan(
-            plan_stretch, self, env, callback, replay_buffer, action_noise, learning_starts, log_interval
+            kind, self, env, callback, replay_buffer, action_noise, learning_starts, log_interval
         )
         return stretch.run(train_freq if type(train_freq) is TrainFreq else as_train_freq(train_freq))
 
@@ -370,23 +373,28 @@ class OffPolicyAlgorithm(Exploring):
 
     def train(self, gradient_steps: int, batch_size: int) -> None:
         """Takes this many gradient steps, each on a new batch from the replay buffer."""
-        state, buffer, engine = self.__dict__, self.replay_buffer, self._runtime
-        if not buffer.can_sample():
-            buffer.sample(batch_size)  # which says why not
-        engine.set_training_mode(self.policy, True)
-        updater = engine.update_plan(self._plan_update)
+        if not self.replay_buffer.can_sample():
+            self.replay_buffer.sample(batch_size)  # which says why not
+        self._runtime.set_training_mode(self.policy, True)
+        updater = self._runtime.update_plan(self._plan_update)
+        self._record_update(self._take_gradient_steps(updater, gradient_steps, batch_size))
+
+    def _take_gradient_steps(self, updater: Updater, count: int, batch_size: int) -> list[Report]:
+        state, buffer, progress = self.__dict__, self.replay_buffer, self._current_progress_remaining
         if replay.is_sealed():
             self._follow_schedules(updater)
-        buffer.progress_remaining = self._current_progress_remaining
+        buffer.progress_remaining = progress
         if callable(self.gamma) and hasattr(buffer, "gamma"):
-            buffer.gamma = discount_value("gamma", self.gamma, self._current_progress_remaining)
-
+            buffer.gamma = discount_value("gamma", self.gamma, progress)
         reports = []
-        for gradient_step in range(gradient_steps):
+        for gradient_step in range(count):
             state["_n_updates"] += 1
             reports.append(updater.step(batch_size, self._turn(gradient_step), self.device))
             if self.param_noise and self._n_updates % self.param_noise.interval == 0:
                 self._adapt_param_noise(buffer.sample(batch_size, env=self._vec_normalize_env))
+        return reports
+
+    def _record_update(self, reports: list[Report]) -> None:
         record = self.logger.record
         record("train/n_updates", self._n_updates, "tensorboard")
         for key, mean in means_of(reports):
@@ -421,6 +429,8 @@ class OffPolicyAlgorithm(Exploring):
         steps = self.gradient_steps if self.gradient_steps >= 0 else collected.episode_timesteps
         if steps and self.num_timesteps > self.learning_starts and self.replay_buffer.can_sample():
             self.train(gradient_steps=steps, batch_size=self.batch_size)
+            if replay.is_sealed() and can_run_sealed(self):
+                SealedRun(self, self.env, callback, self.replay_buffer, None, 0, log_interval).iterate(steps)
         return True
 
     def learn(

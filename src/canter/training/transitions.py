@@ -8,19 +8,16 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from gymnasium import spaces
 
-from canter import replay
 from canter.data.collector import StepLocals, Variables, collect
 from canter.envs.base import finished
-from canter.envs.dummy import DummyVecEnv
 from canter.envs.lookup import is_kind, vec_layers
 from canter.envs.normalize import unwrap_vec_normalize
 from canter.envs.reshape import VecTransposeImage
 from canter.envs.sealed import may_reuse_arrays
 from canter.envs.stepping import snapshot
 from canter.envs.structure import leaf_at, leaves
-from canter.training.callbacks import is_silent, lasting_locals, reads_locals
+from canter.training.callbacks import is_silent, lasting_locals
 from canter.training.hyper import check_count
 
 if TYPE_CHECKING:
@@ -175,7 +172,10 @@ class Stretch:
             if index == 0:
                 model._runtime.perturbation.is_due = True
             if self.log_interval and state["_episode_num"] % self.log_interval == 0:
-                model.dump_logs()
+                self.log()
+
+    def log(self) -> None:
+        self.model.dump_logs()
 
 
 class MaskedStretch(Stretch):
@@ -186,47 +186,6 @@ class MaskedStretch(Stretch):
         super().store(step)
         if masks is self.state.get("_last_action_masks"):
             raise TypeError("With use_masking=True, an overriding _store_transition has to call the inherited one.")
-
-
-class SealedStretch(Stretch):
-    """For Discrete actions with nobody watching, where an update is so cheap that the loop's own Python would be most
-    of the cost. An ordinary step leaves out the calls that are known to do nothing; any other goes the whole way.
-    """
-
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
-        self.act: Any = self.model._runtime.act_plan(self.model._plan_acting)
-        self.coin = self.model._runtime.noise.coin.random
-        self.none_done = bytes(self.n_envs)
-
-    def decide(self, index: int) -> tuple[Any, Variables]:
-        state = self.state
-        if state["num_timesteps"] < self.learning_starts:
-            return super().decide(index)
-        if self.coin() < self.model.exploration_rate and self.model._is_epsilon_greedy:
-            actions = self.model._random_actions(self.n_envs, None)
-        else:
-            actions = self.act(state["_last_obs"], state["device"])
-        return actions, {"buffer_actions": actions}
-
-    def store(self, step: Variables) -> None:
-        model, state, new_obs, dones = self.model, self.state, step["new_obs"], step["dones"]
-        if dones.tobytes() != self.none_done:
-            return super().store(step)
-        self.buffer.add(state["_last_obs"], new_obs, step["buffer_actions"], step["rewards"], dones, step["infos"])
-        state["_last_obs"] = new_obs
-        model._update_current_progress_remaining(state["num_timesteps"], state["_total_timesteps"])
-        model._on_step()
-
-
-def plan_stretch(model: OffPolicyAlgorithm, env: Any, callback: Any, *args: Any) -> Stretch:
-    """The quickest collector that does what `Stretch` would."""
-    if model.use_masking:
-        return MaskedStretch(model, env, callback, *args)
-    is_plain = replay.is_sealed() and isinstance(model.action_space, spaces.Discrete) and not reads_locals(callback)
-    is_plain = is_plain and model._vec_normalize_env is None and type(vec_layers(env)[-1]) is DummyVecEnv
-    is_plain = is_plain and model._runtime.act_plan(model._plan_acting) is not None
-    return (SealedStretch if is_plain else Stretch)(model, env, callback, *args)
 
 
 def ending_in(space: Any, observations: Any, finals: dict[int, Any]) -> Any:

@@ -275,3 +275,12 @@ def test_the_default_buffer_class_is_shown_and_chosen_again_on_loading():
     plain = reloaded(model, n_steps=1, prioritized_replay=False)
     assert plain.replay_buffer_class is ReplayBuffer
     assert (plain.replay_buffer.n_steps, plain.replay_buffer.prioritized) == (1, False)
+
+
+def test_a_buffer_loads_in_place_of_a_deleted_one_with_the_models_options():
+    file = io.BytesIO()
+    eager(DQN, learning_starts=100).learn(20).save_replay_buffer(file)
+    model = eager(DQN, n_steps=2, gamma=0.5)
+    del model.replay_buffer
+    model.load_replay_buffer(io.BytesIO(file.getvalue()))
+    assert set(model.replay_buffer.sample(64).discounts.flatten().tolist()) == {0.5, 0.25}

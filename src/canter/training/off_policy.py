@@ -227,12 +227,14 @@ class OffPolicyAlgorithm(Exploring):
             environments go on exactly where those stopped.
         :param trust: allow the file to run code, which only a buffer of an unknown class can need.
         """
+        if (present := getattr(self, "replay_buffer", None)) is None:  # deleted, to make room
+            present = self._make_buffer()  # whose pages are never touched
         buffer = load_buffer(path, device=self.device, trust=trust)
         check_for_correct_spaces(buffer, self.observation_space, self.action_space)
         if truncate_last_traj and hasattr(buffer, "truncate_last_trajectory"):
             buffer.truncate_last_trajectory()
         self._runtime.ends_episodes = truncate_last_traj  # not yet, so that the arrays are the ones that were saved
-        if isinstance(buffer, ReplayBuffer) and isinstance(present := self.replay_buffer, ReplayBuffer):
+        if isinstance(buffer, ReplayBuffer) and isinstance(present, ReplayBuffer):
             if not (buffer._n_steps_is_the_users or present._n_steps_is_the_users):
                 buffer.n_steps, buffer.gamma = present.n_steps, present.gamma
             if present.prioritized and not buffer.prioritized:

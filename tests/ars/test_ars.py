@@ -82,16 +82,21 @@ def test_a_callback_sees_the_policy_and_no_candidate_and_changes_nothing_by_look
     assert np.array_equal(weights(model), weights(small().learn(40)))
 
 
-def test_a_callback_can_set_the_weights_and_stop_training():
+@pytest.mark.parametrize("in_place", [True, False])
+def test_a_callback_can_set_the_weights_and_stop_training(in_place):
     model = small()
 
     def meddle(*_):
-        if model.num_timesteps == 2:
+        if model.num_timesteps == 2 and in_place:
             model.weights = torch.ones(6)
+        elif model.num_timesteps == 2:
+            torch.nn.utils.vector_to_parameters(torch.ones(6), model.policy.parameters())
         return model.num_timesteps < 9
 
     model.learn(1000, meddle)
     assert (model.num_timesteps, model._n_updates, model.weights.tolist()) == (9, 0, [1] * 6)
+    undisturbed = small().learn(1).env.get_attr("actions")[0]
+    assert np.array_equal(model.env.get_attr("actions")[0], undisturbed[:9])
     assert small().learn(1000, StopTrainingOnMaxEpisodes(8))._n_updates == 1
 
 

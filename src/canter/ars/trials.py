@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable
 from types import MethodType
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from canter import replay
@@ -44,7 +43,8 @@ class Trials:
         self.observer, self.observer_is_blind = observer, observer_is_blind
         self.n_envs, self.device, self.monitored = env.num_envs, policy.device, is_monitored(env)
         self.parameters = list(policy.parameters())
-        self.own = [parameter.detach().clone() for parameter in self.parameters]
+        self.own = _memory([parameter.clone() for parameter in self.parameters])
+        self.live, self.addresses = _memory(self.parameters), [*map(Tensor.data_ptr, self.parameters)]
         self.act = replay.Shortcut(policy._runtime.step("act", MethodType(_act, policy)))
         self.predicts_plainly = is_stock_method(policy.predict) and is_stock_method(policy.obs_to_tensor)
 
@@ -57,8 +57,8 @@ class Trials:
         observer = self.observer if self.observer_is_blind else self._observe
         try:
             for weights in candidates:
-                self.candidate = split_like(weights, self.parameters)
-                _overwrite(self.parameters, self.candidate)
+                self.candidate = _memory(split_like(weights.to(self.device), self.parameters))
+                _overwrite(self.live, self.candidate)
                 self.tally = _Tally(self.n_envs, self.n_episodes, self.monitored)
                 self.obs, self.waiting = self.env.reset(), self.tally.waiting()
                 if is_safe and not replay.is_sealed() and runs_no_user_code(self.env):
@@ -68,7 +68,7 @@ class Trials:
                 played.append(Episodes(self.tally.episode_rewards, self.tally.episode_lengths))
         finally:
             replay.unseal()
-            _overwrite(self.parameters, self.own)
+            _overwrite(self.live, self.own)
         return played
 
     def _is_unfinished(self, _: int) -> bool:
@@ -87,11 +87,14 @@ class Trials:
     def _observe(self, step: Variables) -> bool:
         """A callback that evaluates or saves the model means the policy, and not this candidate."""
         assert self.observer is not None
-        _overwrite(self.parameters, self.own)
-        go_on = self.observer(step)
-        _overwrite(self.own, self.parameters)
-        _overwrite(self.parameters, self.candidate)
-        return go_on
+        _overwrite(self.live, self.own)
+        try:
+            return self.observer(step)
+        finally:
+            if (addresses := [*map(Tensor.data_ptr, self.parameters)]) != self.addresses:  # it has assigned `.data`
+                self.live, self.addresses = _memory(self.parameters), addresses
+            _overwrite(self.own, self.live)
+            _overwrite(self.live, self.candidate)
 
     def store(self, step: Variables) -> None:
         tally, rewards, dones, self.obs = self.tally, step["rewards"], step["dones"], step["new_obs"]
@@ -106,5 +109,11 @@ def _act(policy: Any, obs: Any) -> Tensor:
     return policy._predict(obs, deterministic=True)
 
 
-def _overwrite(targets: list[Tensor], sources: list[Tensor]) -> None:
-    torch._foreach_copy_([target.data for target in targets], sources)
+def _memory(tensors: list[Tensor]) -> list[Any]:
+    """Arrays on the same memory where there can be: PyTorch's copies would take longer than the step."""
+    return [tensor.detach().numpy() if tensor.is_cpu else tensor.detach() for tensor in tensors]
+
+
+def _overwrite(targets: list[Any], sources: list[Any]) -> None:
+    for target, source in zip(targets, sources):
+        target[...] = source

@@ -7,6 +7,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from canter.dqn.networks import QNetwork, expected
+from canter.legacy import guide_module
 from canter.nets.distributions import CategoricalDistribution, Distribution
 from canter.nets.extractors import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
 from canter.nets.policies import BasePolicy, default_extractor, first_rate, is_stock_extractor
@@ -135,3 +136,6 @@ class MultiInputPolicy(DQNPolicy):
     """`DQNPolicy` for Dict and Tuple observations."""
 
     _row_wise = True
+
+
+guide_module(__name__)

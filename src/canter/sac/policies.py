@@ -6,6 +6,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from canter.legacy import guide_module
 from canter.nets.actor_and_critic import ActorAndCritic
 from canter.nets.critics import ContinuousCritic, DiscreteCritic
 from canter.nets.distributions import Distribution
@@ -125,3 +126,6 @@ class MultiInputPolicy(SACPolicy):
     """`SACPolicy` for Dict and Tuple observations."""
 
     _row_wise = True
+
+
+guide_module(__name__)

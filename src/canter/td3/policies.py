@@ -7,6 +7,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from canter.envs.spaces import get_action_dim
+from canter.legacy import guide_module
 from canter.nets.actor_and_critic import ActorAndCritic
 from canter.nets.extractors import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
 from canter.nets.layers import NetArch, create_mlp
@@ -117,3 +118,6 @@ class MultiInputPolicy(TD3Policy):
     """`TD3Policy` for Dict and Tuple observations."""
 
     _row_wise = True
+
+
+guide_module(__name__)

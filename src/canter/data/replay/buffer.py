@@ -19,6 +19,7 @@ from canter.data.replay.regroup import regroup
 from canter.data.replay.sampler import Sampler
 from canter.data.samples import DictReplayBufferSamples, ReplayBufferSamples, Transitions
 from canter.envs.structure import map_space, nest
+from canter.legacy import Guided
 from canter.ops.schedules import LinearSchedule, Schedule, value_at
 from canter.replay.step import CPU
 from canter.replay.tree import map_leaves
@@ -29,7 +30,7 @@ _SAMPLING = ("sample", "_get_samples", "update_priorities", "size", *_HOOKS)
 
 
 @built_in
-class ReplayBuffer(BaseBuffer):
+class ReplayBuffer(BaseBuffer, Guided):
     """Keeps the latest `buffer_size` transitions of all environments together, in arrays of [time, env, ...].
 
     :param optimize_memory_usage: store an observation once, and not again as the step before's next observation.

@@ -34,5 +34,5 @@ def warn_unless_it_fits(needed: int, could_halve: bool) -> None:
         warnings.warn(
             f"There is not enough memory for the replay buffer: it takes {needed / 1e9:.2f} GB when full, "
             f"and {available / 1e9:.2f} GB are available. Lower buffer_size{advice}.",
-            stacklevel=3,
+            stacklevel=4,
         )

@@ -19,6 +19,8 @@ MODULES = [
 ]
 ADDED = (inspect.Parameter.KEYWORD_ONLY, inspect.Parameter.VAR_KEYWORD)
 ABSENT = object()
+DIFFERENT = {"RecurrentRolloutBuffer._get_samples", "RecurrentDictRolloutBuffer._get_samples"}
+"""Private, and with an argument for padding by episode, which canter does not do."""
 
 
 def from_peer(thing):
@@ -58,7 +60,11 @@ def call_gaps(ours, theirs, label):
     kept = [each for each in parameters(ours) if each[1] not in ADDED or each in expected]
     if label.rpartition(".")[2].startswith("_"):  # a hook for subclasses may have more, if they are optional
         kept = kept[: len(expected)] + [each for each in kept[len(expected) :] if each[2] == "_empty"]
-    if kept != expected:
+    if [kind for _, kind, _ in expected[1:2]] == [inspect.Parameter.VAR_POSITIONAL] and kept != expected:
+        # The peer's method hands `*args` on to its base class, whose arguments ours may spell out.
+        expected = [each for each in expected if each[1] is inspect.Parameter.KEYWORD_ONLY]
+        kept = [each for each in kept if each in expected]
+    if kept != expected and label not in DIFFERENT:
         yield f"{label} takes {describe(kept)}, not {describe(expected)}"
 
 

@@ -3,8 +3,9 @@ from pathlib import Path
 import yaml
 
 from canter import PPO
-from canter.experiment.folder import create_run, open_run
+from canter.experiment.folder import create_run
 from canter.experiment.playing import open_player
+from canter.experiment.saved import find_saved
 from canter.experiment.training import build_model, resolve_settings, save_model
 
 SMALL = {"n_steps": 8, "batch_size": 8, "n_epochs": 1, "policy_kwargs": {"ortho_init": False}}
@@ -15,7 +16,7 @@ def test_an_atari_run_is_wrapped_and_stacked_to_train_and_to_play(canter, no_plo
     trained = canter(f"train ppo ALE/Pong-v5 --steps 8 --seed 0 --out run {options}")
     assert trained.status == 0 and "CnnPolicy" in trained.out
     assert PPO.load("run/model.zip").observation_space.shape == (4, 84, 84)
-    with open_player(open_run("run"), 0, max_steps=25) as player:
+    with open_player(find_saved("run"), 0, max_steps=25) as player:
         assert player.play(1, deterministic=True).lengths == [25]
         assert player.env.env_method("get_episode_lengths") == [[100]]
         assert player.env.get_attr("_frameskip") == [1]

@@ -2,14 +2,15 @@ import pytest
 
 import canter as library
 from canter.common.noise import OrnsteinUhlenbeckActionNoise
-from canter.experiment.algorithms import ALGORITHMS
+from canter.common.off_policy_algorithm import OffPolicyAlgorithm
+from canter.experiment.algorithms import ALGORITHMS, algorithm_class
 
 SMALL = "--steps 40 --out run --set backend=eager --set learning_starts=20 --set batch_size=8 --set buffer_size=1e3"
 SMALL += " --set policy_kwargs.net_arch=[8]"
 
 
 @pytest.mark.usefixtures("no_plotting")
-@pytest.mark.parametrize("name", [name for name in ALGORITHMS if name not in ("ppo", "a2c")])
+@pytest.mark.parametrize("name", [name for name in ALGORITHMS if issubclass(algorithm_class(name), OffPolicyAlgorithm)])
 def test_each_algorithm_trains_and_is_evaluated(canter, name):
     env = "CartPole-v1" if name in ("dqn", "qrdqn", "rainbow") else "Pendulum-v1"
     assert canter(f"train {name} {env} {SMALL}").status == 0

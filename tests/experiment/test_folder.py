@@ -8,6 +8,7 @@ import pytest
 from canter.experiment.errors import RunError
 from canter.experiment.folder import create_run, open_run
 from canter.experiment.playing import open_player
+from canter.experiment.saved import find_saved
 from canter.experiment.settings import read_settings
 from canter.experiment.training import build_model
 
@@ -30,7 +31,7 @@ def read(tmp_path, contents):
 def test_a_run_in_format_1_opens_and_plays_as_it_did():
     run = open_run(SAMPLE / "model.zip")
     assert dataclasses.astuple(run.settings)[:5] == ("ppo", "CartPole-v1", 6144, 1, 2)
-    with open_player(run, seed=0) as player:
+    with open_player(find_saved(str(SAMPLE)), seed=0) as player:
         assert sum(player.play(3, deterministic=True).returns) == pytest.approx(422, abs=10)
 
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from canter.cli import evaluate, info, play, plot, train
+from canter.cli import evaluate, export, info, play, plot, push, train
 from canter.cli.output import complain, say
 from canter.experiment.errors import RunError, described, shown, suggestion
 from canter.version import __version__
@@ -20,6 +20,8 @@ COMMANDS: dict[str, Any] = {
     "eval": evaluate.evaluate,
     "play": play.play,
     "plot": plot.plot,
+    "export": export.export,
+    "push": push.push,
     "info": info.info,
 }
 

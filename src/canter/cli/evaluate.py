@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from canter.cli.output import counted, number, say, say_facts
-from canter.cli.parameters import Deterministic, Episodes, MaxSteps, RunArgument, Seed, Trust
-from canter.experiment.folder import Run, open_run
+from canter.cli.parameters import AgentArgument, Deterministic, Env, Episodes, MaxSteps, Seed, Statistics, Trust
+from canter.experiment.saved import find_saved
 from canter.experiment.values import as_count, as_seed
 
 if TYPE_CHECKING:
@@ -17,7 +17,9 @@ LONGEST_EPISODE = 30_000
 
 
 def evaluate(
-    run: RunArgument,
+    agent: AgentArgument,
+    env: Env = None,
+    statistics: Statistics = None,
     episodes: Episodes = "10",
     deterministic: Deterministic = True,
     seed: Seed = "0",
@@ -27,20 +29,20 @@ def evaluate(
     """Measure the return of a trained agent."""
     count, first_seed = as_count("--episodes", episodes), as_seed("--seed", seed)
     limit = None if max_steps is None else as_count("--max-steps", max_steps)
-    opened = open_run(run)
+    saved = find_saved(agent, env, statistics)
 
     from canter.experiment.playing import open_player
 
-    with open_player(opened, first_seed, trust=trust, max_steps=limit, fallback_limit=LONGEST_EPISODE) as player:
-        report(opened, player, player.play(count, deterministic), deterministic)
+    with open_player(saved, first_seed, trust=trust, max_steps=limit, fallback_limit=LONGEST_EPISODE) as player:
+        report(player, player.play(count, deterministic), deterministic)
 
 
-def report(run: Run, player: playing.Player, played: playing.Episodes, deterministic: bool) -> None:
+def report(player: playing.Player, played: playing.Episodes, deterministic: bool) -> None:
     import numpy as np
 
     returns, lengths = np.array(played.returns), played.lengths
     say(
-        f"{run.settings.algorithm.upper()} on {run.settings.env}, trained for "
+        f"{type(player.model).__name__} on {player.env_id}, trained for "
         f"{counted(player.model.num_timesteps, 'step')}: {counted(len(returns), 'episode')} "
         f"with {'deterministic' if deterministic else 'sampled'} actions."
     )

@@ -39,7 +39,7 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def for_shell(path: Path) -> str:
+def for_shell(path: Path | str) -> str:
     """`path`, ready to be pasted into a command."""
     text = os.path.join(".", path) if str(path).startswith("-") else str(path)
     return subprocess.list2cmdline([text]) if os.name == "nt" else shlex.quote(text)

@@ -5,7 +5,14 @@ from typing import Annotated
 
 import typer
 
-RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder, or the model.zip in one.")]
+AgentArgument = Annotated[
+    str,
+    typer.Argument(metavar="AGENT", help="A run folder, a model file (Stable-Baselines3's too), or hf://OWNER/NAME."),
+]
+Env = Annotated[str | None, typer.Option("--env", metavar="ENV", help="A Gymnasium id. A run has its own.")]
+Statistics = Annotated[
+    Path | None, typer.Option("--statistics", metavar="FILE", help="A saved VecNormalize, in place of the model's.")
+]
 Episodes = Annotated[str, typer.Option("--episodes", metavar="N", help="How many episodes to play.")]
 Seed = Annotated[str, typer.Option("--seed", metavar="S", help="Seeds the environment and the sampling of actions.")]
 Deterministic = Annotated[
@@ -14,4 +21,4 @@ Deterministic = Annotated[
 MaxSteps = Annotated[
     str | None, typer.Option("--max-steps", metavar="N", help="Cut each episode short after this many steps.")
 ]
-Trust = Annotated[bool, typer.Option("--trust", help="Let the run import modules and run code that it names.")]
+Trust = Annotated[bool, typer.Option("--trust", help="Let the agent import modules and run code that it names.")]

@@ -15,9 +15,9 @@ import typer
 
 from canter.cli.evaluate import report
 from canter.cli.output import for_shell, say
-from canter.cli.parameters import Deterministic, Episodes, MaxSteps, RunArgument, Seed, Trust
+from canter.cli.parameters import AgentArgument, Deterministic, Env, Episodes, MaxSteps, Seed, Statistics, Trust
 from canter.experiment.errors import RunError, described, suggestion
-from canter.experiment.folder import Run, open_run
+from canter.experiment.saved import Saved, find_saved
 from canter.experiment.values import as_count, as_seed
 from canter.log.optional import require, require_installed
 from canter.store.atomic import atomic_write
@@ -32,7 +32,9 @@ Screen = Callable[[Any], None]
 
 
 def play(
-    run: RunArgument,
+    agent: AgentArgument,
+    env: Env = None,
+    statistics: Statistics = None,
     video: Annotated[
         Path | None, typer.Option(metavar="FILE", help=f"Write a video, and open no window: {', '.join(CODECS)}.")
     ] = None,
@@ -45,29 +47,29 @@ def play(
     """Watch a trained agent, in a window or as a video."""
     count, first_seed = as_count("--episodes", episodes), as_seed("--seed", seed)
     limit = None if max_steps is None else as_count("--max-steps", max_steps)
-    opened = open_run(run)
+    saved = find_saved(agent, env, statistics)
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # environments start pygame's sound, which complains on servers
     if video is None:
-        _require_display(opened)
+        _require_display(saved)
     else:
         _prepare_video(video := video.expanduser())
 
     from canter.experiment.playing import open_player
 
-    with open_player(opened, first_seed, trust=trust, max_steps=limit, fallback_limit=LONGEST_EPISODE) as player:
+    with open_player(saved, first_seed, trust=trust, max_steps=limit, fallback_limit=LONGEST_EPISODE) as player:
         if player.env.render_mode != "rgb_array":
-            raise RunError(f"{opened.settings.env} cannot be shown: it has no rgb_array render mode.")
+            raise RunError(f"{player.env_id} cannot be shown: it has no rgb_array render mode.")
         rate = player.env.metadata.get("render_fps") or 30
-        with _window(opened, rate) if video is None else _film(video, rate) as screen:
-            played = player.play(count, deterministic, _Camera(opened, player.env, screen))
-        report(opened, player, played, deterministic)
+        with _window(player.env_id, rate) if video is None else _film(video, rate) as screen:
+            played = player.play(count, deterministic, _Camera(player.env_id, player.env, screen))
+        report(player, played, deterministic)
     if video is not None:
         say(f"The video is in {video}")
 
 
 class _Camera:
-    def __init__(self, run: Run, env: Any, screen: Screen) -> None:
-        self._run, self._env, self._screen, self._has_filmed = run, env, screen, False
+    def __init__(self, env_id: str, env: Any, screen: Screen) -> None:
+        self._env_id, self._env, self._screen, self._has_filmed = env_id, env, screen, False
 
     def __call__(self, episode_ended: bool) -> None:
         if episode_ended and self._has_filmed:  # the environment already shows the next episode
@@ -75,7 +77,7 @@ class _Camera:
         try:
             frame = self._env.render()
         except Exception as error:
-            raise RunError(f"Cannot render {self._run.settings.env}: {described(error)}.") from error
+            raise RunError(f"Cannot render {self._env_id}: {described(error)}.") from error
         self._screen(frame)
         self._has_filmed = True
 
@@ -84,23 +86,24 @@ def _is_headless() -> bool:
     return sys.platform == "linux" and not any(map(os.environ.get, ["DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER"]))
 
 
-def _require_display(run: Run) -> None:
+def _require_display(saved: Saved) -> None:
     if not _is_headless():
         pygame = require("pygame", "video", purpose="showing a window")
         with contextlib.suppress(pygame.error):
             pygame.display.init()
             if pygame.display.get_driver() not in _UNSEEN_DRIVERS:
                 return
-    command = f"canter play {for_shell(run.folder)} --video agent.mp4"
+    env = "" if saved.chosen_env is None else f" --env {for_shell(saved.chosen_env)}"
+    command = f"canter play {for_shell(saved.place)}{env} --video agent.mp4"
     raise RunError(f"There is no display to open a window on. Write a video instead: {command}")
 
 
 @contextlib.contextmanager
-def _window(run: Run, rate: float) -> Iterator[Screen]:
+def _window(env_id: str, rate: float) -> Iterator[Screen]:
     from canter.envs.rendering import show
 
     pygame = require("pygame", "video")
-    pygame.display.set_caption(f"canter: {run.settings.env}")
+    pygame.display.set_caption(f"canter: {env_id}")
     clock = pygame.time.Clock()
 
     def screen(frame: Any) -> None:

@@ -1,5 +1,6 @@
 """The logger and its output formats."""
 
+from canter.legacy import guide_module
 from canter.log.csv_format import CSVOutputFormat, read_csv
 from canter.log.json_format import JSONOutputFormat, read_json
 from canter.log.logger import DEBUG, DISABLED, ERROR, INFO, WARN, Logger, configure, make_output_format
@@ -36,3 +37,5 @@ __all__ = [
     "read_csv",
     "read_json",
 ]
+
+guide_module(__name__)

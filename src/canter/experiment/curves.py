@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from canter.experiment.algorithms import ALGORITHMS
 from canter.experiment.errors import RunError, described, suggestion
 from canter.experiment.folder import Run
 from canter.log.monitor_files import LoadMonitorResultsError, load_results
@@ -56,7 +57,7 @@ def _curve(run: Run) -> Curve:
 
 
 def _title(runs: Sequence[Run]) -> str:
-    algorithms = dict.fromkeys(run.settings.algorithm.upper() for run in runs)
+    algorithms = dict.fromkeys(ALGORITHMS.get(run.settings.algorithm, run.settings.algorithm) for run in runs)
     envs = dict.fromkeys(run.settings.env for run in runs)
     return f"{', '.join(algorithms)} on {', '.join(envs) if len(envs) <= 3 else f'{len(envs)} environments'}"
 

@@ -13,6 +13,8 @@ from canter.experiment.errors import RunError, described, nearest, shown
 
 ATARI_FRAME_SKIP = 4
 _ATARI_STACK = 4
+ATARI_SHAPE = (_ATARI_STACK, 84, 84)
+"""What a model sees of a game in the Atari wrappers."""
 _ATARI_FRAMES_A_SECOND = 60
 _VERSION = re.compile(r"-v\d+$")
 

@@ -80,11 +80,19 @@ def _claim_numbered(settings: Settings) -> Path:
     return next(filter(_claim, (RUNS / f"{stem}_{number}" for number in numbers)))
 
 
+def run_folder_of(path: Path) -> Path | None:
+    """The run folder that `path` is, or is the model or the settings file of."""
+    return folder if _is_run(folder := _meant_folder(path)) else None
+
+
+def _meant_folder(path: Path) -> Path:
+    return path.parent if path.name in (_MODEL, _SETTINGS) and not path.is_dir() else path
+
+
 def open_run(path: str | os.PathLike[str]) -> Run:
     """The run whose folder, model or settings file is `path`."""
     path = Path(path).expanduser()
-    folder = path.parent if path.name in (_MODEL, _SETTINGS) and not path.is_dir() else path
-    if _is_run(folder):
+    if _is_run(folder := _meant_folder(path)):
         return Run(folder, read_settings(folder / _SETTINGS))
     if path.is_file() and folder == path:
         raise RunError(f"{path} is neither a run folder nor the {_MODEL} in one.")

@@ -50,10 +50,12 @@ _RANGES = {
     **dict.fromkeys(["target_policy_noise", "target_noise_clip"], _NOT_NEGATIVE),
     **dict.fromkeys(["learning_rate", "vf_coef", "rms_prop_eps", "epsilon"], _NOT_NEGATIVE),
     **dict.fromkeys(["clip_range", "clip_range_vf", "max_grad_norm", "target_kl"], _POSITIVE),
-    **dict.fromkeys(["clip_obs", "clip_reward"], _POSITIVE),
+    **dict.fromkeys(["clip_obs", "clip_reward", "delta_std"], _POSITIVE),
+    "cg_damping": _NOT_NEGATIVE,
+    "line_search_shrinking_factor": _FRACTION,
 }
 _LEAST_COUNTS = {"verbose": 0, "sde_sample_freq": -1, "gradient_steps": -1, "learning_starts": 0}
-_LEAST_COUNTS |= {"top_quantiles_to_drop_per_net": 0, "renorm_warmup_steps": 0}
+_LEAST_COUNTS |= {"top_quantiles_to_drop_per_net": 0, "renorm_warmup_steps": 0, "n_critic_updates": 0}
 _OTHER_NAMES = {"lr": "learning_rate", "num_envs": "n_envs", "steps": "--steps", "n_timesteps": "--steps"}
 _OTHER_NAMES |= {"total_timesteps": "--steps", "epochs": "n_epochs", "discount": "gamma"}
 _TORCH_PREFIX = re.compile(r"((torch|th)\.)?((nn|optim)\.)?")
@@ -72,10 +74,12 @@ def _with_defaults(cls: type, hints: Mapping[str, Any], given: Mapping[str, Any]
 
 def model_arguments(algorithm: Any, options: Mapping[str, Any]) -> dict[str, Any]:
     """Every argument of `algorithm` but `env` and `seed`: those in `options`, checked and built, or else defaults."""
-    policy = _hints(algorithm.policy_aliases["MlpPolicy"], "observation_space", "action_space", "lr_schedule")
+    aliases, named = algorithm.policy_aliases, options.get("policy")
+    policy_class = next(iter(aliases.values())) if named is None else _choose("policy", named, aliases)
+    policy = _hints(policy_class, "observation_space", "action_space", "lr_schedule")
     policy.pop("use_sde", None)  # the model passes its own
     hints = _hints(algorithm, "env", "seed")
-    hints |= {"policy": Literal[tuple(algorithm.policy_aliases)] | None, "policy_kwargs": policy}
+    hints |= {"policy": Literal[tuple(aliases)] | None, "policy_kwargs": policy}
     for key in options:
         if key not in hints:
             known = {name: name for name in [*hints, "n_envs", "normalize", "atari", "seed"]}

@@ -27,6 +27,8 @@ from canter.ops.schedules import value_at
 from canter.training.system import get_system_info
 
 _SMALLEST_CNN_IMAGE = 36
+_GAMMA = 0.99
+"""VecNormalize's own, for an algorithm that does not discount."""
 
 
 def resolve_settings(algorithm: str, env: str, steps: int, options: Mapping[str, Any]) -> Settings:
@@ -52,14 +54,16 @@ def resolve_settings(algorithm: str, env: str, steps: int, options: Mapping[str,
         steps=steps,
         seed=secrets.randbelow(1_000_000) if seed is None else as_seed("seed", seed),
         n_envs=as_count("n_envs", n_envs),
-        normalize=normalize_arguments(normalize, value_at(arguments["gamma"], 1.0)) or False,
+        normalize=normalize_arguments(normalize, value_at(arguments.get("gamma", _GAMMA), 1.0)) or False,
         options=as_data(arguments),
         versions=get_system_info(print_info=False)[0],
         atari=atari,
     )
     # Only the constructors know which options go together, and with which spaces, so a model is built to find out.
     with contextlib.closing(_training_envs(settings, None)) as envs:
-        settings.options["policy"] = arguments["policy"] or _policy_for(envs.observation_space)
+        settings.options["policy"] = arguments["policy"] or _policy_for(
+            envs.observation_space, algorithm_class(algorithm)
+        )
         _construct(dataclasses.replace(settings, options=settings.options | {"verbose": 0}), envs)
     return settings
 
@@ -80,16 +84,16 @@ def save_model(run: Run, model: Any) -> None:
     model.save(run.model_file)
 
 
-def _policy_for(space: spaces.Space) -> str:
-    if is_nested(space):
-        return "MultiInputPolicy"
+def _policy_for(space: spaces.Space, algorithm: Any) -> str:
+    """The algorithm's first policy for such observations, as in `CnnLstmPolicy`, or else its first of all."""
     has_room_for_kernels = is_image_space(space) and sorted(space.shape or ())[1] >= _SMALLEST_CNN_IMAGE
-    return "CnnPolicy" if has_room_for_kernels else "MlpPolicy"
+    family = "MultiInput" if is_nested(space) else "Cnn" if has_room_for_kernels else "Mlp"
+    return min(algorithm.policy_aliases, key=lambda name: not name.startswith(family))
 
 
 def _training_envs(settings: Settings, monitor_dir: Path | None) -> Any:
     envs = make_envs(settings.env, settings.n_envs, settings.seed, atari=settings.atari, monitor_dir=monitor_dir)
-    arguments = normalize_arguments(settings.normalize, 0.99)
+    arguments = normalize_arguments(settings.normalize, _GAMMA)
     try:
         return envs if arguments is None else VecNormalize(envs, **arguments)
     except (ValueError, KeyError) as error:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
+from canter.legacy import Guided, guided
 from canter.log.csv_format import CSVOutputFormat
 from canter.log.json_format import JSONOutputFormat
 from canter.log.mlflow_format import MLflowOutputFormat
@@ -29,7 +30,7 @@ _DASHBOARDS = {"tensorboard": TensorBoardOutputFormat, "wandb": WandbOutputForma
 _NOT_EXCLUDED = ("",)
 
 
-class Logger:
+class Logger(Guided):
     """Keeps the latest value recorded under each key until `dump` writes them all as one row.
 
     Args:
@@ -150,6 +151,7 @@ def make_output_format(_format: str, log_dir: str | os.PathLike[str], log_suffix
     return CSVOutputFormat(path) if _format == "csv" else JSONOutputFormat(path)
 
 
+@guided
 def configure(folder: str | os.PathLike[str] | None = None, format_strings: Sequence[str] | None = None) -> Logger:
     """A logger for `model.set_logger`. Files that are already in the folder are continued, not replaced.
 

@@ -1,0 +1,44 @@
+"""`canter export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from canter.cli.output import say, say_facts
+from canter.cli.parameters import AgentArgument, Env, Statistics, Trust
+from canter.experiment.errors import RunError, suggestion
+from canter.experiment.saved import find_saved
+
+_SUFFIXES = (".onnx", ".pt2")
+
+
+def export(
+    agent: AgentArgument,
+    out: Annotated[Path, typer.Argument(metavar="FILE", help="The file to write: .onnx or .pt2.")] = Path(
+        "policy.onnx"
+    ),
+    env: Env = None,
+    statistics: Statistics = None,
+    normalize: Annotated[bool, typer.Option(help="Apply the model's VecNormalize statistics inside the file.")] = True,
+    trust: Trust = False,
+) -> None:
+    """Write a trained agent as one file that runs without canter."""
+    if out.suffix.lower() not in _SUFFIXES:
+        raise RunError(f"{out} needs the extension of an export. {suggestion(out.suffix, _SUFFIXES)}")
+    saved = find_saved(agent, env, statistics)
+
+    from canter.experiment.playing import load_model, raw_observation_space
+    from canter.export import ExportError
+
+    model = load_model(saved, trust=trust)
+    is_scaled = getattr(model.normalization, "norm_obs", False)
+    space = None if is_scaled and not normalize else raw_observation_space(saved, model, trust=trust)
+    try:
+        written = model.export(out.expanduser(), observation_space=space, normalize=normalize)
+    except ExportError as error:
+        raise RunError(str(error).replace("normalize=False", "--no-normalize")) from error
+    inside = ", with its statistics inside" if is_scaled and normalize else ""
+    say(f"Exported {type(model).__name__} to {out}{inside}, and checked it against the model.")
+    facts = {f"in: {name}": kind for name, kind in written.inputs.items()}
+    say_facts(facts | {f"out: {name}": kind for name, kind in written.outputs.items()})

@@ -1,0 +1,62 @@
+"""Finding a trained agent: in a run folder, in a model file alone, or on the Hugging Face Hub."""
+
+import dataclasses
+import re
+from pathlib import Path
+
+from canter.experiment.errors import RunError, shown
+from canter.experiment.folder import Run, open_run, run_folder_of
+from canter.store.paths import path_for_loading
+
+_HUB = "hf://"
+_ON_HUB = re.compile(rf"{_HUB}(?P<repo>[\w.-]+/[\w.-]+)(?:@(?P<revision>[^/]+))?(?:/(?P<file>.+))?")
+
+
+@dataclasses.dataclass(frozen=True)
+class Saved:
+    """Where an agent's files are. Nothing in them is trusted: they may have come from anyone."""
+
+    place: str
+    """As the user would type it."""
+    model_file: Path
+    run: Run | None = None
+    chosen_env: str | None = None
+    chosen_statistics: Path | None = None
+    """To use in place of any that the model carries."""
+    statistics_beside: Path | None = None
+    """To use if the model carries none."""
+
+    @property
+    def env(self) -> str | None:
+        return self.chosen_env or (self.run.settings.env if self.run else None)
+
+
+def find_saved(place: str, env: str | None = None, statistics: Path | None = None) -> Saved:
+    """The agent at `place`, with the environment and statistics that the user has chosen for it, if any."""
+    if statistics is not None and not (statistics := statistics.expanduser()).is_file():
+        raise RunError(f"There is no file of statistics {statistics}.")
+    found = _on_hub(place) if place.startswith(_HUB) else _on_disk(Path(place).expanduser())
+    return dataclasses.replace(found, chosen_env=env, chosen_statistics=statistics)
+
+
+def _on_disk(path: Path) -> Saved:
+    file = Path(str(path_for_loading(path)))
+    if run_folder_of(path) is None and file.is_file():
+        return Saved(str(file), file)
+    run = open_run(path)
+    beside = run.statistics_file if run.settings.normalize else None
+    return Saved(str(run.folder), run.model_file, run, statistics_beside=beside)
+
+
+def _on_hub(place: str) -> Saved:
+    if not (match := _ON_HUB.fullmatch(place.rstrip("/"))):
+        raise RunError(f"A model on the Hub is {_HUB}OWNER/NAME[@REVISION][/FILE], and not {shown(place)}.")
+    from canter.training.sharing import download
+
+    try:
+        model_file, statistics = download(match["repo"], match["file"], match["revision"])
+    except ImportError:
+        raise
+    except Exception as error:
+        raise RunError(f"Cannot download {place}: {error}") from error
+    return Saved(place, model_file, statistics_beside=statistics)

@@ -95,8 +95,8 @@ def test_a_file_of_the_first_format_still_loads():
     assert venv.normalize_obs(np.array([5.0, 100.0])).tolist() == [2.0, 7.0]  # mean (1, 2), variance (4, 9), clip 7
 
 
-def test_a_pickle_or_other_shapes_are_not_loaded(tmp_path):
-    peer.VecNormalize(peer.DummyVecEnv([Clock])).save(tmp_path / "pickled")
+def test_another_pickle_or_other_shapes_are_not_loaded(tmp_path):
+    (tmp_path / "pickled").write_bytes(pickle.dumps({"obs_rms": 1}))
     with pytest.raises(ValueError, match="pickled"):
         VecNormalize.load(tmp_path / "pickled", DummyVecEnv([Clock]))
     VecNormalize(DummyVecEnv([Clock])).save(tmp_path / "clock")

@@ -149,7 +149,7 @@ def test_keyword_arguments_change_options_and_typos_are_reported():
     file = saved(small(policy_kwargs=dict(net_arch=[8])))
     loaded = PPO.load(file, n_steps=32, backend="eager", stats_window_size=7, policy_kwargs=dict(net_arch=[8]))
     assert (loaded.rollout_buffer.buffer_size, loaded.backend, loaded._stats_window_size) == (32, "eager", 7)
-    with pytest.warns(UserWarning, match="Did you mean 'learning_rate'"):
+    with pytest.warns(UserWarning, match="Did you mean learning_rate"):
         PPO.load(file, learning_rat=0.1)
     with pytest.raises(ValueError, match="net_arch"):
         PPO.load(file, policy_kwargs=dict(net_arch=[9]))
@@ -261,10 +261,12 @@ def test_a_compiled_policy_is_saved_as_the_plain_one():
     assert torch.equal(PPO.load(saved(model)).policy.action_net.weight, weight)
 
 
-def test_a_checkpoint_of_the_peers_is_named_as_such(tmp_path):
-    small(sb3.PPO).save(tmp_path / "old")
-    with pytest.raises(ValueError, match=r"old.zip: it is a Stable-Baselines3 checkpoint"):
-        PPO.load(tmp_path / "old")
+def test_a_checkpoint_of_the_peers_gives_its_weights(tmp_path):
+    theirs, ours = small(sb3.PPO), small()
+    theirs.policy.action_net.weight.data.normal_()
+    theirs.save(tmp_path / "old")
+    ours.set_parameters(tmp_path / "old")
+    assert torch.equal(ours.policy.action_net.weight, theirs.policy.action_net.weight)
 
 
 def test_system_info_is_printed_for_both_machines(capsys):

@@ -25,7 +25,7 @@ from canter.envs.running_stats import RunningMeanStd
 from canter.envs.spaces import check_shape_equal, is_image_space
 from canter.envs.stepping import snapshot
 from canter.envs.structure import Path, describe, is_nested, leaf_at, leaves, with_leaf, with_leaves
-from canter.store.archive import kind_of, load_archive, open_archive, save_archive
+from canter.store.archive import open_archive, save_archive
 from canter.store.errors import ArchiveError
 from canter.store.paths import PathOrFile
 
@@ -202,6 +202,8 @@ class VecNormalize(VecEnvWrapper):
         check_shape_equal(self.observation_space, getattr(venv, "single_observation_space", venv.observation_space))
         vars(self).pop("_was_training", None)
         self._attach(venv)
+        if self.action_space is None:  # older files do not hold it
+            self.action_space = self.venv.action_space
         self.returns = np.zeros(self.num_envs)
 
     def save(self, save_path: str | os.PathLike) -> None:
@@ -234,9 +236,9 @@ class VecNormalize(VecEnvWrapper):
 
 def read_normalization(path: PathOrFile) -> dict[str, Any]:
     """What `normalization_as_data` gave, from a file of its own or from a model's."""
-    if kind_of(path) != "model":
-        return load_archive(path, KIND)
-    with open_archive(path, "model") as archive:
+    with open_archive(path, KIND, "model") as archive:
+        if archive.kind == KIND:
+            return {name: archive.read(name) for name in archive.names}
         if IN_MODEL not in archive.names:
             raise ArchiveError(f"Cannot load {archive.name}: it is a model that carries no VecNormalize statistics")
         return archive.read(IN_MODEL)
@@ -246,17 +248,25 @@ def normalization_as_data(wrapper: Any) -> dict[str, Any]:
     """The settings and statistics of a VecNormalize, be it Stable-Baselines3's."""
     values = {name: getattr(wrapper, name) for name in _SETTINGS}
     values["training"] = values["training"] or vars(wrapper).get("_was_training", False)
-    values["observation_space"] = wrapper.observation_space
+    values["observation_space"], values["action_space"] = wrapper.observation_space, wrapper.action_space
     values["observations"] = [{"path": list(path), **_moments(stats)} for path, stats in _tracked(wrapper)]
     values["returns"] = _moments(wrapper.ret_rms)
     return values
 
 
-def frozen_normalization(values: dict[str, Any], action_space: spaces.Space | None = None) -> VecNormalize:
-    """A VecNormalize that scales by these statistics, does not update them, and has no environment."""
+def detached_normalization(values: dict[str, Any], action_space: spaces.Space | None = None) -> VecNormalize:
+    """A VecNormalize with these settings and statistics, and no environment until `set_venv`."""
+    action_space = values.get("action_space") if action_space is None else action_space
     outline = SimpleNamespace(num_envs=1, observation_space=values["observation_space"], action_space=action_space)
     wrapper = VecNormalize._from_data(values, outline)
-    vars(wrapper).update(venv=None, training=False, _was_training=wrapper.training)
+    vars(wrapper)["venv"] = None
+    return wrapper
+
+
+def frozen_normalization(values: dict[str, Any], action_space: spaces.Space | None = None) -> VecNormalize:
+    """`detached_normalization`, but its statistics do not change. Saved again, it is as it was."""
+    wrapper = detached_normalization(values, action_space)
+    vars(wrapper).update(training=False, _was_training=wrapper.training)
     return wrapper
 
 

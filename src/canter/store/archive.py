@@ -29,6 +29,8 @@ MAX_EXPANSION = 20  # members may add up to this many times the file's size,
 FREE_EXPANSION = 16 << 20  # or to this many bytes, whichever is more
 
 _MANIFEST, _TENSORS, _PICKLE = "canter.json", "tensors.safetensors", "pickles/{:d}.pkl"
+_PICKLE_HEADS = [bytes([0x80, protocol]) for protocol in range(2, 6)]
+_PICKLED_KINDS = frozenset(("replay buffer", "VecNormalize", "object"))
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
 
 
@@ -49,18 +51,23 @@ def save_archive(target: PathOrFile, kind: str, values: Mapping[str, Any], *, sc
             f"The largest value is {largest!r}: make it a NumPy array, or exclude it."
         )
 
-    with contextlib.ExitStack() as stack:
-        if isinstance(target, str | os.PathLike):
-            Path(target).parent.mkdir(parents=True, exist_ok=True)
-            file: IO[bytes] = stack.enter_context(atomic_write(target))
-        else:
-            file = check_file(target, "w")
-        members = stack.enter_context(zipfile.ZipFile(file, "w"))
+    with writing(target) as file, zipfile.ZipFile(file, "w") as members:
         members.writestr(_member(_MANIFEST), manifest)
         with members.open(_member(_TENSORS), "w", force_zip64=True) as stream:
             encoder.tensors.write(stream)
         for number, pickled in enumerate(encoder.pickles):
             members.writestr(_member(_PICKLE.format(number)), pickled)
+
+
+@contextlib.contextmanager
+def writing(target: PathOrFile) -> Iterator[IO[bytes]]:
+    """A binary file object as it is, or a file that becomes exactly that path, whose folder is made if need be."""
+    if isinstance(target, str | os.PathLike):
+        Path(target).parent.mkdir(parents=True, exist_ok=True)
+        with atomic_write(target) as file:
+            yield file
+    else:
+        yield check_file(target, "w")
 
 
 def load_archive(
@@ -84,9 +91,10 @@ def load_archive(
 
 
 @contextlib.contextmanager
-def open_archive(source: PathOrFile, kind: str | None, *, trust: bool = False, padded: bool = False) -> Iterator["Archive"]:
-    """Open a file in order to read only some of its values, or to read them in a certain order.
+def open_archive(source: PathOrFile, *kinds: str, trust: bool = False, padded: bool = False) -> Iterator["Archive"]:
+    """Open a file, be it Stable-Baselines3's, in order to read only some of its values, or in a certain order.
 
+    :param kinds: what it may hold.
     :param padded: the file may hold `PartlyFilled` arrays, and so ask for more memory than its size.
     """
     with contextlib.ExitStack() as stack:
@@ -96,13 +104,49 @@ def open_archive(source: PathOrFile, kind: str | None, *, trust: bool = False, p
             file = check_file(source, "r")
         name = getattr(file, "name", None)
         name = name if isinstance(name, str) else f"the {type(file).__name__} given"
-        yield Archive(file if file.seekable() else io.BytesIO(file.read()), name, kind, trust, padded)
+        with reporting(name):
+            archive = _open(file if file.seekable() else io.BytesIO(file.read()), name, kinds, trust, padded)
+            if archive.kind not in kinds:
+                raise ArchiveError(f"it holds a {archive.kind}, not a {kinds[0]}")
+        yield archive
 
 
-def kind_of(source: PathOrFile) -> str:
-    """What a file holds."""
-    with open_archive(source, None) as archive:
-        return archive.kind
+def _open(file: IO[bytes], name: str, kinds: tuple[str, ...], trust: bool, padded: bool) -> "Archive":
+    from canter.store.pickled import archives as peers  # which builds on this module
+
+    start, size = file.tell(), file.seek(0, os.SEEK_END)
+    file.seek(start := start if start < size else 0)
+    head = file.read(4)
+    file.seek(start)
+    if head[:2] in _PICKLE_HEADS:
+        if "policy" in kinds and head == b"\x80\x02\x8a\x0a":  # torch.save, before torch 1.6
+            return peers.open_torch_file(file, size, name, trust)
+        if _PICKLED_KINDS.isdisjoint(kinds):
+            raise ArchiveError("it wasn't a zip-file: it looks like a pickle")
+        archive = peers.open_pickle(file, size, name, trust)
+        if archive.kind not in kinds:
+            raise ArchiveError(f"it looks like a pickle of something other than a {kinds[0]}")
+        return archive
+    try:
+        members = zipfile.ZipFile(file)
+    except zipfile.BadZipFile:
+        causes = {b"": "it is empty", b"PK": "it is truncated, or its end is damaged"}
+        cause = causes.get(head[:2], "canter did not write it")
+        raise ArchiveError(f"it wasn't a zip-file: {cause}") from None
+
+    names = set(members.namelist())
+    check_expansion(members, size)
+    if _MANIFEST in names:
+        return Archive(members, name, trust, padded)
+    if "_stable_baselines3_version" in names or {"data", "policy.pth"} <= names:
+        return peers.PeerModel(members, size, name, trust)
+    if {"data", "parameters"} <= names:
+        raise ArchiveError("it holds the TensorFlow model of Stable-Baselines 2, which has to be trained again")
+    if not any(member.endswith("/data.pkl") for member in names):
+        raise ArchiveError(f"it is a zip with no {_MANIFEST}, so canter did not write it")
+    if "policy" not in kinds:
+        raise ArchiveError(f"it is a pickle from torch.save (as a Stable-Baselines3 policy is), not a {kinds[0]}")
+    return peers.open_torch_file(file, size, name, trust)
 
 
 class Archive:
@@ -110,27 +154,26 @@ class Archive:
 
     :ivar name: the file's name, for messages.
     :ivar names: the top-level keys.
+    :ivar is_foreign: whether Stable-Baselines3 wrote it.
     """
 
-    def __init__(self, file: IO[bytes], name: str, kind: str | None, trust: bool, padded: bool = False) -> None:
-        self.name, self._trust, self._padded = name, trust, padded
-        with self._reporting():
-            self._members = _open_zip(file)
-            with self._members.open(_MANIFEST) as stream:
-                manifest = _read_json(stream, self._members.getinfo(_MANIFEST).file_size)
-            if manifest["format"] != "canter":
-                raise ArchiveError("it was not written by canter")
-            if manifest["version"] > FORMAT_VERSION:
-                raise ArchiveError(
-                    f"it is in format version {manifest['version']}, from a newer canter "
-                    f"({manifest.get('written_by')}). This one ({__version__}) reads up to version {FORMAT_VERSION}: "
-                    "upgrade it."
-                )
-            self.kind = manifest["kind"]
-            if kind not in (None, self.kind):
-                raise ArchiveError(f"it holds a {manifest['kind']}, not a {kind}")
-            self._nodes: dict[str, Any] = dict(manifest["values"])
-        self.names = list(self._nodes)
+    is_foreign = False
+    kind: str
+
+    def __init__(self, members: zipfile.ZipFile, name: str, trust: bool, padded: bool) -> None:
+        self.name, self._members, self._trust, self._padded = name, members, trust, padded
+        with members.open(_MANIFEST) as stream:
+            manifest = read_json(stream, members.getinfo(_MANIFEST).file_size)
+        if manifest["format"] != "canter":
+            raise ArchiveError("it was not written by canter")
+        if manifest["version"] > FORMAT_VERSION:
+            raise ArchiveError(
+                f"it is in format version {manifest['version']}, from a newer canter "
+                f"({manifest.get('written_by')}). This one ({__version__}) reads up to version {FORMAT_VERSION}: "
+                "upgrade it."
+            )
+        self.kind, self._nodes = manifest["kind"], dict(manifest["values"])
+        self.names: Collection[str] = self._nodes.keys()
         self._taken: set[str] = set()
 
     def read(
@@ -139,25 +182,28 @@ class Archive:
         """Decode one top-level value, which can be done once. The options are those of `load_archive`."""
         if custom_objects and key in custom_objects:
             return custom_objects[key]
-        if key not in self._nodes:
+        if key not in self.names:
             raise ArchiveError(f"Cannot load {self.name}: it has no {key!r}")
+        with reporting(self.name, f" at {key!r}"):
+            return self._decode(key, custom_objects or {}, expected or {})
+
+    def _decode(self, key: str, custom_objects: Mapping[str, Any], expected: Mapping[str, type]) -> Any:
         decoder = Decoder(
             entries=lambda: self._entries,
             copy=lambda number: self._read_member(_PICKLE.format(number)),
             taken=self._taken,
             trust=self._trust,
-            custom_objects=custom_objects or {},
-            expected=expected or {},
+            custom_objects=custom_objects,
+            expected=expected,
             top_keys=self._nodes,
         )
-        with self._reporting(f" at {key!r}"):
-            return decoder.decode(self._nodes[key], (key,))
+        return decoder.decode(self._nodes[key], (key,))
 
     @functools.cached_property
     def _entries(self) -> dict[str, torch.Tensor]:
         with self._members.open(_TENSORS) as stream:
             header_size = int.from_bytes(stream.read(8), "little")
-            header = _read_json(stream, header_size)
+            header = read_json(stream, header_size)
             size = self._members.getinfo(_TENSORS).file_size - 8 - header_size
             return read_entries(stream, header, size, self._padded)
 
@@ -165,18 +211,18 @@ class Archive:
         with self._members.open(name) as stream:
             return stream.read(self._members.getinfo(name).file_size)  # `read()` would inflate past a false size
 
-    @contextlib.contextmanager
-    def _reporting(self, where: str = "") -> Iterator[None]:
-        """Put the file's name on every error. Bad bytes can upset zipfile, NumPy, torch or Gymnasium in any way."""
-        try:
-            yield
-        except ArchiveError as error:
-            raise type(error)(f"Cannot load {self.name}: {error}") from error.__cause__
-        except MemoryError:
-            raise
-        except Exception as error:
-            cause = f"{type(error).__name__}: {error}"
-            raise ArchiveError(f"Cannot load {self.name}: it is damaged{where} ({cause})") from error
+
+@contextlib.contextmanager
+def reporting(name: str, where: str = "") -> Iterator[None]:
+    """Put a file's name on every error. Bad bytes can upset zipfile, NumPy, torch or Gymnasium in any way."""
+    try:
+        yield
+    except ArchiveError as error:
+        raise type(error)(f"Cannot load {name}: {error}") from error.__cause__
+    except (MemoryError, Warning):
+        raise
+    except Exception as error:
+        raise ArchiveError(f"Cannot load {name}: it is damaged{where} ({type(error).__name__}: {error})") from error
 
 
 def _member(name: str) -> zipfile.ZipInfo:
@@ -185,34 +231,16 @@ def _member(name: str) -> zipfile.ZipInfo:
     return info
 
 
-def _open_zip(file: IO[bytes]) -> zipfile.ZipFile:
-    """Open a zip that has our manifest and keeps within the limits, or say what the file is instead."""
-    size = file.seek(0, os.SEEK_END)
-    try:
-        members = zipfile.ZipFile(file)
-    except zipfile.BadZipFile:
-        file.seek(0)
-        causes = {b"": "it is empty", b"PK": "it is truncated, or its end is damaged"}
-        causes |= {bytes([0x80, protocol]): "it looks like a pickle" for protocol in range(2, 6)}
-        cause = causes.get(file.read(2), "canter did not write it")
-        raise ArchiveError(f"it wasn't a zip-file: {cause}") from None
-
-    names = set(members.namelist())
-    if _MANIFEST not in names:
-        if "_stable_baselines3_version" in names or {"data", "policy.pth"} <= names:
-            raise ArchiveError("it is a Stable-Baselines3 checkpoint, which this release of canter cannot read")
-        if any(name.endswith("/data.pkl") for name in names):
-            raise ArchiveError("it is a pickle from torch.save (as a Stable-Baselines3 policy is), not a canter file")
-        raise ArchiveError(f"it is a zip with no {_MANIFEST}, so canter did not write it")
+def check_expansion(members: zipfile.ZipFile, size: int) -> None:
+    """That a zip of this many bytes keeps within the limits."""
     if any(info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for info in members.infolist()):
         raise ArchiveError("it was compressed again by a method other than deflate")  # those expand without bound
     expanded, limit = sum(info.file_size for info in members.infolist()), max(FREE_EXPANSION, MAX_EXPANSION * size)
     if expanded > limit:
         raise ArchiveError(f"its {size:,} bytes would expand to {expanded:,}, past the limit of {limit:,}")
-    return members
 
 
-def _read_json(stream: IO[bytes], size: int) -> Any:
+def read_json(stream: IO[bytes], size: int) -> Any:
     if size > MAX_JSON_BYTES:
         raise ArchiveError(f"its JSON is longer than the limit of {MAX_JSON_BYTES:,} bytes")
     text = stream.read(size)

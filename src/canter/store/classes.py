@@ -9,9 +9,12 @@ import weakref
 from types import ModuleType
 from typing import Any
 
+import numpy as np
 import torch
 
 _TORCH_HOMES = (torch.nn, torch.optim)
+DEFAULT_BASES = (torch.nn.Module, torch.optim.Optimizer, np.number, np.bool_)
+"""What a class may derive from where the caller expects nothing in particular: layers, optimizers and dtypes."""
 _NO_CLASSES = ("canter.cli", "canter.common")
 _tokens: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
 
@@ -40,7 +43,7 @@ def find_class(name: str, token: str | None, bases: tuple[type, ...]) -> type | 
     """
     module, _, qualname = name.partition(":")
     if "<locals>" in qualname:
-        namesakes = [cls for cls in _descendants(bases) if class_name(cls) == name]
+        namesakes = [cls for cls in descendants(bases) if class_name(cls) == name]
         candidates = [cls for cls in namesakes if token and _tokens.get(cls) == token] or namesakes
         return candidates[0] if len(candidates) == 1 else None
     if module.partition(".")[0] == "canter":
@@ -48,7 +51,18 @@ def find_class(name: str, token: str | None, bases: tuple[type, ...]) -> type | 
     return _look_in(sys.modules.get(module), qualname)
 
 
-def is_private_to_torch(cls: type) -> bool:
+def obstacle_to(cls: type | None, base: type | None) -> str | None:
+    """Why a file that is not trusted cannot have this class where `base` is expected, as a clause. None if it can."""
+    if cls is None:
+        return "which no imported module defines (importing it first is enough)"
+    if base is None and cls in (bool, int, float):
+        return None
+    if not any(wanted in cls.__mro__ for wanted in ((base,) if base else DEFAULT_BASES)):
+        return f"which does not derive from {class_name(base) if base else 'a torch module or optimizer'}"
+    return "which is not one of torch's public layers or optimizers" if _is_private_to_torch(cls) else None
+
+
+def _is_private_to_torch(cls: type) -> bool:
     """Outside its layers and optimizers, torch has modules that compile or run whatever their arguments hold."""
     return _root(cls) == "torch" and all(vars(home).get(cls.__name__) is not cls for home in _TORCH_HOMES)
 
@@ -69,7 +83,7 @@ def _look_in(holder: Any, qualname: str) -> type | None:
     return holder if issubclass(type(holder), type) else None
 
 
-def _descendants(bases: tuple[type, ...]) -> set[type]:
+def descendants(bases: tuple[type, ...]) -> set[type]:
     found: set[type] = set()
     pending = list(bases)
     while pending:

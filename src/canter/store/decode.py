@@ -13,12 +13,11 @@ import torch
 from gymnasium import spaces
 
 from canter.ops.schedules import ConstantSchedule, FloatSchedule, LinearSchedule, TableSchedule
-from canter.store.classes import class_name, find_class, is_private_to_torch
+from canter.store.classes import DEFAULT_BASES, find_class, obstacle_to
 from canter.store.encode import BIT_GENERATORS, MAX_SEED_POOL, TAG, Node, Place
 from canter.store.errors import ArchiveError, UntrustedError
+from canter.store.lost import LostSchedule
 
-# What a class may derive from where the caller expects nothing in particular: layers, optimizers and dtypes.
-_DEFAULT_BASES = (torch.nn.Module, torch.optim.Optimizer, np.number, np.bool_)
 _PLAIN_TYPES = (bool, int, float)
 _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset, "size": torch.Size}
 
@@ -64,11 +63,8 @@ class Decoder:
 
     def _child(self, node: Node, parent: Place, key: Any) -> Any:
         place = (*parent, str(key))
-        if self.custom_objects:
-            if ".".join(place) in self.custom_objects:
-                return self.custom_objects[".".join(place)]
-            if isinstance(key, str) and key in self.custom_objects and key not in self.top_keys:
-                return self.custom_objects[key]
+        if self.custom_objects and (name := replacement_for(place, key, self.custom_objects, self.top_keys)):
+            return self.custom_objects[name]
         return self.decode(node, place)
 
     def _items(self, nodes: list[Node], place: Place) -> list[Any]:
@@ -115,9 +111,7 @@ class Decoder:
                     vars(ordered)["_metadata"] = self.decode(node["metadata"], place)
                 return ordered
             case "class":
-                # A list of classes takes the base of the key that holds the list.
-                key = next((part for part in reversed(place) if not part.isdigit()), "")
-                return self._class(node, place, self.expected.get(key))
+                return self._class(node, place, base_for(place, self.expected))
             case "enum":
                 return self._class(node["type"], place, enum.Enum).__members__[node["member"]]
             case "named_tuple":
@@ -135,9 +129,9 @@ class Decoder:
                 return _numpy_dtype(self.decode(node["descr"], place))
             case "number":
                 dtype, value = _numpy_dtype(node["dtype"]), self.decode(node["value"], place)
-                return dtype.type(_checked(value, _PLAIN_TYPES)) if dtype.kind in "biuf" else None
+                return dtype.type(checked(value, _PLAIN_TYPES)) if dtype.kind in "biuf" else None
             case "scalar":
-                return _checked(self.decode(node["array"], place), np.ndarray)[()]
+                return checked(self.decode(node["array"], place), np.ndarray)[()]
             case "array":
                 dtype = _numpy_dtype(self.decode(node["descr"], place))
                 if dtype.itemsize == 0:
@@ -176,7 +170,7 @@ class Decoder:
             return self._unpickle(node, place, "a space of its own class")
         match tag:
             case "box":
-                low, high = (_checked(bound, np.ndarray) for bound in self._fields(node, place, "low", "high"))
+                low, high = (checked(bound, np.ndarray) for bound in self._fields(node, place, "low", "high"))
                 box = spaces.Box(low, high, low.shape, low.dtype.type)
                 if "bounded_below" in node:
                     box.bounded_below, box.bounded_above = self._fields(node, place, "bounded_below", "bounded_above")
@@ -185,7 +179,7 @@ class Decoder:
                 dtype: dict[str, Any] = {} if node["dtype"] == "int64" else {"dtype": node["dtype"]}  # Gymnasium 1.2.2+
                 return spaces.Discrete(node["n"], start=node["start"], **dtype)
             case "multi_discrete":
-                nvec, start = (_checked(array, np.ndarray) for array in self._fields(node, place, "nvec", "start"))
+                nvec, start = (checked(array, np.ndarray) for array in self._fields(node, place, "nvec", "start"))
                 return spaces.MultiDiscrete(nvec, nvec.dtype, start=start)
             case "multi_binary":
                 return spaces.MultiBinary(node["n"])
@@ -203,33 +197,23 @@ class Decoder:
                 return ConstantSchedule(self.decode(node["value"], place))
             case "linear":
                 return LinearSchedule(*self._fields(node, place, "start", "end", "end_fraction"))
+            case "lost":
+                return LostSchedule(checked(node["option"], str), checked(node["function"], str))
             case "table":
-                progress, values = (_checked(a, np.ndarray) for a in self._fields(node, place, "progress", "values"))
-                return TableSchedule(progress, values, _checked(node["name"], str))
+                progress, values = (checked(a, np.ndarray) for a in self._fields(node, place, "progress", "values"))
+                return TableSchedule(progress, values, checked(node["name"], str))
         return None
 
     def _class(self, node: Node, place: Place, base: type | None) -> Any:
-        bases = (base,) if base else _DEFAULT_BASES
-        cls = find_class(node["name"], node.get("token"), bases)
-        if cls is None:
-            obstacle = "which no imported module defines (importing it first is enough)"
-        elif self.trust or (base is None and cls in _PLAIN_TYPES):
-            return cls
-        elif not any(wanted in cls.__mro__ for wanted in bases):
-            obstacle = f"which does not derive from {class_name(base) if base else 'a torch module or optimizer'}"
-        elif is_private_to_torch(cls):
-            obstacle = "which is not one of torch's public layers or optimizers"
-        else:
+        cls = find_class(node["name"], node.get("token"), (base,) if base else DEFAULT_BASES)
+        if (cls and self.trust) or not (obstacle := obstacle_to(cls, base)):
             return cls
         return self._unpickle(node, place, f"the class {node['name']}, {obstacle}")
 
     def _unpickle(self, node: Node, place: Place, what: str) -> Any:
-        where = ".".join(place)
-        problem, way_on = f"{where} is {what}", f"Pass custom_objects={{{where!r}: ...}} to supply it"
         if not self.trust:
-            raise UntrustedError(
-                f"{problem}. {way_on}, or trust=True if you trust the file: that lets it run any code it holds."
-            )
+            raise untrusted(place, what)
+        problem, way_on = _problem(place, what)
         if "copy" not in node:
             raise ArchiveError(f"{problem}, and the file has no copy of it. {way_on}.")
         try:
@@ -238,7 +222,31 @@ class Decoder:
             raise ArchiveError(f"{problem}, and the file's copy failed to load ({error!r}). {way_on}.") from error
 
 
-def _checked(value: Any, kind: type | tuple[type, ...]) -> Any:
+def replacement_for(place: Place, key: Any, custom_objects: Collection[str], top_keys: Collection[str]) -> str | None:
+    """The key of `custom_objects` that stands for a nested value, if any does."""
+    if ".".join(place) in custom_objects:
+        return ".".join(place)
+    return key if isinstance(key, str) and key in custom_objects and key not in top_keys else None
+
+
+def base_for(place: Place, expected: Mapping[str, type]) -> type | None:
+    """A list of classes takes the base of the key that holds the list."""
+    return expected.get(next((part for part in reversed(place) if not part.isdigit()), ""))
+
+
+def _problem(place: Place, what: str) -> tuple[str, str]:
+    where = ".".join(place)
+    return f"{where} is {what}", f"Pass custom_objects={{{where!r}: ...}} to supply it"
+
+
+def untrusted(place: Place, what: str) -> UntrustedError:
+    problem, way_on = _problem(place, what)
+    return UntrustedError(
+        f"{problem}. {way_on}, or trust=True if you trust the file: that lets it run any code it holds."
+    )
+
+
+def checked(value: Any, kind: type | tuple[type, ...]) -> Any:
     if not isinstance(value, kind):
         raise TypeError(f"a {type(value).__name__} is out of place")
     return value
@@ -252,7 +260,7 @@ def _numpy_dtype(descr: Any) -> np.dtype:
 
 
 def _torch_dtype(name: str) -> torch.dtype:
-    return _checked(vars(torch).get(name), torch.dtype)
+    return checked(vars(torch).get(name), torch.dtype)
 
 
 def _numpy_generator(state: dict[str, Any], seeds: dict[str, Any] | None) -> np.random.Generator:
@@ -260,7 +268,7 @@ def _numpy_generator(state: dict[str, Any], seeds: dict[str, Any] | None) -> np.
     if not (0 <= state["state"].get("pos", 0) <= 624 and 0 <= state.get("buffer_pos", 0) <= 4):
         raise ValueError("a generator's position is out of range")
     if seeds:
-        words = _checked(seeds["entropy"], list) + _checked(seeds["spawn_key"], list)
+        words = checked(seeds["entropy"], list) + checked(seeds["spawn_key"], list)
         if seeds["pool_size"] > MAX_SEED_POOL or any(type(word) is not int for word in words):
             raise ValueError("a generator's seed is malformed")
     bits = BIT_GENERATORS[state["bit_generator"]](np.random.SeedSequence(**seeds) if seeds else 0)

@@ -22,6 +22,7 @@ from gymnasium import spaces
 
 from canter.ops.schedules import ConstantSchedule, FloatSchedule, LinearSchedule, Schedule, TableSchedule, tabulate
 from canter.store.classes import class_name, class_token
+from canter.store.lost import LostSchedule
 from canter.store.tensors import PartlyFilled, TensorWriter, torch_dtype_name
 
 Node = Any
@@ -202,6 +203,8 @@ class Encoder:
         if type(schedule) is LinearSchedule:
             fields = {"start": schedule.start, "end": schedule.end, "end_fraction": schedule.end_fraction}
             return self._fields("schedule.linear", place, **fields)
+        if type(schedule) is LostSchedule:
+            return tagged("schedule.lost", option=schedule.option, function=schedule.function)
         if type(schedule) is not TableSchedule:
             name = str(getattr(schedule, "__name__", type(schedule).__name__))
             try:

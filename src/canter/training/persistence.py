@@ -1,7 +1,7 @@
 """Saving and loading a model: which attributes go into the file, and the order in which they come back."""
 
 import contextlib
-import difflib
+import copy
 import inspect
 import random
 import warnings
@@ -15,18 +15,21 @@ from torch.optim import Optimizer
 
 from canter.envs.normalize import IN_MODEL, VecNormalize, frozen_normalization, normalization_as_data
 from canter.envs.spaces import check_for_correct_spaces
+from canter.legacy import guided, hint
 from canter.store.archive import Archive, open_archive, save_archive
 from canter.store.attributes import recursive_getattr, recursive_setattr
 from canter.store.errors import ArchiveError
 from canter.store.lost import find_lost
 from canter.store.optimizers import describe_optimizer, load_optimizer_state, rebuild_optimizer
 from canter.store.paths import PathOrFile, path_for_loading, path_for_saving
+from canter.store.pickled.models import current_moments, current_weights
 from canter.training.system import format_system_info, get_system_info
 
 SelfPersistent = TypeVar("SelfPersistent", bound="Persistent")
 
 _KIND = "model"
 _RUNNING = ("_runtime", "_logger", "_custom_logger", "env", "_vec_normalize_env", "rollout_buffer", "device", "backend")
+_EXTRACTOR_ALIASES = ("pi_features_extractor.", "vf_features_extractor.")
 _NEVER_SAVED = ("_runtime", "device", "_normalization")
 
 
@@ -111,6 +114,7 @@ class Persistent:
             _check_names(self, states, exact_match)
             _restore_states(self, archive, states, exact_match, {})
 
+    @guided
     def save(
         self, path: PathOrFile, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
     ) -> None:
@@ -180,7 +184,8 @@ class Persistent:
             # `_setup_model` would seed the whole process, and make the schedule anew from `learning_rate`.
             attributes = vars(model)
             seed, attributes["seed"] = attributes.get("seed"), None
-            model._setup_model()
+            with _stand_in_for_lost_rate(attributes):
+                model._setup_model()
             attributes["seed"] = seed
             if "lr_schedule" in saved and "learning_rate" not in {*custom_objects, *kwargs}:
                 attributes["lr_schedule"] = saved["lr_schedule"]
@@ -270,9 +275,9 @@ def _override(model: Any, kwargs: Mapping[str, Any]) -> None:
         if name not in attributes and f"_{name}" in attributes and not hasattr(type(model), name):
             name = f"_{name}"  # such as the argument `stats_window_size`
         if name not in attributes and not hasattr(type(model), name):
-            nearest = difflib.get_close_matches(name, [*attributes, "trust", "custom_objects", "force_reset"], n=1)
-            hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-            warnings.warn(f"{type(model).__name__} has no option {name!r}, so it has no effect.{hint}", stacklevel=3)
+            known = [*attributes, "trust", "custom_objects", "force_reset"]
+            advice = hint([f"{base.__name__}()" for base in type(model).__mro__], name, known, kwargs)
+            warnings.warn(f"{type(model).__name__} has no option {name!r}, so it has no effect.{advice}", stacklevel=3)
         if inspect.isdatadescriptor(getattr(type(model), name, None)):
             setattr(model, name, value)
         else:
@@ -289,6 +294,16 @@ def _global_generators_kept() -> Iterator[None]:
     finally:
         random.setstate(python_state)
         np.random.set_state(numpy_state)
+
+
+@contextlib.contextmanager
+def _stand_in_for_lost_rate(attributes: dict[str, Any]) -> Iterator[None]:
+    """Optimizers need a rate to be made with. Their saved state then replaces it."""
+    if lost := find_lost(attributes.get("learning_rate")):
+        attributes["learning_rate"] = 0.0
+    yield
+    if lost:
+        attributes["learning_rate"] = attributes["lr_schedule"] = lost
 
 
 def _part(model: Persistent, name: str) -> Any:
@@ -326,15 +341,60 @@ def _check_names(model: Persistent, states: Mapping[str, Any], exact_match: bool
 
 def _load_state(part: Any, state: Mapping[str, Any], strict: bool) -> None:
     if isinstance(part, nn.Module):
-        part.load_state_dict(state, strict=strict)
+        part.load_state_dict(_with_aliases(part, state) if strict else state, strict=strict)
     else:
         load_optimizer_state(part, state)
+
+
+def _with_aliases(network: nn.Module, state: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Before release 1.7, Stable-Baselines3 had a shared extractor under only one of its three names."""
+    if not (absent := [key for key in network.state_dict() if key not in state]):
+        return state
+    tensors = network.state_dict(keep_vars=True)
+    given = {id(tensor): key for key, tensor in tensors.items() if key in state}
+    aliases = {key: state[given[id(tensors[key])]] for key in absent if id(tensors[key]) in given}
+    aliases = {key: value for key, value in aliases.items() if key.startswith(_EXTRACTOR_ALIASES)}
+    if not aliases:
+        return state
+    warnings.warn(
+        "The weights lack pi_features_extractor or vf_features_extractor, as before Stable-Baselines3 1.7. Those are "
+        "features_extractor by other names, so nothing is lost. Save the model again to be rid of this warning.",
+        stacklevel=2,
+    )
+    completed = copy.copy(state)
+    completed.update(aliases)  # type: ignore[attr-defined]
+    return completed
+
+
+def _restore_peers_states(model: Persistent, states: Mapping[str, Any], strict: bool) -> None:
+    """Their files number an optimizer's parameters, in an order that has changed with the networks' layout."""
+    places: dict[int, int] = {}
+    optimizers = {name: part for name in states if isinstance(part := _part(model, name), Optimizer)}
+    for name in [name for name in states if name not in optimizers]:
+        if isinstance(network := _part(model, name), nn.Module):
+            weights, sources = current_weights(states[name], network)
+            _load_state(network, weights, strict)
+            order = {key: position for position, key in enumerate(states[name])}
+            if not sources:
+                return
+            if sources.keys() != order.keys():
+                places |= {id(p): order[sources[key]] for key, p in network.named_parameters() if key in sources}
+        else:
+            _load_state(network, states[name], strict)
+    for name, optimizer in optimizers.items():
+        if moments := current_moments(states[name], optimizer, places):
+            optimizer.load_state_dict(moments)
+        else:
+            warnings.warn(f"The saved state of {name} does not fit this one, which starts afresh.", stacklevel=2)
 
 
 def _restore_states(
     model: Persistent, archive: Archive, states: Mapping[str, Any], strict: bool, custom_objects: Mapping[str, Any]
 ) -> None:
     """Load the networks, and make each optimizer the saved one: its class, its groups and its state."""
+    if archive.is_foreign:
+        _restore_peers_states(model, states, strict)
+        return
     descriptions = archive.read(":optimizers")
     parameters = _named_tensors(model)
     for name, state in states.items():

@@ -1,5 +1,6 @@
 """Replay buffers in canter's file format (docs/files.md). Arrays go to and from the file with no copy in between."""
 
+import contextlib
 import sys
 from collections.abc import Mapping
 from functools import partial
@@ -16,6 +17,7 @@ from canter.data.replay.frames import FrameStack, Stacks, make_stacks
 from canter.data.replay.her import HerReplayBuffer
 from canter.data.replay.infos import from_columns, to_columns
 from canter.data.replay.make import STAND_INS, adopt
+from canter.data.replay.pickled import UNUSED_IN_OLD_HER, from_peer
 from canter.data.replay.pool import Pool
 from canter.data.replay.priorities import Priorities
 from canter.data.replay.reader import ARRAYS, MASKS
@@ -24,8 +26,8 @@ from canter.envs.spaces import check_for_correct_spaces, get_obs_shape
 from canter.envs.structure import leaves, map_space, nest
 from canter.nets.device import get_device
 from canter.replay.tree import leaves_of, map_leaves, with_leaves
-from canter.store.archive import open_archive, save_archive
-from canter.store.errors import ArchiveError
+from canter.store.archive import Archive, open_archive, reporting, save_archive
+from canter.store.errors import ArchiveError, UntrustedError
 from canter.store.paths import PathOrFile, path_for_loading, path_for_saving
 from canter.store.tensors import PartlyFilled
 
@@ -101,17 +103,7 @@ def load_buffer(
     :param fit: a model or buffer whose `observation_space`, `action_space` and `n_envs` the file must have.
     """
     with open_archive(path_for_loading(path_or_file, _SUFFIX), KIND, trust=trust, padded=True) as archive:
-        version = archive.read(":version")
-        if version != VERSION:
-            raise ArchiveError(f"Cannot load {archive.name}: it is in buffer format {version}, from a newer canter.")
-        peer = getattr(sys.modules.get(_PEER), "BaseBuffer", None) if archive.read(":foreign") else None
-        cls = archive.read(":class", custom_objects, {":class": peer or BaseBuffer})
-        names = [name for name in archive.names if name not in (":version", ":class", ":foreign")]
-        state = {name: archive.read(name, custom_objects) for name in names}
-    try:
-        buffer = _rebuild(cls, state, device if isinstance(device, torch.device) else get_device(device), trust)
-    except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
-        raise ArchiveError(f"Cannot load {archive.name}: it is damaged ({type(error).__name__}: {error})") from error
+        buffer = read_buffer(archive, device, trust, custom_objects)
     if fit is not None:
         try:
             check_for_correct_spaces(fit, buffer.observation_space, buffer.action_space)
@@ -120,6 +112,32 @@ def load_buffer(
         except ValueError as error:
             raise ArchiveError(f"Cannot use the replay buffer in {archive.name}: {error}") from None
     return buffer
+
+
+def read_buffer(
+    archive: Archive, device: torch.device | str, trust: bool, custom_objects: Mapping[str, Any] | None = None
+) -> Any:
+    """The buffer in a file that is open."""
+    if not archive.is_foreign and (version := archive.read(":version")) != VERSION:
+        raise ArchiveError(f"Cannot load {archive.name}: it is in buffer format {version}, from a newer canter.")
+    cls = _read_class(archive, custom_objects)
+    names = [name for name in archive.names if name not in (":version", ":class", ":foreign")]
+    if archive.is_foreign and "_buffer" in names:
+        names = [name for name in names if name not in UNUSED_IN_OLD_HER]
+    state = {name: archive.read(name, custom_objects) for name in names}
+    with reporting(archive.name):
+        if archive.is_foreign and issubclass(cls, ReplayBuffer):
+            state = from_peer(cls, state)
+        return _rebuild(cls, state, device if isinstance(device, torch.device) else get_device(device), trust)
+
+
+def _read_class(archive: Archive, custom_objects: Mapping[str, Any] | None) -> Any:
+    """A user's class may derive from Stable-Baselines3's, if that is imported."""
+    peer = getattr(sys.modules.get(_PEER), "BaseBuffer", None)
+    if peer and (archive.is_foreign or archive.read(":foreign")):
+        with contextlib.suppress(UntrustedError):
+            return archive.read(":class", custom_objects, {":class": peer})
+    return archive.read(":class", custom_objects, {":class": BaseBuffer})
 
 
 def _rebuild(cls: Any, state: dict[str, Any], device: torch.device, trust: bool) -> Any:

@@ -41,6 +41,11 @@ WORKLOADS = {
     "ppo-halfcheetah": Workload("PPO", "HalfCheetah-v5", 4096),
     "ppo-customised": Workload("PPO", "CartPole-v1", 4096, variant="customised"),
     "a2c": Workload("A2C", "CartPole-v1", 4000),
+    "maskable-ppo": Workload("MaskablePPO", "CartPole-v1", 4096, variant="own env"),
+    "recurrent-ppo": Workload("RecurrentPPO", "CartPole-v1", 512, 2, {"policy_kwargs": {"lstm_hidden_size": 64}}),
+    "recurrent-ppo-256": Workload("RecurrentPPO", "CartPole-v1", 256, 2),
+    "trpo": Workload("TRPO", "CartPole-v1", 4096),
+    "ars": Workload("ARS", "Pendulum-v1", 6400),
     "dqn": Workload("DQN", "CartPole-v1", 6000, warm_up=500),
     "dqn-own-env": Workload("DQN", "CartPole-v1", 4000, variant="own env", warm_up=500),
     "sac": Workload("SAC", "Pendulum-v1", 200, warm_up=110),
@@ -56,6 +61,9 @@ WORKLOADS = {
 
 class OwnWrapper(gym.Wrapper):
     """User code in the environment, after which canter checks its guards on every step."""
+
+    def action_masks(self) -> list[bool]:
+        return [True, True]
 
 
 def build(library: str, workload: Workload) -> tuple[Any, Any]:
@@ -85,13 +93,12 @@ def build(library: str, workload: Workload) -> tuple[Any, Any]:
     if workload.variant == "customised":
         env, callback = common("vec_env").VecNormalize(env), log_reward
         options["policy_kwargs"] = {"features_extractor_class": TwoLayers}
-    in_contrib = library == "stable_baselines3" and workload.algorithm in ("TQC", "CrossQ")
+    in_contrib = library == "stable_baselines3" and not hasattr(importlib.import_module(library), workload.algorithm)
     algorithm = getattr(importlib.import_module("sb3_contrib" if in_contrib else library), workload.algorithm)
     if library == "sbx" and workload.env != PONG:
         options = SBX_AS_SB3.get(workload.algorithm, {}) | options
-    return algorithm(
-        "CnnPolicy" if workload.env == PONG else "MlpPolicy", env, seed=0, device="cpu", **options
-    ), callback
+    policy = "MlpLstmPolicy" if workload.algorithm == "RecurrentPPO" else "MlpPolicy"
+    return algorithm("CnnPolicy" if workload.env == PONG else policy, env, seed=0, device="cpu", **options), callback
 
 
 def train(library: str, name: str) -> None:

@@ -557,3 +557,17 @@ def test_changes_to_the_backward_pass_take_effect(change, monkeypatch):
         return [parameter.grad for parameter in parameters]
 
     torch.testing.assert_close(gradients("auto"), gradients("eager"))
+
+
+def test_a_class_method_is_guarded_natively():
+    class Scale:
+        @classmethod
+        def of(cls, x):
+            return 2 * x
+
+    step = replay.Runtime("replay").step("scale", lambda x: Scale.of(x))
+    ones = np.ones(2, np.float32)
+    assert step(ones).tolist() == step(ones).tolist() == [2, 2]
+    assert not step.outcome.guards._fast.unprobed
+    Scale.of = classmethod(lambda cls, x: 3 * x)
+    assert step(ones).tolist() == [3, 3]

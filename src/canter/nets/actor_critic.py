@@ -3,7 +3,7 @@
 import functools
 import math
 import warnings
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from gymnasium import spaces
@@ -67,7 +67,7 @@ class ActorCriticPolicy(BasePolicy):
     """
 
     _row_wise = True
-    _kept_arguments = (
+    _kept_arguments: ClassVar[tuple[str, ...]] = (
         *("net_arch", "activation_fn", "ortho_init", "use_sde", "log_std_init", "squash_output"),
         *("features_extractor_class", "features_extractor_kwargs", "share_features_extractor"),
         *("optimizer_class", "optimizer_kwargs", "layer_norm"),

@@ -47,6 +47,10 @@ class HasScratch:
         vars(self._scratch)[REFILL] = refill
 
 
+class NotSet(AttributeError, AssertionError):
+    """A scratch attribute was read before it was written. Stable-Baselines3's distributions raise either base."""
+
+
 class Scratch:
     """Declares a scratch attribute on a subclass of `HasScratch`."""
 
@@ -65,7 +69,7 @@ class Scratch:
         if self.name not in values and REFILL in values:
             values.pop(REFILL)()
         if self.name not in values:
-            raise AttributeError(
+            raise NotSet(
                 f"{type(instance).__name__}.{self.name} holds a value only after an eager call in this thread. "
                 "Ask the policy for one with policy.get_distribution(observations)."
             )

@@ -125,7 +125,7 @@ class OnPolicyAlgorithm(BaseAlgorithm):
         self.vf_coef = vf_coef
         self.max_grad_norm = max_grad_norm
         self.use_masking = use_masking
-        self.rollout_buffer_class = rollout_buffer_class
+        self.rollout_buffer_class: Any = rollout_buffer_class
         self.rollout_buffer_kwargs = dict(rollout_buffer_kwargs or {})
         if _init_setup_model:
             self._setup_model()
@@ -152,6 +152,11 @@ class OnPolicyAlgorithm(BaseAlgorithm):
         if self.rollout_buffer_class is None:
             classes = (RecurrentRolloutBuffer, RecurrentDictRolloutBuffer) if remembers else self._default_buffers
             self.rollout_buffer_class = classes[isinstance(self.observation_space, spaces.Dict)]
+        elif remembers and not issubclass(self.rollout_buffer_class, RecurrentRolloutBuffer):
+            name = self.rollout_buffer_class.__name__
+            raise TypeError(
+                f"A recurrent policy needs a buffer that derives from RecurrentRolloutBuffer, unlike {name}."
+            )
         self.rollout_buffer = self.rollout_buffer_class(
             self.n_steps,
             self.observation_space,

@@ -7,6 +7,7 @@ import contextlib
 import gc
 import pathlib
 import sys
+import types
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -41,6 +42,11 @@ def _same(old: Any, new: Any) -> bool:
     if type(old) is tuple:
         return len(old) == len(new) and all(map(_same, old, new))
     return isinstance(old, IMMUTABLE) and repr(old) == repr(new)
+
+
+def _behind(proxy: Any) -> Any:
+    """The mapping of which this is a read-only view, such as the one that holds a class's attributes."""
+    return gc.get_referents(proxy)[0]
 
 
 class _Watch(ABC):
@@ -96,8 +102,8 @@ class _Attribute(_Watch):
     def probes(self) -> list[Probe] | None:
         if self.old is not MISSING:
             return [(Ask.ATTRIBUTE, id(self.subject), id(self.key), id(self.old))]
-        if isinstance(self.subject, type):  # the dicts themselves lie behind the read-only proxies
-            tables = [gc.get_referents(vars(base))[0] for base in self.subject.__mro__]
+        if isinstance(self.subject, type):
+            tables = [_behind(vars(base)) for base in self.subject.__mro__]
             order = (Ask.ATTRIBUTE, id(self.subject), id("__mro__"), id(self.subject.__mro__))
             return [order, *((Ask.ENTRY, id(table), id(self.key), 0) for table in tables)]
         return None
@@ -146,7 +152,8 @@ class _Contents(_Watch):
             (self.subject.update if hasattr(self.subject, "update") else self.subject.extend)(self.old)
 
     def probes(self) -> list[Probe] | None:
-        subject, kind = id(self.subject), type(self.subject)
+        held = _behind(self.subject) if type(self.subject) is types.MappingProxyType else self.subject
+        subject, kind = id(held), type(held)
         length = (Ask.LENGTH, subject, 0, len(self.old))
         if kind is list:
             return [length, *((Ask.LIST_ITEM, subject, index, id(item)) for index, item in enumerate(self.old))]

@@ -125,6 +125,11 @@ def test_an_overridden_predict_chooses_the_actions():
     assert set(np.ravel(small(policy=Still).learn(1).env.get_attr("actions"))) == {0.25}
 
 
+def test_a_policy_class_of_the_peers_trains_alike():
+    peers = small(policy=sb3_contrib.ars.LinearPolicy).learn(40)
+    np.testing.assert_allclose(weights(peers), weights(small().learn(40)), atol=1e-5)
+
+
 def test_dict_observations_and_actions_that_start_elsewhere():
     env = drifts(spaces.Dict(v=VECTOR, d=CHOICE), spaces.Discrete(2, start=5), n_envs=1)
     small(env, "MultiInputPolicy", zero_policy=False, delta_std=1).learn(50)

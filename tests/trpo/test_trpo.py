@@ -130,6 +130,14 @@ def test_frozen_parameters_stay_and_the_rest_learn(frozen):
         assert parameter.requires_grad == before[name].requires_grad == (not parameter.equal(before[name])), name
 
 
+def test_freezing_in_mid_run_takes_effect_on_replay():
+    replayed, eager = (small(backend=backend).learn(16) for backend in BACKENDS)
+    for model in (replayed, eager):
+        model.policy.mlp_extractor.requires_grad_(False)
+        model.learn(16)
+    np.testing.assert_allclose(weights(replayed), weights(eager), atol=1e-5)
+
+
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_a_nan_reward_raises_and_leaves_the_weights(backend):
     model = small(backend=backend).learn(16)

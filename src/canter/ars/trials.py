@@ -45,15 +45,15 @@ class Trials:
         self.parameters = list(policy.parameters())
         self.own = _memory([parameter.clone() for parameter in self.parameters])
         self.live, self.addresses = _memory(self.parameters), [*map(Tensor.data_ptr, self.parameters)]
-        self.act = replay.Shortcut(policy._runtime.step("act", MethodType(_act, policy)))
-        self.predicts_plainly = is_stock_method(policy.predict) and is_stock_method(policy.obs_to_tensor)
+        self.act = None
+        if all(map(is_stock_method, (policy.predict, policy.obs_to_tensor))):
+            self.act = replay.Shortcut(policy._runtime.step("act", MethodType(_act, policy)))
 
     def run(self, candidates: Iterable[Tensor]) -> list[Episodes]:
         """The episodes of each vector of weights, as far as the observer allowed."""
         policy, played = self.policy, []
         policy.set_training_mode(False)
-        methods = policy.to_env_actions, policy.unscale_action
-        is_safe = self.observer_is_blind and self.predicts_plainly and all(map(is_stock_method, methods))
+        is_plain = self.act is not None and all(map(is_stock_method, (policy.to_env_actions, policy.unscale_action)))
         observer = self.observer if self.observer_is_blind else self._observe
         try:
             for weights in candidates:
@@ -61,7 +61,7 @@ class Trials:
                 _overwrite(self.live, self.candidate)
                 self.tally = _Tally(self.n_envs, self.n_episodes, self.monitored)
                 self.obs, self.waiting = self.env.reset(), self.tally.waiting()
-                if is_safe and not replay.is_sealed() and runs_no_user_code(self.env):
+                if is_plain and self.observer_is_blind and not replay.is_sealed() and runs_no_user_code(self.env):
                     replay.seal()
                 if not collect(self.env, self, itertools.takewhile(self._is_unfinished, itertools.count()), observer):
                     break
@@ -75,7 +75,7 @@ class Trials:
         return bool(self.waiting)
 
     def decide(self, index: int) -> tuple[Any, Variables]:
-        if self.predicts_plainly:
+        if self.act is not None:
             actions = self.policy.to_env_actions(self.act(self.obs, self.device))
         else:
             actions = self.policy.predict(self.obs, deterministic=True)[0]

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
+from sb3_contrib.common import envs as contrib
 from stable_baselines3.common import envs as peer
 
 from canter.common import envs as ours
@@ -9,7 +10,7 @@ from tests.envs.samples import assert_close
 
 @pytest.mark.parametrize("name", ours.__all__)
 def test_spaces_are_the_peers_and_gymnasium_approves(name):
-    env, reference = getattr(ours, name)(), getattr(peer, name)()
+    env, reference = getattr(ours, name)(), getattr(contrib if name in contrib.__all__ else peer, name)()
     assert (env.observation_space, env.action_space) == (reference.observation_space, reference.action_space)
     env.spec = None
     check_env(env, skip_render_check=True)

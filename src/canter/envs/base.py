@@ -4,7 +4,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
@@ -191,7 +191,7 @@ class VecEnvWrapper(VecEnv):
                 f"{type(self).__name__} wraps a vector environment, not {venv}. "
                 "Make one with DummyVecEnv([lambda: env]) or make_vec_env."
             )
-        self.venv = venv
+        self.venv: VecEnv = cast(VecEnv, venv)
         self.num_envs = venv.num_envs
         self.render_mode = getattr(venv, "render_mode", None)
         self.metadata = dict(getattr(venv, "metadata", None) or {})

@@ -25,7 +25,7 @@ class ActionMasker(gym.Wrapper):
             raise ValueError(
                 f"action_mask_fn must be a function or a method's name, and {action_mask_fn!r} is neither."
             )
-        self._action_mask_fn = found
+        self._action_mask_fn: Callable[..., np.ndarray] = found
         # sb3-contrib calls a named method with the environment too, so some are written to take it.
         self._passes_env = not isinstance(action_mask_fn, str) or _takes_argument(found)
 

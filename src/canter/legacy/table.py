@@ -28,7 +28,9 @@ def _batch_size(given: Mapping[str, Any]) -> str:
     rule = "Give batch_size, which is n_steps * n_envs / nminibatches"
     parts, steps = given.get("nminibatches"), given.get("n_steps", 128)
     envs = getattr(given.get("env"), "num_envs", 1)
-    if given.get("env") is None or not all(isinstance(each, Integral) and each > 0 for each in (parts, steps, envs)):
+    if given.get("env") is None or not all(
+        isinstance(each, Integral) and int(each) > 0 for each in (parts, steps, envs)
+    ):
         return f"{rule}."
     default = "" if "n_steps" in given else ", with n_steps=128, which was the default"
     return f"{rule}: here batch_size={max(steps * envs // parts, 1)}{default}."

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -126,3 +127,11 @@ def test_a_subclasss_file_plays_as_its_base_and_says_so(canter):
     type("Mine", (library.A2C,), {})("MlpPolicy", "CartPole-v1").save("mine")
     result = canter("eval mine --env CartPole-v1 --episodes 1")
     assert (result.status, "'Mine', and acts here as a plain A2C" in result.err) == (0, True)
+
+
+def test_export_finds_a_models_classes_in_the_module_of_its_environment(canter, own_env):
+    env = own_env("pass\nimport torch\nclass Bend(torch.nn.Tanh): pass")
+    resolve_env(env)
+    library.A2C("MlpPolicy", "Own-v0", policy_kwargs={"activation_fn": sys.modules.pop("own_envs").Bend}).save("agent")
+    assert "own_envs:Bend" in canter("export agent out.pt2").refusal
+    assert canter(f"export agent out.pt2 --env {env}").status == 0

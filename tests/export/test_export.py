@@ -15,7 +15,7 @@ from gymnasium.vector.utils import batch_space
 import canter
 from canter import PPO, SAC
 from canter.common.torch_layers import FlattenExtractor
-from canter.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
+from canter.common.vec_env import DummyVecEnv, VecEnvWrapper, VecFrameStack, VecNormalize
 from canter.export import ExportError
 from canter.replay.tree import leaves_of, map_leaves
 
@@ -167,7 +167,24 @@ def test_images_keep_their_channels_first_if_the_environment_or_the_caller_says_
             model.export(tmp_path / "a.pt2", observation_space=wrong)
 
 
-@pytest.mark.parametrize("outer", [lambda env: VecFrameStack(env, 2), VecNormalize])
+class Halving(VecEnvWrapper):
+    def reset(self):
+        return self.venv.reset() / 2
+
+    def step_wait(self):
+        obs, *rest = self.venv.step_wait()
+        return obs / 2, *rest
+
+
+def test_a_users_wrapper_around_the_statistics_is_not_left_out_in_silence(tmp_path):
+    with pytest.warns(UserWarning, match="leaves out whatever Halving") as caught:
+        build(wrap=lambda env: Halving(VecNormalize(env))).export(tmp_path / "policy.pt2")
+    assert __file__ in [warning.filename for warning in caught]
+
+
+@pytest.mark.parametrize(
+    "outer", [lambda env: VecFrameStack(env, 2), VecNormalize, lambda env: Halving(env, spaces.Box(-5, 5, (3,)))]
+)
 def test_statistics_that_cannot_go_inside_are_refused_or_left_out(outer, tmp_path):
     model = build(wrap=lambda env: outer(VecNormalize(env)))
     with pytest.raises(ExportError, match="normalize=False"):

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from canter.cli import evaluate, export, info, play, plot, push, train
+from canter.cli import convert, evaluate, export, info, play, plot, push, train
 from canter.cli.output import complain, say
 from canter.experiment.errors import RunError, described, shown, suggestion
 from canter.version import __version__
@@ -21,6 +21,7 @@ COMMANDS: dict[str, Any] = {
     "play": play.play,
     "plot": plot.plot,
     "export": export.export,
+    "convert": convert.convert,
     "push": push.push,
     "info": info.info,
 }

@@ -7,9 +7,16 @@ from typing import Any
 
 from canter.cli.output import counted, say_facts
 
-_EXTRAS = {"plot": ("matplotlib", "pandas"), "tensorboard": ("tensorboard", "PIL"), "video": ("moviepy", "pygame")}
-_EXTRAS |= {"atari": ("ale_py", "cv2"), "export": ("onnxruntime", "onnxscript"), "hub": ("huggingface_hub",)}
-_EXTRAS |= {"wandb": ("wandb", "PIL"), "mlflow": ("mlflow", "PIL")}
+_EXTRAS: dict[str, tuple[str, ...]] = {
+    "plot": ("matplotlib", "pandas"),
+    "tensorboard": ("tensorboard", "PIL"),
+    "video": ("moviepy", "pygame"),
+    "atari": ("ale_py", "cv2"),
+    "export": ("onnxruntime", "onnxscript"),
+    "hub": ("huggingface_hub",),
+    "wandb": ("wandb", "PIL"),
+    "mlflow": ("mlflow", "PIL"),
+}
 
 
 def info() -> None:

@@ -65,7 +65,7 @@ def open_player(
     :param max_steps: cut episodes short here, in place of the environment's own limit.
     :param fallback_limit: the limit for an environment that has none, in which a poor policy may never finish.
     """
-    env_id = _env_id(saved, trust)  # first, since the module that it names may define the model's classes
+    env_id = _env_id(saved, trust)
     model = load_model(saved, trust=trust)
     limit = max_steps or (None if time_limit(env_id) else fallback_limit)
     atari = _has_atari_wrappers(saved, model, env_id)
@@ -82,6 +82,8 @@ def load_model(saved: Saved, *, trust: bool = False) -> Any:
     """The model with no environment, and with the statistics that it needs as its `normalization`."""
     if not saved.model_file.is_file():
         raise RunError(f"{saved.place} has no {saved.model_file.name}: it is still training, or was killed.")
+    if saved.env is not None and names_a_module(saved.env) and (trust or saved.chosen_env):
+        resolve_env(saved.env)  # the module may define the model's classes too
     with _explained(f"Cannot load {saved.place}"):
         algorithm = algorithm_class(saved.run.settings.algorithm if saved.run else _algorithm_in(saved.model_file))
         model = algorithm.load(saved.model_file, trust=trust, verbose=0)

@@ -22,6 +22,8 @@ class Agent(nn.Module):
     :param normalization: a `VecNormalize` whose statistics to apply, or None.
     """
 
+    policy: Any
+
     def __init__(self, policy: Any, raw_space: spaces.Space, normalization: Any) -> None:
         super().__init__()
         # Not a submodule, so that the file gets only the weights that acting reads, and no critic or target.

@@ -88,7 +88,7 @@ def _named(arrays: Any, name: str = "") -> dict[str, np.ndarray]:
     if not isinstance(arrays, dict | tuple):
         return {name: arrays}
     parts = arrays.items() if isinstance(arrays, dict) else enumerate(arrays)
-    named = {k: v for key, part in parts for k, v in _named(part, f"{name}.{key}" if name else key).items()}
+    named = {k: v for key, part in parts for k, v in _named(part, f"{name}.{key}" if name else str(key)).items()}
     if len(named) != len(leaves_of(arrays)):
         raise ExportError(f"Two parts of {name} would have the same name among {list(named)}. Rename a key with a dot.")
     return named

@@ -96,7 +96,9 @@ def _arguments(inputs: Inputs) -> tuple[tuple[Any], dict[str, Any]]:
 
 def _trace(agent: nn.Module, example: Inputs) -> torch.export.ExportedProgram:
     batch = torch.export.Dim("batch")
-    shapes = {name: map_leaves(lambda _, n=name: {int(n == "state"): batch}, value) for name, value in example.items()}
+    shapes = map_leaves(lambda _: {0: batch}, example)
+    if "state" in example:
+        shapes["state"] = map_leaves(lambda _: {1: batch}, example["state"])
     # Distributions check their arguments by reading them, which tracing cannot do.
     validates = Distribution._validate_args
     Distribution.set_default_validate_args(False)

@@ -41,12 +41,13 @@ def _sample(space: Any, statistics: Any, rows: int, random: np.random.Generator)
         return (space.start + random.integers(sizes, size=shape)).astype(space.dtype)
     low, high = space.low.astype(np.float64), space.high.astype(np.float64)
     # Rows range from quiet to loud, so that neither saturation nor clipping hides everything, or goes untried.
-    noise = random.standard_normal(shape) * np.geomspace(0.3, 10, rows).reshape(-1, *[1] * len(space.shape))
+    loudness = np.geomspace(0.3, 10, rows).reshape(-1, *[1] * len(space.shape))
+    noise = random.standard_normal(shape) * loudness
     if statistics is not None and np.shape(statistics.mean) == space.shape:
         values = statistics.mean + np.sqrt(statistics.var) * noise
     else:
         low_end, high_end = np.maximum(low, -_WIDEST_BOUNDS), np.minimum(high, _WIDEST_BOUNDS)
-        between = low_end + (high_end - low_end) * random.random(shape)
+        between = low_end + (high_end - low_end) * random.random(shape) ** (2 / loudness)
         values = np.where((low_end == low) & (high_end == high), between, noise)
     return (values if np.dtype(space.dtype).kind == "f" else values.round()).clip(low, high).astype(space.dtype)
 

@@ -1,5 +1,6 @@
 """The observations that an export takes: those from before a model's images were transposed and its values scaled."""
 
+import warnings
 from itertools import pairwise
 from typing import Any
 
@@ -14,6 +15,8 @@ from canter.envs.spaces import ARRAY_SPACES, is_image_space, is_image_space_chan
 from canter.envs.structure import Path, describe, is_nested, leaves, with_leaves
 from canter.export.errors import ExportError
 
+_DO_IT_YOURSELF = "Export with normalize=False, and apply both yourself."
+
 
 def statistics_of(normalization: Any, space: spaces.Space) -> dict[Path, Any]:
     """The running statistics of each part of a policy's observation `space` that `normalization` scales."""
@@ -25,7 +28,7 @@ def statistics_of(normalization: Any, space: spaces.Space) -> dict[Path, Any]:
     if len(found) != len(by_key) or any(np.shape(found[path].mean) != parts[path].shape for path in found):
         raise ExportError(
             f"The statistics of VecNormalize do not fit the policy's observations, {space}: a wrapper between the "
-            "two, such as VecFrameStack, changes them. Export with normalize=False, and apply both yourself."
+            f"two, such as VecFrameStack, changes them. {_DO_IT_YOURSELF}"
         )
     return found
 
@@ -33,8 +36,8 @@ def statistics_of(normalization: Any, space: spaces.Space) -> dict[Path, Any]:
 def raw_space(model: Any, normalization: Any, given: spaces.Space | None) -> spaces.Space:
     """`given`, if there is one, or else what the model's environment shows, or else what is usual."""
     space = model.observation_space
-    if given is None:
-        given = _usual_space(space, normalization) if model.env is None else _space_inside(model.env, normalization)
+    known = _usual_space(space, normalization) if model.env is None else _space_inside(model.env, normalization)
+    given = known if given is None else given
     ours, theirs = dict(leaves(space)), dict(leaves(given))
     if ours.keys() != theirs.keys() or is_nested(space) != is_nested(given):
         raise ExportError(f"The observations of {given} are not nested as the policy's are, {space}.")
@@ -54,16 +57,22 @@ def moves_channels(raw: Any, seen: Any) -> bool:
 
 def _space_inside(env: Any, normalization: Any) -> spaces.Space:
     """Goes in through the wrappers for as long as they change nothing, or only what the export will do itself."""
-    layers, statistics_used = vec_layers(env), False
-    for layer, inner in pairwise(layers):
-        if is_kind(layer, VecNormalize) and layer.norm_obs:
-            if normalization is None:
-                return layer.observation_space
-            if statistics_used:
-                raise ExportError("Two VecNormalize scale these observations. Export with normalize=False.")
-            statistics_used = True
-        elif not is_kind(layer, VecTransposeImage) and layer.observation_space != inner.observation_space:
+    layers = vec_layers(env)
+    scaling = [layer for layer in layers if is_kind(layer, VecNormalize) and layer.norm_obs]
+    if normalization is not None and scaling not in ([], [normalization]):
+        raise ExportError(f"The model's environment has more than one VecNormalize. {_DO_IT_YOURSELF}")
+    for place, (layer, inner) in enumerate(pairwise(layers)):
+        if layer in scaling and normalization is None:
             return layer.observation_space
+        if layer in scaling or is_kind(layer, VecTransposeImage):
+            continue
+        name, is_after_scaling = type(layer).__name__, normalization in layers[place:] and bool(scaling)
+        if layer.observation_space != inner.observation_space:
+            if is_after_scaling:
+                raise ExportError(f"{name} changes observations after VecNormalize has scaled them. {_DO_IT_YOURSELF}")
+            return layer.observation_space
+        if is_after_scaling and type(layer).__module__.partition(".")[0] not in ("canter", "stable_baselines3"):
+            warnings.warn(f"The export leaves out whatever {name} does to the scaled observations.", stacklevel=5)
     return layers[-1].observation_space
 
 
@@ -71,7 +80,9 @@ def _usual_space(space: spaces.Space, normalization: Any) -> spaces.Space:
     """Images are uint8, with their channels last. VecNormalize marks those that it scales by their bounds."""
     images, scaled = {}, statistics_of(normalization, space)
     for path, leaf in leaves(space):
-        shape: Any = leaf.shape
+        if not isinstance(leaf, spaces.Box):
+            continue
+        shape = leaf.shape
         if is_image_space(leaf) and is_image_space_channels_first(leaf):
             images[path] = spaces.Box(0, 255, (*shape[1:], shape[0]), np.uint8)
         elif (

@@ -84,7 +84,11 @@ class Shareable:
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
             if to == "sb3":
-                raise NotImplementedError
+                from canter import foreign
+
+                foreign.write_model(self, folder / filename)
+                if self.normalization is not None:
+                    foreign.write_statistics(self.normalization, folder / hub.STATISTICS)
             else:
                 self.save(folder / filename)
             for file in map(Path, [files] if isinstance(files, str | os.PathLike) else files):

@@ -1,6 +1,6 @@
 """The policies of ARS: one network from observations to actions, with no noise, critic or optimizer."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from gymnasium import spaces
@@ -23,7 +23,7 @@ class ARSPolicy(BasePolicy):
     """
 
     _row_wise = True
-    _kept_arguments: tuple[str, ...] = ("net_arch", "activation_fn", "with_bias", "squash_output")
+    _kept_arguments: ClassVar[tuple[str, ...]] = ("net_arch", "activation_fn", "with_bias", "squash_output")
 
     def __init__(
         self,

@@ -2,6 +2,7 @@
 
 import io
 import math
+import pickle
 import subprocess
 import sys
 import zipfile
@@ -10,12 +11,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box, Discrete
+from stable_baselines3.common import buffers as peers_buffers
 
 from canter import A2C, DQN, PPO
 from canter.common.env_util import make_vec_env
 from canter.common.noise import OrnsteinUhlenbeckActionNoise
 from canter.common.vec_env import DummyVecEnv, VecNormalize
-from canter.data.replay import load_buffer
+from canter.data.replay import ReplayBuffer, load_buffer
 from canter.ppo import MlpPolicy
 from canter.sac.policies import Actor, SACPolicy
 from canter.store.errors import ArchiveError, UntrustedError
@@ -211,3 +214,19 @@ def test_an_old_hindsight_buffer_keeps_its_finished_episodes(release):
         np.testing.assert_array_equal(following[:6], buffer.observations[key][1:7])
     updates = model._n_updates
     assert model.learn(4, reset_num_timesteps=False)._n_updates > updates
+
+
+def test_a_buffer_of_the_users_class_keeps_its_attributes(monkeypatch):
+    def tagged(base):
+        cls = type("Tagged", (base,), {"__module__": "__main__"})
+        monkeypatch.setattr(sys.modules["__main__"], "Tagged", cls, raising=False)
+        return cls
+
+    theirs = tagged(peers_buffers.ReplayBuffer)(5, Box(-1, 1, (2,)), Discrete(2), "cpu")
+    theirs.add(np.full((1, 2), 0.5), np.zeros((1, 2)), np.ones(1), np.full(1, 3.0), np.zeros(1), [{}])
+    theirs.alpha, theirs.tags = 0.25, np.arange(5)
+    data = pickle.dumps(theirs)
+    for cls in (lambda: type(theirs), lambda: tagged(ReplayBuffer)):  # before and after its import is changed
+        wanted, buffer = cls(), load_buffer(io.BytesIO(data))
+        assert type(buffer) is wanted and buffer.alpha == 0.25 and buffer.tags.tolist() == [0, 1, 2, 3, 4]
+        assert buffer.sample(2).rewards.tolist() == [[3.0], [3.0]]

@@ -168,6 +168,7 @@ def array_with(shape, dtype, contents):
         (b"\x80\x04})" + b"\x85" * 50_000 + b"Ns.", "nests deeper"),
         (b"\x80\x04" + b"(" * 200_000, "nests deeper"),
         (b"\x80\x04" + b"]" * 200_000 + b".", "objects"),
+        (b"\x80\x04N" + b"\x94" * 200_000 + b".", "objects"),
         (b"\x80\x04]\x94h\x00a.", "contains itself"),
         (b"\x80\x02\x82\x01.", "instruction"),
         (pickle.dumps(doubled(50)), "would expand"),

@@ -70,6 +70,7 @@ def _algorithm(source: Path, lineage: list[str]) -> Any:
 
 def _convert_model(model: Any, out: Path, to: Format, statistics: Path | None) -> None:
     from canter import foreign
+    from canter.store.lost import find_lost
     from canter.training.sharing import adopt_statistics
 
     if statistics:
@@ -77,6 +78,8 @@ def _convert_model(model: Any, out: Path, to: Format, statistics: Path | None) -
     if to is Format.CANTER:
         model.save(out)
         say(f"Wrote {for_shell(out)}, for canter.{type(model).__name__}.load.")
+        for name in dict.fromkeys(lost.option for value in vars(model).values() if (lost := find_lost(value))):
+            say(f"Its {name} was stored only as code. It predicts, and to learn it needs load(..., {name}=...).")
         return
     beside = out.with_name(f"{out.stem}_vecnormalize.pkl")
     if model.normalization is not None:

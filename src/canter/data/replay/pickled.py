@@ -59,7 +59,7 @@ def from_peer(cls: type[ReplayBuffer], saved: dict[str, Any]) -> dict[str, Any]:
     state = saved | buffer.__getstate__()
     if "n_steps" in saved and not cls._always_discounts:
         state |= {"n_steps": saved["n_steps"], "_n_steps_is_the_users": True}
-    return state | ({"gamma": saved["gamma"]} if "gamma" in saved else {})
+    return state | {name: saved[name] for name in ("gamma", "alpha", "beta", "eps") if name in saved}
 
 
 def _from_episodes(saved: dict[str, Any]) -> dict[str, Any]:

@@ -214,7 +214,8 @@ class PeerPolicy(_Tree):
             return {"class": look_up(node.function, ()), "kwargs": width}
         weights = builder.build(self._nodes["state_dict"], ("state_dict",))
         if key == "state_dict":
-            return weights
+            is_actor_critic = "ortho_init" in fields(self._nodes["arguments"])
+            return models.current_actor_critic(weights) if is_actor_critic else weights
         known: dict[str, Any] = {"lr_schedule": ConstantSchedule(0.0)}  # they store a dummy
         known |= {"features_extractor": None} if "extractor" in self._nodes else {}
         arguments = {n: known[n] if n in known else builder.child(v, (key,), n) for n, v in fields(node).items()}

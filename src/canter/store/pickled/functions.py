@@ -59,6 +59,8 @@ def read_function(node: Any) -> Function | None:
         module, name, known = state["__module__"], state["__qualname__"], state["__globals__"]
     else:
         return None
+    if len(cells) > _LONGEST:
+        return None
     return Function(module, name, code, dict(zip(map(str.__str__, code[-2]), cells, strict=True)), fields(known))
 
 

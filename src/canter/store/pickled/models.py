@@ -90,9 +90,8 @@ def _layout_of(weights: Mapping[str, Tensor]) -> Any:
 def current_weights(saved: Mapping[str, Tensor], network: nn.Module) -> tuple[dict[str, Tensor], dict[str, str]]:
     """A state dict for `network`, and for each of its keys the saved key that it comes from."""
     present = network.state_dict()
-    sources = {key: key for key in saved}
-    if shared := [m for key in saved if key not in present and (m := _SHARED.fullmatch(key)) and m[1] == "shared"]:
-        sources = _with_own_copies(saved, 2 * (max(int(match[2]) for match in shared) // 2 + 1))
+    is_stock = not any(key.startswith("mlp_extractor.shared_net.") for key in present)  # a user's class may have them
+    sources = _with_own_copies(saved) if is_stock else {key: key for key in saved}
     state = OrderedDict((key, saved[source]) for key, source in sources.items())
     if hasattr(saved, "_metadata"):
         vars(state)["_metadata"] = saved._metadata
@@ -110,9 +109,17 @@ def current_weights(saved: Mapping[str, Tensor], network: nn.Module) -> tuple[di
     return state, sources
 
 
-def _with_own_copies(keys: Collection[str], shift: int) -> dict[str, str]:
+def current_actor_critic(saved: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The state dict of an actor-critic policy that was saved alone."""
+    state = {key: saved[source] for key, source in _with_own_copies(saved).items()}
+    extractor = {key: tensor for key, tensor in state.items() if key.startswith("features_extractor.")}
+    return {f"{part}_{key}": tensor for part in ("pi", "vf") for key, tensor in extractor.items()} | state
+
+
+def _with_own_copies(keys: Collection[str]) -> dict[str, str]:
     """Before release 1.8, actor and critic could share their first layers. Each now gets a copy."""
-    sources = {}
+    shared = [int(match[2]) for key in keys if (match := _SHARED.fullmatch(key)) and match[1] == "shared"]
+    shift, sources = 2 * (max(shared, default=-1) // 2 + 1), {}  # each layer is followed by its activation
     for key in keys:
         if not (match := _SHARED.fullmatch(key)):
             sources[key] = key

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from canter.store.classes import descendants, find_class
-from canter.store.pickled.parse import Call, Name, called, fields
+from canter.store.pickled.parse import Call, Name, called, checked_name, fields
 
 _LIBRARIES = ("stable_baselines3.", "canter.")
 _PACKAGES = ("common", "her", "a2c", "ars", "crossq", "ddpg", "dqn", "ppo", "ppo_mask", "ppo_recurrent", "qrdqn")
@@ -29,8 +29,8 @@ def name_of_class(node: Any) -> Name | None:
         skeleton, members = node, fields(node)
     else:
         return None
-    module = (fields(skeleton.args[3]) | members)["__module__"]
-    return Name(str.__str__(module), str.__str__(skeleton.args[1]))
+    module = members.get("__module__") or fields(skeleton.args[3])["__module__"]
+    return checked_name(module, skeleton.args[1])
 
 
 def counterpart(name: Name) -> Any:

@@ -15,7 +15,8 @@ from canter.store.archive import FREE_EXPANSION, MAX_EXPANSION
 from canter.store.errors import ArchiveError
 
 FREE_OBJECTS = 100_000
-BYTES_PER_OBJECT = 8
+BYTES_PER_OBJECT = 4  # counting each place where the pickle remembers one too
+_LONGEST_NAME = 1000
 _CHUNK = 1 << 22
 _MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg", "gym": "gymnasium", "sb3_contrib": "stable_baselines3"}
 _SETTERS = ("_function_setstate", "_class_setstate")
@@ -45,6 +46,7 @@ class Call:
     :ivar items: keys and values by turns, if `keyed`.
     :ivar is_new: it is `function.__new__` that is called.
     :ivar setter: the function that takes the state, where that is not `__setstate__`.
+    :ivar by_key: what `fields` gave, since any number of objects can share one large state.
     """
 
     function: Any
@@ -54,6 +56,7 @@ class Call:
     keyed: bool = False
     state: Any = None
     setter: Name | None = None
+    by_key: dict[str, Any] | None = None
 
 
 LIST, DICT, SET, FROZENSET = (Name("builtins", name) for name in ("list", "dict", "set", "frozenset"))
@@ -72,8 +75,11 @@ def fields(node: Any) -> dict[str, Any]:
         node = node.state
     if type(node) is tuple and node:  # the attributes, then the slots
         node = node[0]
-    items = node.items if isinstance(node, Call) and node.keyed else []
-    return {key: value for key, value in zip(items[::2], items[1::2]) if type(key) is str}
+    if not (isinstance(node, Call) and node.keyed):
+        return {}
+    if node.by_key is None:
+        node.by_key = {key: value for key, value in zip(node.items[::2], node.items[1::2]) if type(key) is str}
+    return node.by_key
 
 
 class Allowance:
@@ -144,6 +150,7 @@ def parse(stream: IO[bytes], allowance: Allowance) -> Any:
         if code in _GETS:
             stack.append(memo[number(_GETS[code])])
         elif code == pickle.MEMOIZE:
+            allowance.count_object()
             memo[len(memo)] = stack[-1]
         elif code in _NUMBERS:
             stack.append(number(_NUMBERS[code]))
@@ -201,32 +208,32 @@ def _make(code: bytes, stack: list[Any], stream: IO[bytes]) -> Any:
     if code in _EMPTY:
         return Call(_EMPTY[code], keyed=code == pickle.EMPTY_DICT)
     if code == pickle.GLOBAL:
-        return _name(*(stream.readline(1000).decode().rstrip("\n") for _ in range(2)))
+        return checked_name(*(stream.readline(_LONGEST_NAME).decode().rstrip("\n") for _ in range(2)))
     if code == pickle.STACK_GLOBAL:
-        return _name(*_take(stack, 2))
+        return checked_name(*_take(stack, 2))
     if code == pickle.BINPERSID:
-        return Call(STORAGE, tuple(stack.pop()))
+        return _call(STORAGE, stack.pop(), False)
     if code in (pickle.REDUCE, pickle.NEWOBJ):
         function, args = _take(stack, 2)
-        if type(args) is not tuple:
-            raise TypeError("the arguments of a call are not a tuple")
         return _call(function, args, code == pickle.NEWOBJ)
     raise ArchiveError(
         f"it has the pickle instruction {code!r}, which canter does not read" if code else "it is truncated"
     )
 
 
-def _name(module: Any, name: Any) -> Name:
-    if not (type(module) is type(name) is str and len(module) + len(name) < 1000):
+def checked_name(module: Any, name: Any) -> Name:
+    if not (type(module) is type(name) is str and len(module) + len(name) < _LONGEST_NAME - 1):
         raise TypeError("a name is not a short string")
     return Name(module, name)
 
 
-def _call(function: Any, args: tuple[Any, ...], is_new: bool) -> Any:
+def _call(function: Any, args: Any, is_new: bool) -> Any:
     """A call, or its result where that is only another way to write a name, an object or its state."""
+    if type(args) is not tuple:
+        raise TypeError("the arguments of a call are not a tuple")
     short = function.short if isinstance(function, Name) else ""
     if short == "pkgutil.resolve_name":
-        return _name(*str.split(args[0], ":"))
+        return checked_name(*str.split(args[0][:_LONGEST_NAME], ":"))
     if short == "copyreg._reconstructor" and args[2] is None:
         return Call(args[0], is_new=True)
     if short.startswith("cloudpickle.") and function.name in _SETTERS:

@@ -26,6 +26,8 @@ from canter.store.pickled.parse import Allowance, Call, Name, called, fields
 
 MAX_DEPTH = 64
 _NODE_BYTES = 8
+_SEARCH_BYTES = 1000
+"""What it costs to look a class up, or to read a function."""
 _UNKNOWN: Any = object()
 _SPACES = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict", "Tuple")
 _PLAIN_BASES = (
@@ -90,6 +92,7 @@ class Builder:
 
     def schedule(self, node: Any, place: Place) -> Any:
         """A value that may be a function of progress. One that cannot be read becomes a `LostSchedule`."""
+        self._allowance.spend(_SEARCH_BYTES)
         function = read_function(node)
         if own_name(getattr(node, "function", None)) == "FloatSchedule":
             return FloatSchedule(self._within(fields(node)["value_schedule"], place))
@@ -261,7 +264,7 @@ class Builder:
             cls = look_up(node.args[0], ())  # as some releases of Python 3.11 pickle the member of an enum
             return cls.__members__[checked(node.args[1], str)]
         if name == "rl_zoo3.SimpleLinearSchedule":
-            return LinearSchedule(*self._numbers(fields(node), place, "initial_value"), 0.0, 1.0)
+            return LinearSchedule(self._numbers(fields(node), place, "initial_value")[0], 0.0, 1.0)
         if (
             name == "functools.partial"
             and isinstance(function := node.args[0], Name)
@@ -275,16 +278,18 @@ class Builder:
     def _plain_object(self, name: str | None, node: Call, place: Place) -> Any:
         if not node.is_new or node.args or self._running:
             return _UNKNOWN
+        self._allowance.spend(_SEARCH_BYTES)
         bases = tuple(map(counterpart, _PLAIN_BASES))
         if (cls := look_up(node.function, bases)) is None or not issubclass(cls, bases):
             return _UNKNOWN
-        value = object.__new__(cls)
+        value: Any = object.__new__(cls)
         if cls.__name__ in ("NormalActionNoise", "OrnsteinUhlenbeckActionNoise"):
             vars(value)["_dtype"] = np.float32  # which releases before 2.0 do not store
         vars(value).update({key: self.child(part, place, key) for key, part in fields(node).items()})
         return value
 
     def _class(self, node: Name | Call, name: Name, place: Place) -> Any:
+        self._allowance.spend(_SEARCH_BYTES)
         base = base_for(place, self._expected)
         if name.module == "torch" and isinstance(dtype := vars(torch).get(name.name), torch.dtype):
             return dtype

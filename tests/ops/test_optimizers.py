@@ -86,3 +86,16 @@ def test_an_optimizer_that_could_behave_otherwise_is_left_to_python():
 def test_tensorflow_style_rmsprop_refuses_negative_settings(name):
     with pytest.raises(ValueError, match="Invalid"):
         RMSpropTFLike([torch.zeros(1)], **{name: -1})
+
+
+@pytest.mark.parametrize("rate", [0.01, torch.tensor(0.01)])
+def test_an_eager_adam_step_gives_pytorchs_bits_and_leaves_its_options(rate):
+    (parameters, ours), (expected, theirs) = (build(torch.optim.Adam, {"weight_decay": 0.1}) for _ in range(2))
+    for tensors, optimizer in [(parameters, ours), (expected, theirs)]:
+        optimizer.param_groups[0]["lr"] = rate
+        loss(*tensors[:2], torch.ones(4, 3)).backward()
+    for _ in range(3):
+        optimizers.step(ours, torch.empty(0), ())
+        theirs.step()
+    torch.testing.assert_close(parameters, expected, rtol=0, atol=0)
+    assert ours.state_dict()["param_groups"] == theirs.state_dict()["param_groups"]

@@ -213,12 +213,30 @@ def step(optimizer: Optimizer, settings: Tensor, switches: Sequence[Switches]) -
         members = [_members(optimizer, group, rule, on) for group, on in zip(optimizer.param_groups, switches)]
         replay.watch(vars(optimizer), "state")  # which may refuse the recording
     if not replay.is_recording():
-        optimizer.step()
+        _step_eagerly(optimizer)
         return
     with torch.no_grad():
         for group_members, row, group_switches in zip(members, settings.unbind(), switches):
             if group_members:
                 rule.apply([_as_real(*member) for member in group_members], row.unbind(), group_switches)
+
+
+@replay.trusted
+def _step_eagerly(optimizer: Optimizer) -> None:
+    """PyTorch's Adam on lists of tensors gives the same bits sooner, but on a CPU is not its default."""
+    undecided = [
+        group
+        for group in optimizer.param_groups
+        if "betas" in group and group.get("foreach", False) is group.get("fused") is None
+        if not any(isinstance(number, Tensor) for number in _settings(group))
+    ]
+    try:
+        for group in undecided:
+            group["foreach"] = True
+        optimizer.step()
+    finally:
+        for group in undecided:
+            group["foreach"] = None
 
 
 @replay.trusted

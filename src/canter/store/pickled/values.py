@@ -22,7 +22,7 @@ from canter.store.lost import LostSchedule
 from canter.store.pickled import arrays
 from canter.store.pickled.functions import Version, as_line, read_function
 from canter.store.pickled.names import counterpart, look_up, name_of_class, own_name
-from canter.store.pickled.parse import Allowance, Call, Name, called, fields
+from canter.store.pickled.parse import DICT, Allowance, Call, Name, called, fields
 
 MAX_DEPTH = 64
 _NODE_BYTES = 8
@@ -67,6 +67,9 @@ class Builder:
         if not isinstance(node, Call | Name | tuple):
             spend(_NODE_BYTES + (len(node) if isinstance(node, str | bytearray) else 0))
             return bytes(node) if isinstance(node, bytearray) else node
+        if type(node) is Call and node.function is DICT and not (node.items or self._trust):
+            spend(_NODE_BYTES)
+            return {}  # a hindsight buffer has a million of these
         if id(node) in self._built:
             value, cost, _ = self._built[id(node)]
             spend(cost)

@@ -109,7 +109,8 @@ class CrossQ(DelayedActorCritic, BaseSAC):
 
     def _update(self, batch: Transitions, hyper: Hyper, descend: Descent) -> Outcome:
         statistics = self._prepare(hyper)
-        self.actor.set_bn_training_mode(False)  # sb3-contrib's policy starts an update on the batch's statistics
+        if not isinstance(self.policy, CrossQPolicy):  # sb3-contrib's starts an update on the batch's statistics
+            self.actor.set_bn_training_mode(False)
         with torch.no_grad():
             following = self.choose(batch.next_observations)
         pairs = zip(leaves_of(batch.observations), leaves_of(batch.next_observations))

@@ -93,7 +93,8 @@ class BaseQNetwork(BasePolicy):
 
     def _predict(self, observation: Any, deterministic: bool = True, action_masks: Tensor | None = None) -> Tensor:
         outputs = self(observation) if deterministic else exploring(self, observation)
-        return best_actions(self.expected(outputs), action_masks) + self._first_action
+        columns = best_actions(self.expected(outputs), action_masks)
+        return columns + self._first_action if self._first_action else columns
 
 
 class QNetwork(BaseQNetwork):
@@ -146,4 +147,6 @@ class QNetwork(BaseQNetwork):
     def forward(self, obs: Any, *, noisy: bool = False) -> Tensor:
         if self.n_atoms > 1:
             return self.mean_of(self.log_probs(obs, noisy))
-        return self._outputs(self.q_net, obs, noisy).squeeze(1)
+        if self.dueling:
+            return self._outputs(self.q_net, obs, noisy).squeeze(1)
+        return run_layers(self.q_net, self.extract_features(obs, self.features_extractor), noisy)

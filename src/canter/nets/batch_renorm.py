@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from canter import replay
+
 
 class BatchRenorm(nn.Module):
     """Batch normalisation whose training passes are corrected towards the running statistics. Features come last.
@@ -49,16 +51,22 @@ class BatchRenorm(nn.Module):
         mean = x.mean(0)
         centred = x - mean
         variance = centred.square().sum(0) / (len(x) - 1)
+        if not replay.is_recording() and self.steps <= self.warmup_steps:  # a program must serve for both stages
+            self._track(mean, variance)
+            return centred, variance
         with torch.no_grad():
             warm, running_std = self.steps > self.warmup_steps, (self.ra_var + self.eps).sqrt()
             ratio = torch.where(warm, ((variance + self.eps).sqrt() / running_std).clamp(1 / self.rmax, self.rmax), 1)
             shift = torch.where(warm, ((mean - self.ra_mean) / running_std).clamp(-self.dmax, self.dmax), 0)
-            self.ra_mean.lerp_(mean, self.momentum)
-            self.ra_var.lerp_(variance, self.momentum)
-            self.steps.add_(1)
+        self._track(mean, variance)
         # A feature that is the same in the whole batch, as a dead unit's is, would have an infinite slope here.
         spread = variance.clamp_min(torch.finfo(x.dtype).tiny).sqrt()
         return centred + shift * spread / ratio, variance / ratio.square()
+
+    def _track(self, mean: Tensor, variance: Tensor) -> None:
+        self.ra_mean.lerp_(mean.detach(), self.momentum)
+        self.ra_var.lerp_(variance.detach(), self.momentum)
+        self.steps.add_(1)
 
     def extra_repr(self) -> str:
         return f"{self.num_features}, momentum={self.momentum}, warmup_steps={self.warmup_steps}, affine={self.affine}"

@@ -122,7 +122,8 @@ class Exploring(BaseAlgorithm, ABC):
 
     def _act(self, obs: Any, masks: Tensor | None = None) -> Tensor:
         actions = self.policy._predict_step(obs, False, masks)
-        return actions if self.policy._squash_output else actions.reshape(-1).long()
+        is_ready = self.policy._squash_output or (actions.dim() == 1 and actions.dtype == torch.int64)
+        return actions if is_ready else actions.reshape(-1).long()
 
     def _policy_actions(self) -> np.ndarray:
         """What the policy does when it explores, with Box actions in [-1, 1]."""

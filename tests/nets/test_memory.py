@@ -23,7 +23,7 @@ def normalised_step(module, x, state):
         echo = functional.layer_norm(hidden @ layer.weight_hh.T, (20,)) * layer.gain_hh
         i, f, g, o = (layer.input_norm(x @ layer.weight_ih.T + layer.bias_ih) + echo).chunk(4, 1)
         cell = f.sigmoid() * cell + i.sigmoid() * g.tanh()
-        x = o.sigmoid() * layer.cell_norm(cell).tanh()
+        x = o.sigmoid() * (functional.layer_norm(cell, (5,)) * layer.gain_cell + layer.bias_cell).tanh()
         following.append((x, cell))
     return x, tuple(map(torch.stack, zip(*following)))
 

@@ -6,12 +6,14 @@ import torch
 from gymnasium import spaces
 
 from canter import A2C, PPO, MaskablePPO
+from canter.common.buffers import RolloutBuffer
 from canter.common.callbacks import BaseCallback
 from canter.common.evaluation import evaluate_policy
 from canter.common.maskable import evaluation
 from canter.common.maskable.callbacks import MaskableEvalCallback
 from canter.common.maskable.distributions import MaskableCategorical
 from canter.common.maskable.utils import get_action_masks, is_masking_supported
+from canter.common.type_aliases import RolloutBufferSamples
 from canter.envs.masks import checked_masks
 from tests.ppo.informed import Fenced, contrib_twins, envs, learn_like_contrib
 from tests.training.twins import BACKENDS, PUSH, VECTOR, Drift, assert_alike, reloaded, small, weights
@@ -62,12 +64,15 @@ def test_the_option_masks_acting_learning_and_evaluation(algorithm, policy, spac
 
 def test_masks_may_come_in_infos():
     class Telling(Fenced):
-        action_masks = property()
+        def has_wrapper_attr(self, name):
+            return False
 
         def observe(self, result):
             return *super().observe(result)[:-1], {"action_mask": Fenced.action_masks(self).astype(np.int8)}
 
     model = small(PPO, envs(Telling), use_masking=True).learn(48)
+    for _ in range(6):
+        model = reloaded(model, env=model.env, force_reset=False, backend="eager").learn(16, reset_num_timesteps=False)
     assert (model.rollout_buffer.action_masks.sum(axis=1) == 2).all()
 
 
@@ -119,7 +124,9 @@ def test_masks_replace_each_other():
 
 def test_masks_are_checked_for_each_choice():
     space = spaces.MultiDiscrete([2, 3])
-    with pytest.raises(ValueError, match="env 1 allows no action in choice 0"):
+    with pytest.raises(ValueError, match="env 1 allows no action"):
+        checked_masks([1, 0, 1, 0, 0, 0, 0, 0, 0, 0], space, 2)
+    with pytest.warns(UserWarning, match="no option for one of the choices"):
         checked_masks([[1, 0, 1, 0, 0], [0, 0, 1, 1, 1]], space, 2)
     with pytest.raises(ValueError, match="5 entries"):
         checked_masks([1, 1, 1], space, 1)
@@ -142,3 +149,29 @@ def test_the_helpers_take_plain_and_vector_environments():
     assert is_masking_supported(vector) and is_masking_supported(single)
     assert not is_masking_supported(envs(Drift)) and not is_masking_supported(Drift())
     np.testing.assert_array_equal(get_action_masks(vector)[1], get_action_masks(single))
+
+
+@pytest.mark.parametrize("algorithm", [PPO, MaskablePPO])
+def test_a_huge_masked_logit_changes_nothing(algorithm):
+    model, obs = small(algorithm, envs()), VECTOR.sample()
+    before = model.action_probability(obs, action_masks=[1, 0, 1])
+    model.policy.action_net.bias.data[1] = 1e9
+    np.testing.assert_array_equal(model.action_probability(obs, action_masks=[1, 0, 1]), before)
+
+
+def test_a_buffer_that_drops_the_masks_is_refused():
+    class Plain(RolloutBuffer):
+        def _get_samples(self, batch_inds, env=None):
+            return RolloutBufferSamples(*super()._get_samples(batch_inds)[:6])
+
+    with pytest.raises(TypeError, match="Plain's minibatches leave out"):
+        small(MaskablePPO, envs(), rollout_buffer_class=Plain).learn(16)
+
+
+def test_a_fault_in_the_environments_method_is_not_hidden():
+    class Faulty(Drift):
+        def action_masks(self):
+            return self._action_masks
+
+    with pytest.raises(AttributeError, match="_action_masks"):
+        small(MaskablePPO, envs(Faulty)).learn(16)

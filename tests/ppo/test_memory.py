@@ -2,11 +2,14 @@
 
 import copy
 import io
+from unittest import mock
 
 import gymnasium as gym
 import numpy as np
 import pytest
+import sb3_contrib
 import sb3_contrib.common.recurrent.buffers as peer_buffers
+import stable_baselines3
 import torch
 from gymnasium import spaces
 
@@ -153,6 +156,63 @@ def test_the_number_of_environments_and_steps_can_change():
     model.set_env(envs(Drift, n_envs=3))
     model.n_steps = 4
     assert model.learn(12).rollout_buffer.hidden_states_vf.shape == (4, 1, 3, 4)
+
+
+@pytest.mark.parametrize("policy", ["MlpGruPolicy", "MlpLnLstmPolicy"])
+def test_a_gradient_penalty_trains_the_memory(policy):
+    class Smooth(RecurrentPPO):
+        def extra_loss(self, batch, evaluation, hyper):
+            obs = batch.observations.clone().requires_grad_()
+            values = self.policy.predict_values(obs, batch.lstm_states.vf, batch.episode_starts)
+            return torch.autograd.grad(values.sum(), obs, create_graph=True)[0].square().mean()
+
+    auto, eager = (remembering(Smooth, policy, backend=b, vf_coef=0).learn(16) for b in ("auto", "eager"))
+    np.testing.assert_allclose(weights(auto), weights(eager), atol=1e-5)
+    assert all(p.grad.any() for name, p in auto.policy.lstm_critic.named_parameters() if "weight_hh" in name)
+    assert "second derivatives" in auto.backend_report().pieces["update"].detail
+
+
+def test_padding_in_a_users_buffer_is_not_learned_from():
+    ours, peer = pair("auto", learning_rate=0.01)
+    for model in ours, peer:
+        model.rollout_buffer = peer_buffers.RecurrentRolloutBuffer(8, VECTOR, CHOICE, (8, 1, 2, 4), "cpu", n_envs=2)
+    with mock.patch.object(ours, "train"):
+        ours.learn(16)
+    peer.rollout_buffer, peer._logger = ours.rollout_buffer, ours.logger
+    for model in ours, peer:
+        np.random.seed(0)
+        model.train()
+    np.testing.assert_allclose(weights(ours), weights(peer), atol=1e-5)
+
+
+@pytest.mark.parametrize("algorithm", [PPO, MaskablePPO, RecurrentPPO])
+def test_a_policy_that_is_built_on_the_peers_classes_trains(algorithm):
+    library = stable_baselines3 if algorithm is PPO else sb3_contrib
+    policy = next(iter(getattr(library, algorithm.__name__).policy_aliases.values()))
+    sizes = NARROW if algorithm is RecurrentPPO else {}
+    env = envs() if algorithm is MaskablePPO else envs(Drift)
+    model = small(algorithm, env, policy, backend="auto", policy_kwargs=sizes)
+    before = weights(model)
+    evaluate_policy(model.learn(32), env, 2)
+    assert np.abs(weights(model) - before).max() > 5e-4
+
+
+def test_a_policy_without_memory_is_refused():
+    with pytest.raises(ValueError, match="must subclass RecurrentActorCriticPolicy"):
+        RecurrentPPO(PPO.policy_aliases["MlpPolicy"], Drift())
+
+
+@pytest.mark.parametrize("policy", ["MlpLstmPolicy", "MlpGruPolicy", "MlpLnLstmPolicy"])
+def test_batches_of_any_size_share_a_few_programs(policy):
+    model = remembering(policy=policy, env=envs(Drift, action_space=PUSH))
+    obs, starts = np.random.default_rng(0).normal(size=(8, 3)).astype(np.float32), np.arange(8) % 3 == 0
+    state = model.predict(obs, deterministic=True)[1]
+    actions, following = model.predict(obs, state, starts, True)
+    for rows in (5, 6, 7):
+        some = model.predict(obs[:rows], [part[:, :rows] for part in state], starts[:rows], True)
+        np.testing.assert_array_equal(some[0], actions[:rows])
+        np.testing.assert_array_equal(some[1], np.array(following)[:, :, :rows])
+    assert model.backend_report().pieces["predict"].recordings == 1
 
 
 class Doors(gym.Env):

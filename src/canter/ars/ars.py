@@ -20,7 +20,7 @@ from canter.ops.schedules import FloatSchedule, Schedule, value_at
 from canter.training.base import BaseAlgorithm
 from canter.training.callbacks import BaseCallback, MaybeCallback, is_silent, lasting_locals
 from canter.training.hyper import check_count
-from canter.training.sealing import _only_draws
+from canter.training.sealing import only_draws
 
 Self = TypeVar("Self", bound="ARS")
 
@@ -168,7 +168,7 @@ class ARS(BaseAlgorithm):
     def _play(self, candidates: Tensor, callback: BaseCallback) -> list[Episodes]:
         observer = None if is_silent(callback) else functools.partial(_show, callback, lasting_locals(callback))
         episodes = check_count("n_eval_episodes", self.n_eval_episodes)
-        return Trials(self.policy, self.env, episodes, vars(self), observer, _only_draws(callback)).run(candidates)
+        return Trials(self.policy, self.env, episodes, vars(self), observer, only_draws(callback)).run(candidates)
 
     def _play_in_workers(self, candidates: Tensor, callback: BaseCallback, workers: AsyncEval) -> list[Episodes]:
         statistics = observation_statistics(self.env)

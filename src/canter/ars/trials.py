@@ -12,7 +12,7 @@ from canter.data.collector import Variables, collect
 from canter.envs.sealed import runs_no_user_code
 from canter.envs.vec_monitor import is_monitored
 from canter.ops.natural_gradient import split_like
-from canter.training.evaluation import _Tally
+from canter.training.evaluation import Tally
 from canter.training.sealing import is_stock_method
 
 
@@ -59,7 +59,7 @@ class Trials:
             for weights in candidates:
                 self.candidate = _memory(split_like(weights.to(self.device), self.parameters))
                 _overwrite(self.live, self.candidate)
-                self.tally = _Tally(self.n_envs, self.n_episodes, self.monitored)
+                self.tally = Tally(self.n_envs, self.n_episodes, self.monitored)
                 self.obs, self.waiting = self.env.reset(), self.tally.waiting()
                 if is_plain and self.observer_is_blind and not replay.is_sealed() and runs_no_user_code(self.env):
                     replay.seal()

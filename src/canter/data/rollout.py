@@ -173,11 +173,12 @@ class RolloutBuffer(BaseBuffer):
 
 def as_minibatch(units: Any) -> Any:
     """Some of what `in_units` gives, in the shapes and dtypes that a loss takes."""
-    rows = units
+    rows, more = units, []
     if hasattr(units, "lstm_states"):
         rows = map_leaves(lambda column: column.flatten(0, 1), units._replace(lstm_states=()))
-        rows = rows._replace(lstm_states=map_leaves(lambda part: part.transpose(0, 1).contiguous(), units.lstm_states))
-    return type(rows)(rows[0], rows[1].float(), *[column.flatten() for column in rows[2:6]], *rows[6:])
+        more = [map_leaves(lambda part: part.transpose(0, 1).contiguous(), units.lstm_states)]
+    more += [column.float() for column in rows[6 + len(more) :]]
+    return type(units)(rows[0], rows[1].float(), *[column.flatten() for column in rows[2:6]], *more)
 
 
 def _row_shape(leaf: spaces.Space) -> tuple[int, ...]:

@@ -18,7 +18,7 @@ class RolloutBufferSamples(NamedTuple):
 
 
 class MaskableRolloutBufferSamples(NamedTuple):
-    """`RolloutBufferSamples` with the options that were allowed, bool [batch, options]."""
+    """`RolloutBufferSamples` with the options that were allowed, as float32 ones [batch, options]."""
 
     observations: Any
     actions: Tensor

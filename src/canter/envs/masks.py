@@ -3,6 +3,7 @@
 import itertools
 import math
 import warnings
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,6 +18,8 @@ KEEPS_FINAL_MASK = "_keeps_final_action_mask"
 """An environment with this attribute is asked for its mask at a time limit, before the reset takes it away."""
 FINAL_MASK = "terminal_action_mask"
 _IN_INFO = "action_mask"
+_HAS_METHOD: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
+"""Asked again after each reset, and not on each step: of workers, that is a round trip."""
 
 
 def option_counts(space: spaces.Space) -> list[int]:
@@ -36,24 +39,30 @@ def mask_size(space: spaces.Space) -> int:
 
 
 def checked_masks(masks: Any, space: spaces.Space, rows: int | None = None) -> np.ndarray:
-    """One mask, or one for each row, as a new bool [rows, options] array that leaves every choice an option."""
+    """One mask, or one for each row, as a new bool [rows, options] array in which every row allows something."""
     counts = option_counts(space)
     if not counts:
         raise ValueError(f"Action masks are for Discrete, MultiDiscrete and MultiBinary actions, not for {space}.")
     array, size = np.array(masks, bool, ndmin=2), sum(counts)
-    if array.shape[1:] != (size,) and size in (
-        array.size,
-        math.prod(array.shape[1:]),
-    ):  # such as a board, or a pair for each switch
-        array = array.reshape(-1, size)
+    if array.shape[1:] != (size,) and array.size in (size, size * (rows or len(array))):
+        array = array.reshape(-1, size)  # such as a board, or a pair for each switch
     if array.shape not in ((1, size), (rows or len(array), size)):
         raise ValueError(f"Expected an action mask of {size} entries for each observation, not shape {array.shape}.")
-    allows = np.logical_or.reduceat(array, [0, *itertools.accumulate(counts[:-1])], axis=1)
-    if np.count_nonzero(allows) < allows.size:
-        row, choice = np.argwhere(~allows)[0]
-        where = f" in choice {choice}" if len(counts) > 1 else ""
-        raise ValueError(f"The action mask of env {row} allows no action{where}, though its episode is not over.")
+    if len(counts) > 1 or len(array) > 1 or not np.count_nonzero(array):
+        _check_options_remain(np.logical_or.reduceat(array, [0, *itertools.accumulate(counts[:-1])], axis=1))
     return array.repeat(rows, axis=0) if rows and len(array) != rows else array
+
+
+def _check_options_remain(allows: np.ndarray) -> None:
+    """`allows` is [row, choice]."""
+    if np.count_nonzero(allows) == allows.size:
+        return
+    if not (rows := allows.any(axis=1)).all():
+        raise ValueError(f"The action mask of env {rows.argmin()} allows no action. Allow one, if only to do nothing.")
+    warnings.warn(
+        "An action mask allows no option for one of the choices, which is therefore made at random among them all.",
+        stacklevel=1,
+    )
 
 
 def is_masking_supported(env: Any) -> bool:
@@ -73,20 +82,27 @@ def read_masks(env: Any, step: Mapping[str, Any] | None = None) -> np.ndarray:
 
     :param step: the `dones` and `infos` of the latest step, if there has been one since the reset.
     """
-    try:
+    if not step or (has_method := _HAS_METHOD.get(env)) is None:
+        has_method = _HAS_METHOD[env] = is_masking_supported(env)
+    if has_method:
         masks = env.env_method(EXPECTED_METHOD_NAME)
-    except AttributeError as error:
-        if EXPECTED_METHOD_NAME not in str(error):
-            raise
+    else:
         infos = getattr(vec_layers(env)[-1], "reset_infos", [{}])
         if step:
             infos = [first if done else info for first, done, info in zip(infos, step["dones"], step["infos"])]
         if len(infos) < env.num_envs or not all(_IN_INFO in info for info in infos):
             raise ValueError(
-                f'Masking needs an environment with an action_masks() method, or with "{_IN_INFO}" in every info.'
-            ) from None
+                f'Masking needs an environment with an action_masks() method, or with "{_IN_INFO}" in every info. '
+                "To do without, pass use_masking=False."
+            )
         masks = [info[_IN_INFO] for info in infos]
     return checked_masks(masks, env.action_space, env.num_envs)
+
+
+def told_by(step: Mapping[str, Any]) -> dict[str, Any]:
+    """As much of a step as `read_masks` needs."""
+    infos = [{_IN_INFO: info[_IN_INFO]} if _IN_INFO in info else {} for info in step["infos"]]
+    return {"dones": step["dones"], "infos": infos}
 
 
 def keep_final_masks(env: Any) -> None:

@@ -19,6 +19,8 @@ class LayerNormLSTM(nn.Module):
     :param dropout: of the outputs of every layer but the last.
     """
 
+    _row_wise = True
+
     def __init__(self, input_size: int, hidden_size: int, num_layers: int = 1, dropout: float = 0.0) -> None:
         super().__init__()
         self.input_size, self.hidden_size, self.num_layers, self.dropout = input_size, hidden_size, num_layers, dropout
@@ -32,6 +34,8 @@ class LayerNormLSTM(nn.Module):
 
 
 class _NormalisedLayer(nn.Module):
+    _row_wise = True
+
     def __init__(self, input_size: int, hidden_size: int) -> None:
         super().__init__()
         gates, bound = 4 * hidden_size, 1 / math.sqrt(hidden_size)
@@ -41,11 +45,12 @@ class _NormalisedLayer(nn.Module):
         self.bias_ih = nn.Parameter(torch.empty(gates).uniform_(-bound, bound))
         self.input_norm = nn.LayerNorm(gates)
         self.gain_hh = nn.Parameter(torch.ones(gates))
-        self.cell_norm = nn.LayerNorm(hidden_size)
+        self.gain_cell = nn.Parameter(torch.ones(hidden_size))
+        self.bias_cell = nn.Parameter(torch.zeros(hidden_size))
 
     def forward(self, inputs: Tensor, starts: Tensor, state: State) -> tuple[Tensor, State]:
         drives = self.input_norm(functional.linear(inputs, self.weight_ih, self.bias_ih))
-        own = self.gain_hh, self.cell_norm.weight, self.cell_norm.bias
+        own = self.gain_hh, self.gain_cell, self.bias_cell
         return unroll(normalised_lstm_cell, drives, starts, state, self.weight_hh, *own)
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from canter.replay.safety.guards import MISSING, Guards
+from canter.replay.safety.probes import load_prober
 
 _STOCK_METHODS = {"train": nn.Module.train, "__setattr__": nn.Module.__setattr__}
 
@@ -25,6 +26,9 @@ class TrainingSwitch:
         return type(self), ()
 
     def set(self, root: nn.Module, mode: bool) -> None:
+        if not load_prober.cache_info().currsize:  # guards that Python checks take longer than a walk
+            _walk(root, mode)
+            return
         if root is not self._root or not self._guards.hold():
             self._survey(root)
         if self._states is None:
@@ -42,6 +46,21 @@ class TrainingSwitch:
             for name, method in _STOCK_METHODS.items():
                 stock &= guards.attribute(cls, name) is method
         self._root, self._guards, self._states = root, guards, states if stock else None
+
+
+def _walk(module: nn.Module, mode: bool) -> None:
+    cls, state = type(module), vars(module)
+    if (
+        "train" in state
+        or cls.train is not _STOCK_METHODS["train"]
+        or cls.__setattr__ is not _STOCK_METHODS["__setattr__"]
+    ):
+        module.train(mode)
+        return
+    state["training"] = mode
+    for child in state["_modules"].values():
+        if child is not None:
+            _walk(child, mode)
 
 
 def first_device(module: nn.Module) -> torch.device | None:

@@ -72,7 +72,7 @@ def _is_row_wise(module: nn.Module) -> bool:
         return True
     if type(module) is nn.Flatten:
         return module.start_dim > 0
-    if type(module) is nn.Dropout:
+    if type(module) in (nn.Dropout, nn.LSTM, nn.GRU):
         return not module.training
     return is_stock_row_wise(module)
 
@@ -82,15 +82,21 @@ def is_padded_size(rows: int) -> bool:
     return rows & (rows - 1) == 0 and rows <= LARGEST_BATCH
 
 
-def run_padded(run: Callable[[Any], np.ndarray], batch: Any, rows: int) -> np.ndarray:
-    """`run(batch)`, worked out in chunks whose sizes are powers of two, filled up by repeating the last row."""
-    results = []
+def run_padded(run: Callable[..., Any], batch: Any, rows: int, state: Any = ()) -> Any:
+    """`run(batch, *state)`, worked out in chunks whose sizes are powers of two, filled up by repeating the last row.
+
+    :param state: arrays with their rows on the second axis. With any, the result is an array and a new state.
+    """
+    results, states = [], []
     for first in range(0, rows, LARGEST_BATCH):
         count = min(rows - first, LARGEST_BATCH)
-        results.append(run(_take(batch, first, 1 << (count - 1).bit_length()))[:count])
-    return results[0] if len(results) == 1 else np.concatenate(results)
+        index = np.arange(first, first + (1 << (count - 1).bit_length()))
+        result = run(_take(batch, index, 0), *_take(state, index, 1))
+        results.append((result[0] if state else result)[:count])
+        states.append([part[:, :count] for part in result[1]] if state else [])
+    whole = results[0] if len(results) == 1 else np.concatenate(results)
+    return (whole, tuple(np.concatenate(parts, axis=1) for parts in zip(*states))) if state else whole
 
 
-def _take(batch: Any, first: int, size: int) -> Any:
-    index = np.arange(first, first + size)
-    return map_leaves(lambda leaf: None if leaf is None else leaf.take(index, axis=0, mode="clip"), batch)
+def _take(batch: Any, index: np.ndarray, axis: int) -> Any:
+    return map_leaves(lambda leaf: None if leaf is None else leaf.take(index, axis=axis, mode="clip"), batch)

@@ -295,12 +295,14 @@ class BasePolicy(BaseModel, ABC):
             batch, rows, vectorized = as_batch(observation, self.observation_space)
         masks = None if action_masks is None else checked_masks(action_masks, self.action_space, rows)
         run: Any = self._predict_converted if converts else self._run_predict
-        if self.is_recurrent:
-            chosen, state = run(batch, deterministic, masks, *self._recall(state, episode_start, rows))
-        elif rows <= 1 or is_padded_size(rows) or not self._can_pad(deterministic):
-            chosen = run(batch, deterministic, masks)
+        memory = self._recall(state, episode_start, rows)
+        if converts or rows == 1 or is_padded_size(rows) or not self._can_pad(deterministic):
+            chosen = run(batch, deterministic, masks, *memory)
         else:
-            chosen = run_padded(lambda part: run(part[0], deterministic, part[1]), (batch, masks), rows)
+            given = batch, masks, *memory[:1]
+            chosen = run_padded(lambda of, *parts: run(of[0], deterministic, *of[1:], *parts), given, rows, memory[1:])
+        if memory:
+            chosen, state = chosen
 
         actions = self.to_env_actions(chosen)
         if vectorized:

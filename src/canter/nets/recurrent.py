@@ -30,6 +30,12 @@ class RNNStates(NamedTuple):
         return cls(tuple(parts[: len(parts) // 2]), tuple(parts[len(parts) // 2 :]))
 
 
+def blank_state(policy: Any, rows: int, parts: int) -> State:
+    memory, like = policy.lstm_actor, next(policy.parameters())
+    widths = [getattr(memory, "proj_size", 0) or memory.hidden_size, memory.hidden_size]
+    return tuple(like.new_zeros(memory.num_layers, rows, width) for width in widths[:parts])
+
+
 class RecurrentActorCriticPolicy(ActorCriticPolicy):
     """A batch is `[sequence * time, ...]`, with as many sequences as the states have rows: when acting, one step each.
 
@@ -42,7 +48,7 @@ class RecurrentActorCriticPolicy(ActorCriticPolicy):
     :param lstm_kwargs: for the constructor of `memory_class`, such as `dropout`.
     """
 
-    is_recurrent = True
+    is_recurrent = _row_wise = True
     memory_class: ClassVar[type[nn.Module]] = nn.LSTM
     _kept_arguments = (
         *ActorCriticPolicy._kept_arguments,
@@ -124,10 +130,10 @@ class RecurrentActorCriticPolicy(ActorCriticPolicy):
         )
 
     def initial_state(self, rows: int) -> State:
-        memory, like = self.lstm_actor, next(self.parameters())
-        widths = [getattr(memory, "proj_size", 0) or memory.hidden_size, memory.hidden_size]
-        has_one_part = isinstance(memory, nn.GRU | nn.RNN)
-        return tuple(like.new_zeros(memory.num_layers, rows, width) for width in widths[has_one_part:])
+        # sb3-contrib's states always have two parts, so a subclass that swaps in a GRU and runs it carries a dummy.
+        runs_it_itself = self._process_sequence is not RecurrentActorCriticPolicy._process_sequence
+        kind = self.memory_class if runs_it_itself else type(self.lstm_actor)
+        return blank_state(self, rows, parts=1 if issubclass(kind, nn.GRU | nn.RNN) else 2)
 
     @staticmethod
     def _process_sequence(
@@ -239,9 +245,12 @@ class RecurrentActorCriticCnnPolicy(RecurrentActorCriticPolicy):
 class RecurrentMultiInputActorCriticPolicy(RecurrentActorCriticPolicy):
     """`RecurrentActorCriticPolicy` for Dict and Tuple observations."""
 
+    _row_wise = True
+
 
 class MlpLnLstmPolicy(RecurrentActorCriticPolicy):
     memory_class = LayerNormLSTM
+    _row_wise = True
 
 
 class CnnLnLstmPolicy(RecurrentActorCriticCnnPolicy):
@@ -250,10 +259,12 @@ class CnnLnLstmPolicy(RecurrentActorCriticCnnPolicy):
 
 class MultiInputLnLstmPolicy(RecurrentMultiInputActorCriticPolicy):
     memory_class = LayerNormLSTM
+    _row_wise = True
 
 
 class MlpGruPolicy(RecurrentActorCriticPolicy):
     memory_class = nn.GRU
+    _row_wise = True
 
 
 class CnnGruPolicy(RecurrentActorCriticCnnPolicy):
@@ -262,6 +273,7 @@ class CnnGruPolicy(RecurrentActorCriticCnnPolicy):
 
 class MultiInputGruPolicy(RecurrentMultiInputActorCriticPolicy):
     memory_class = nn.GRU
+    _row_wise = True
 
 
 RECURRENT_POLICIES: dict[str, type[BasePolicy]] = {

@@ -60,12 +60,15 @@ def unroll(
     :param starts: bool [time, sequence, 1].
     :param weight: of the echo, [gates * hidden, hidden].
     """
-    if len(drives) == 1:
-        state = cleared(state, starts[0])
-        state = cell(drives[0], state[0] @ weight.t(), state, *own)
-        return state[0][None], state
-    outputs, *last = _Unroll.apply(cell, len(state), drives, starts, weight, *state, *own)
-    return outputs, tuple(last)
+    if len(drives) > 1 and replay.is_recording():
+        outputs, *last = _Unroll.apply(cell, len(state), drives, starts, weight, *state, *own)
+        return outputs, tuple(last)
+    steps = []
+    for drive, start in zip(drives.unbind(), starts.unbind()):
+        state = cleared(state, start)
+        state = cell(drive, state[0] @ weight.t(), state, *own)
+        steps.append(state[0])
+    return torch.stack(steps), state
 
 
 class _Unroll(torch.autograd.Function):
@@ -90,8 +93,9 @@ class _Unroll(torch.autograd.Function):
         return outputs, *last
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, d_outputs: Tensor, *d_last: Tensor) -> Any:
+        if torch.is_grad_enabled():
+            replay.refuse("needs second derivatives of a recurrent layer")
         cell, parts, (drives, starts, weight, echoes, *rest) = ctx.cell, ctx.parts, ctx.saved_tensors
         states, own = tuple(rest[:parts]), rest[parts:]
 

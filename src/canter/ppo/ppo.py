@@ -1,6 +1,5 @@
 """Proximal Policy Optimization (Schulman et al. 2017), with the clipped objective."""
 
-import warnings
 from statistics import fmean
 from typing import Any, TypeVar
 
@@ -103,21 +102,11 @@ class PPO(OnPolicyAlgorithm):
         self.clip_range_vf: Any = clip_range_vf
         self.normalize_advantage = normalize_advantage
         self.target_kl = target_kl
-        self._check_batches()
+        if normalize_advantage and batch_size == 1:
+            raise AssertionError("`batch_size` must be greater than 1: one advantage alone cannot be normalised.")
+        self._check_rollout_size(self.batch_size, normalize_advantage)
         if _init_setup_model:
             self._setup_model()
-
-    def _check_batches(self) -> None:
-        rollout = None if self.env is None else self.n_steps * self.n_envs
-        if self.normalize_advantage and 1 in (self.batch_size, rollout):
-            what = "`batch_size`" if self.batch_size == 1 else "`n_steps * n_envs`"
-            raise AssertionError(f"{what} must be greater than 1: one advantage alone cannot be normalised.")
-        if rollout and rollout % self.batch_size and not getattr(self.policy_class, "is_recurrent", False):
-            warnings.warn(
-                f"A rollout has n_steps * n_envs = {rollout} steps, which batch_size={self.batch_size} does not "
-                f"divide: in each epoch there will be a truncated mini-batch of size {rollout % self.batch_size}.",
-                stacklevel=4,
-            )
 
     def _setup_model(self) -> None:
         super()._setup_model()

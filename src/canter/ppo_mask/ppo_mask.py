@@ -1,11 +1,12 @@
 """PPO with invalid-action masking (Huang and Ontanon 2020), under sb3-contrib's name and signatures."""
 
-from typing import Any, ClassVar, NoReturn, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import torch
 
 from canter import replay
 from canter.data.rollout import MaskableDictRolloutBuffer, MaskableRolloutBuffer, RolloutBuffer
+from canter.legacy import guided
 from canter.nets.actor_critic import ActorCriticPolicy
 from canter.nets.policies import BasePolicy
 from canter.ops.schedules import Schedule
@@ -61,7 +62,7 @@ class MaskablePPO(PPO):
 
     def _make_policy(self) -> BasePolicy:
         policy = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **self.policy_kwargs)
-        if not (isinstance(policy, MlpPolicy) or policy.is_recurrent):
+        if isinstance(policy, BasePolicy) and not (isinstance(policy, MlpPolicy) or policy.is_recurrent):
             raise ValueError(
                 "MaskablePPO's policy must subclass MaskableActorCriticPolicy or RecurrentActorCriticPolicy. "
                 f"For {type(policy).__name__}, use PPO(..., use_masking=True)."
@@ -77,6 +78,7 @@ class MaskablePPO(PPO):
     def _collect(self, callback: BaseCallback) -> bool:
         return self.collect_rollouts(self.env, callback, self.rollout_buffer, self.n_steps, self.use_masking)
 
+    @guided
     def predict(
         self,
         observation: Any,
@@ -84,9 +86,8 @@ class MaskablePPO(PPO):
         episode_start: Any = None,
         deterministic: bool = False,
         action_masks: Any = None,
-        **unknown: NoReturn,
     ) -> tuple[Any, Any]:
-        return super().predict(observation, state, episode_start, deterministic, action_masks=action_masks, **unknown)
+        return super().predict(observation, state, episode_start, deterministic, action_masks=action_masks)
 
     def learn(  # type: ignore[override]
         self: Self,

@@ -53,6 +53,12 @@ class RecurrentPPO(PPO):
         arguments = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
         super().__init__(**arguments)
 
+    def _make_policy(self) -> BasePolicy:
+        policy = super()._make_policy()
+        if not hasattr(policy, "lstm_actor"):
+            raise ValueError(f"The policy must subclass RecurrentActorCriticPolicy, unlike {type(policy).__name__}.")
+        return policy
+
     def learn(
         self: Self,
         total_timesteps: int,

@@ -4,7 +4,7 @@ record -> compiler (lower, simplify, memory, emit, jit) -> program, with `safety
 and `step` choosing between a program and eager PyTorch.
 """
 
-from canter.replay.control import backward, require, scan, stop_if, unrecorded, watch
+from canter.replay.control import backward, refuse, require, scan, stop_if, unrecorded, watch
 from canter.replay.current import OncePerSeal, is_recording, is_sealed, seal, unseal
 from canter.replay.noise import Noise, draw, supplying
 from canter.replay.runtime import Backend, BackendReport, Piece, Runtime, resolve_backend
@@ -28,6 +28,7 @@ __all__ = [
     "draw",
     "is_recording",
     "is_sealed",
+    "refuse",
     "require",
     "resolve_backend",
     "scan",

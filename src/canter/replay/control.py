@@ -37,6 +37,12 @@ def require(condition: Tensor, error: type[Exception], message: str) -> None:
             recording.add(Require(recording.view(condition), Failure(error, message)))
 
 
+def refuse(reason: str) -> None:
+    """Has a step that is being recorded run eagerly. `reason` completes a sentence about the line at fault."""
+    if recording := active_recording():
+        recording.refuse(reason)
+
+
 def stop_if(condition: Tensor) -> None:
     """Leaves every enclosing `scan` if the one element of `condition` is true.
 

@@ -5,7 +5,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar, NoReturn, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch
@@ -21,7 +21,7 @@ from canter.envs.lookup import introduce_to_peer
 from canter.envs.normalize import VecNormalize, unwrap_vec_normalize
 from canter.envs.spaces import check_for_correct_spaces
 from canter.envs.structure import leaves
-from canter.legacy import Guided, guided, hint, refusal
+from canter.legacy import Guided, guided, hint
 from canter.log.logger import Logger, configure_logger
 from canter.nets.device import get_device
 from canter.nets.policies import BasePolicy
@@ -418,6 +418,7 @@ class BaseAlgorithm(Persistent, Shareable, Guided, ABC):
         ready.on_training_end()
         return self
 
+    @guided
     def predict(
         self,
         observation: Any,
@@ -426,11 +427,8 @@ class BaseAlgorithm(Persistent, Shareable, Guided, ABC):
         deterministic: bool = False,
         *,
         action_masks: Any = None,
-        **unknown: NoReturn,
     ) -> tuple[Any, tuple[np.ndarray, ...] | None]:
         """The action for an observation, or actions for a batch, and `state`. See `BasePolicy.predict`."""
-        if unknown:  # `guided` would add a call to every step
-            raise refusal(BaseAlgorithm.predict, (self,), unknown)
         if action_masks is None:
             return self.policy.predict(observation, state, episode_start, deterministic)
         return self.policy.predict(observation, state, episode_start, deterministic, action_masks=action_masks)

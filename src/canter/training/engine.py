@@ -26,8 +26,6 @@ class Engine(replay.Runtime):
         self.device_reason = ""
         self.skips_next_log = False
         """Whether another update will run before the logger is next written out."""
-        self.last_step: dict[str, Any] | None = None
-        """The `dones` and `infos` of the latest step since a reset, in which the next action masks may be."""
         self.update_plan: replay.OncePerSeal[Any] = replay.OncePerSeal()
         self.rollout_plan: replay.OncePerSeal[Any] = replay.OncePerSeal()
         self._modes: tuple[replay.OncePerSeal[Any], ...] = replay.OncePerSeal(), replay.OncePerSeal()

@@ -95,7 +95,7 @@ def evaluate_policy(
     monitored = is_monitored(env)
     if warn:
         _warn_of_pitfalls(model, env, monitored)
-    tally = _Tally(env.num_envs, n_eval_episodes, monitored)
+    tally = Tally(env.num_envs, n_eval_episodes, monitored)
     fixed = {
         "model": model,
         "env": env,
@@ -139,7 +139,7 @@ def find_normalizers(env: Any) -> list[Any]:
     return [layer for layer in vec_layers(env) if is_kind(layer, VecNormalize)]
 
 
-class _Tally:
+class Tally:
     """Counts each environment's episodes against its share. An evaluation's callback sees these attributes by name."""
 
     def __init__(self, n_envs: int, n_episodes: int, monitored: bool) -> None:
@@ -179,7 +179,7 @@ def _play(model: Any, env: Any, deterministic: bool, use_masking: bool) -> Itera
         actions, states = model.predict(seen, state=states, episode_start=starts, deterministic=deterministic, **masks)
         step = dict(zip(("new_observations", "rewards", "dones", "infos"), env.step(actions)))
         starts = np.array(step["dones"], bool)
-        yield {**step, "observations": seen, "actions": actions, "states": states, "episode_starts": starts}
+        yield step | masks | {"observations": seen, "actions": actions, "states": states, "episode_starts": starts}
         seen = step["new_observations"]
 
 

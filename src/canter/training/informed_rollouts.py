@@ -9,7 +9,7 @@ import torch
 
 from canter.data.collector import Variables
 from canter.data.rollout import as_array
-from canter.envs.masks import read_masks
+from canter.envs.masks import read_masks, told_by
 from canter.nets.recurrent import RNNStates
 from canter.replay.tree import map_leaves
 from canter.training.rollouts import Rollout
@@ -23,8 +23,8 @@ class InformedRollout(Rollout):
 
     def __init__(self, model: OnPolicyAlgorithm, env: Any, callback: Any, buffer: Any, steps: int) -> None:
         super().__init__(model, env, callback, buffer, steps)
-        self.engine, self.uses_masks, self.remembers = model._runtime, model.use_masking, model.policy.is_recurrent
-        self.act, self.act_step = self._act, self.engine.step("act", model._act, noise=self.engine.noise)
+        engine, self.uses_masks, self.remembers = model._runtime, model.use_masking, model.policy.is_recurrent
+        self.act, self.act_step = self._act, engine.step("act", model._act, noise=engine.noise)
         self.shown: Variables = {}
         self.given: tuple[Any, ...] = ()
 
@@ -34,8 +34,8 @@ class InformedRollout(Rollout):
         return starts, *[as_array(part) for state in states for part in state]
 
     def _act(self, obs: Any, device: torch.device) -> tuple[np.ndarray, ...]:
-        masks = read_masks(self.env, self.engine.last_step) if self.uses_masks else None
-        self.shown = {"action_masks": masks}
+        masks = read_masks(self.env, self.model._last_told) if self.uses_masks else None
+        self.shown = {"action_masks": masks, "use_masking": self.uses_masks}
         if not self.remembers:
             self.given = (masks,)
             return self.act_step(obs, masks, device=device)
@@ -49,7 +49,6 @@ class InformedRollout(Rollout):
     def decide(self, index: int) -> tuple[Any, Variables]:
         actions, step = super().decide(index)
         step |= self.shown
-        step["_given"] = self.given
         return actions, step
 
     def store(self, step: Variables) -> None:
@@ -58,10 +57,10 @@ class InformedRollout(Rollout):
             self.further["lstm_states"] = self.state["_last_lstm_states"]
             self.state["_last_lstm_states"] = step["lstm_states"]
         super().store(step)
-        self.engine.last_step = {"dones": step["dones"], "infos": step["infos"]}
+        self.state["_last_told"] = told_by(step) if self.uses_masks else None
 
     def _refill_distribution(self, step: Variables) -> None:
-        given = map_leaves(lambda part: None if part is None else self._to_tensor(part), step["_given"])
+        given = map_leaves(lambda part: None if part is None else self._to_tensor(part), self.given)
         with torch.no_grad():
             self.model.policy.action_distribution(self._to_tensor(step["obs_tensor"]), *given)
 

@@ -115,7 +115,7 @@ def _all_epochs(
     job: _Job, record: type, size: int, values: Tensor, settings: Tensor, order: Tensor, *columns: Any
 ) -> tuple[Tensor, Tensor, Tensor]:
     """A whole update as one step. `order` is [epoch, row]. Returns the statistics, and counts of losses and steps."""
-    hyper, (epochs, rows) = job.hyper.unpack(values), order.shape
+    hyper, (epochs, rows) = job.hyper.unpack(values, (("padded", False),)), order.shape
     rollout, whole = record(*columns), rows - rows % size
     table = values.new_zeros((epochs * -(-rows // size), job.statistics))
     evaluated, learned = order.new_zeros(1), order.new_zeros(())
@@ -137,9 +137,11 @@ def _all_epochs(
     return table, evaluated[0], learned
 
 
-def _one_minibatch(job: _Job, values: Tensor, settings: Tensor | None, batch: Any) -> tuple[Tensor, Tensor]:
+def _one_minibatch(
+    job: _Job, values: Tensor, settings: Tensor | None, batch: Any, padded: bool
+) -> tuple[Tensor, Tensor]:
     """Returns the statistics, and whether there is a gradient. Without `settings` the caller steps the optimizer."""
-    hyper, statistics = job.hyper.unpack(values), values.new_zeros(job.statistics)
+    hyper, statistics = job.hyper.unpack(values, (("padded", padded),)), values.new_zeros(job.statistics)
 
     def attempt(_: Tensor, succeeded: Tensor) -> tuple[Tensor, None]:
         loss = job.loss(batch, hyper)
@@ -171,7 +173,14 @@ def _fit_from_python(
         last_epoch = len(table)
         for batch in buffer.get(batch_size):
             settings = optimizers.read_settings(job.optimizer) if native_step else None
-            statistics, learned = update(job, values, settings, batch, device=device)
+            if getattr(buffer, "action_masks", None) is not None and not hasattr(batch, "action_masks"):
+                raise TypeError(
+                    f"The rollout was collected with action masks, which {type(buffer).__name__}'s minibatches "
+                    "leave out. Have it return MaskableRolloutBufferSamples."
+                )
+            padded = hasattr(batch, "lstm_states") and not batch.mask.all()
+            run = functools.partial(update.eagerly, "the buffer pads its minibatches") if padded else update
+            statistics, learned = run(job, values, settings, batch, padded, device=device)
             table.append(statistics)
             if not learned:
                 return Fit(np.array(table), last_epoch, epoch + 1, True)

@@ -16,10 +16,12 @@ from canter.data.samples import RolloutBufferSamples
 from canter.data.sequences import RecurrentDictRolloutBuffer, RecurrentRolloutBuffer
 from canter.envs.masks import mask_size
 from canter.nets.actor_critic import ActorCriticCnnPolicy, ActorCriticPolicy, MultiInputActorCriticPolicy
+from canter.nets.adopt import adopt_policy
 from canter.nets.policies import BasePolicy, masking
 from canter.nets.recurrent import RECURRENT_POLICIES, RNNStates
 from canter.ops.returns import explained_variance
 from canter.ops.schedules import Schedule, value_at
+from canter.replay.tree import map_leaves
 from canter.training.base import BaseAlgorithm
 from canter.training.callbacks import BaseCallback, MaybeCallback
 from canter.training.engine import is_small
@@ -69,6 +71,8 @@ class OnPolicyAlgorithm(BaseAlgorithm):
     """The names of what `_policy_and_value_losses` reports."""
     rollout_buffer: Any
     use_masking = False
+    _last_told: dict[str, Any] | None = None
+    """What the latest step since a reset said about action masks."""
     _buffer_is_stale = False
     _default_buffers: ClassVar[tuple[type[RolloutBuffer], ...]] = (RolloutBuffer, DictRolloutBuffer)
     """For a policy without memory: with any other observations, and with a Dict."""
@@ -138,6 +142,7 @@ class OnPolicyAlgorithm(BaseAlgorithm):
                 f"and {self.action_space} was provided."
             )
         self.policy = self._make_policy()
+        adopt_policy(self.policy)
         self._place_policy()
         self._maybe_recommend_cpu()
         self._forget()
@@ -169,6 +174,17 @@ class OnPolicyAlgorithm(BaseAlgorithm):
             **self.rollout_buffer_kwargs,
         )
 
+    def _check_rollout_size(self, batch_size: int, normalises: bool) -> None:
+        rows = 0 if self.env is None else self.n_steps * self.n_envs
+        if normalises and rows == 1:
+            raise AssertionError("`n_steps * n_envs` must be greater than 1: one advantage alone cannot be normalised.")
+        if (rest := rows % batch_size) and not getattr(self.policy_class, "is_recurrent", False):
+            warnings.warn(
+                f"A rollout has n_steps * n_envs = {rows} steps, which batch_size={batch_size} does not "
+                f"divide: in each epoch there will be a truncated mini-batch of size {rest}.",
+                stacklevel=4,
+            )
+
     def _maybe_recommend_cpu(self, mlp_class_name: str = "ActorCriticPolicy") -> None:
         if self.device.type != "cpu" and self.policy_class.__name__ == mlp_class_name and is_small(self.policy):
             warnings.warn(
@@ -199,13 +215,12 @@ class OnPolicyAlgorithm(BaseAlgorithm):
     # Collecting
 
     def _forget(self) -> None:
-        """Drops what the last episodes left behind."""
-        self._runtime.last_step = None
         if self.policy.is_recurrent:
             self._last_lstm_states = RNNStates(*(self.policy.initial_state(self.n_envs) for _ in range(2)))
 
     def _start_episodes(self) -> None:
         super()._start_episodes()
+        self._last_told = None
         self._forget()
 
     def _excluded_save_params(self) -> list[str]:
@@ -272,6 +287,13 @@ class OnPolicyAlgorithm(BaseAlgorithm):
         values, log_prob, entropy = self.policy.evaluate_actions(batch.observations, actions, *memory, **masks)
         log_prob = log_prob.flatten()  # a column would broadcast against the advantages without any error
         evaluation = Evaluation(values.flatten(), log_prob, -log_prob if entropy is None else entropy)
+        if hyper.padded:  # by a buffer of the user's, as sb3-contrib's does
+            real, states = batch.mask > 0, batch.lstm_states
+            evaluation, rows = map_leaves(lambda column: column[real], (evaluation, batch._replace(lstm_states=())))
+            return self._total_loss(rows._replace(lstm_states=states), evaluation, hyper)
+        return self._total_loss(batch, evaluation, hyper)
+
+    def _total_loss(self, batch: Any, evaluation: Evaluation, hyper: Hyper) -> Loss:
         own, statistics, stop = self._policy_and_value_losses(batch, evaluation, hyper)
         entropy_loss = -evaluation.entropy.mean()
         total = own + hyper.ent_coef * entropy_loss

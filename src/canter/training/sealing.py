@@ -39,15 +39,15 @@ def is_constant(option: Any) -> bool:
     return _is_plain(option, (ConstantSchedule,))
 
 
-def _only_draws(callback: Any) -> bool:
+def only_draws(callback: Any) -> bool:
     if type(callback) is CallbackList:
-        return all(map(_only_draws, callback.callbacks))
+        return all(map(only_draws, callback.callbacks))
     return type(callback) is ProgressBarCallback and not reads_locals(callback)
 
 
 def rollout_is_sealed(model: Any, env: Any, callback: Any, buffer: Any) -> bool:
     """Whether all that runs in Python between a rollout's first step and its last is canter's or Gymnasium's."""
-    if not (_only_draws(callback) and runs_no_user_code(env) and _is_plain(model.gamma)) or model.use_masking:
+    if not (only_draws(callback) and runs_no_user_code(env) and _is_plain(model.gamma)) or model.use_masking:
         return False
     policy = model.policy
     return all(

@@ -3,7 +3,6 @@
 import copy
 import itertools
 import math
-import warnings
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -130,8 +129,7 @@ class TRPO(OnPolicyAlgorithm):
         self.target_kl = target_kl
         self.sub_sampling_factor = sub_sampling_factor
         self._check_options(self._hyperparameters())
-        if self.env is not None:
-            self._check_rollout(self.n_steps * self.n_envs)
+        self._check_rollout_size(batch_size, normalize_advantage)
         if _init_setup_model:
             self._setup_model()
 
@@ -148,16 +146,6 @@ class TRPO(OnPolicyAlgorithm):
             raise ValueError("TRPO takes neither a recurrent policy nor action masks. PPO and A2C take both.")
         if not is_stock_method(self.extra_loss):
             raise TypeError("TRPO descends no loss that `extra_loss` could add to. PPO and A2C take one.")
-
-    def _check_rollout(self, rows: int) -> None:
-        if self.normalize_advantage and rows == 1:
-            raise AssertionError("`n_steps * n_envs` must be greater than 1: one advantage alone cannot be normalised.")
-        if rest := rows % self.batch_size:
-            warnings.warn(
-                f"A rollout has n_steps * n_envs = {rows} steps, which batch_size={self.batch_size} does not "
-                f"divide: in each epoch there will be a truncated mini-batch of size {rest}.",
-                stacklevel=3,
-            )
 
     def hessian_vector_product(
         self, params: list[nn.Parameter], grad_kl: Tensor, vector: Tensor, retain_graph: bool = True

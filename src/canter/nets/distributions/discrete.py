@@ -36,13 +36,13 @@ class MaskableCategorical(Categorical):
         validate_args: bool | None = None,
         masks: Any = None,
     ) -> None:
-        self._unmasked = logits if probs is None and logits is not None else Categorical(probs, logits).logits
+        self._original_logits = logits if probs is None and logits is not None else Categorical(probs, logits).logits
         self._validates = validate_args
         self.apply_masking(masks)
 
     def apply_masking(self, masks: Any) -> None:
         """Uses these masks in place of the last. None allows everything."""
-        logits, self.masks = self._unmasked, None
+        logits, self.masks = self._original_logits, None
         if masks is not None:
             self.masks = _allowed(masks, logits, logits.shape[-1]).reshape(logits.shape)
             logits = torch.where(self.masks, logits, RULED_OUT)
@@ -53,17 +53,24 @@ class MaskableCategorical(Categorical):
 
 class _MaskedBernoulli(Bernoulli):
     def __init__(self, switches: Bernoulli, masks: Any) -> None:
-        logits = switches._unmasked if isinstance(switches, _MaskedBernoulli) else switches.logits
-        self._unmasked: Tensor = logits
+        logits = switches._original_logits if isinstance(switches, _MaskedBernoulli) else switches.logits
+        self._original_logits: Tensor = logits
         if masks is not None:
             off, on = _allowed(masks, logits, 2).reshape(*logits.shape, 2).unbind(-1)
             logits = torch.where(on, torch.where(off, logits, -RULED_OUT), RULED_OUT)
         super().__init__(logits=logits)
 
 
-def _masked(choices: Categorical, masks: Any) -> Categorical:
+def _categorical(logits: Tensor) -> Categorical:
+    """It keeps the logits as they came: once they are normalised, a huge one has swamped the rest, masked or not."""
+    choices: Any = Categorical(logits=logits)
+    choices._original_logits = logits
+    return choices
+
+
+def _masked(choices: Any, masks: Any) -> Categorical:
     """A new distribution, since snapshots share the old one."""
-    logits = choices._unmasked if isinstance(choices, MaskableCategorical) else choices.logits
+    logits = choices._original_logits if hasattr(choices, "_original_logits") else choices.logits
     return MaskableCategorical(logits=logits, masks=masks)
 
 
@@ -107,7 +114,7 @@ class CategoricalDistribution(_FromLogits):
         return nn.Linear(latent_dim, self.action_dim)
 
     def proba_distribution(self: Self, action_logits: Tensor) -> Self:
-        self.distribution = Categorical(logits=action_logits)
+        self.distribution = _categorical(action_logits)
         return self
 
     def apply_masking(self, masks: Any) -> None:
@@ -144,7 +151,7 @@ class MultiCategoricalDistribution(_FromLogits):
         return nn.Linear(latent_dim, sum(self.action_dims))
 
     def proba_distribution(self, action_logits: Tensor) -> "MultiCategoricalDistribution":
-        self.distribution = [Categorical(logits=block) for block in action_logits.split(self.action_dims, dim=-1)]
+        self.distribution = [_categorical(block) for block in action_logits.split(self.action_dims, dim=-1)]
         return self
 
     def apply_masking(self, masks: Any) -> None:

@@ -3,7 +3,8 @@
 from canter.legacy import guide_module
 from canter.nets.actor_critic import ActorCriticCnnPolicy, ActorCriticPolicy, MultiInputActorCriticPolicy
 from canter.nets.critics import ContinuousCritic
-from canter.nets.policies import BaseModel, BasePolicy
+from canter.nets.model import BaseModel
+from canter.nets.policies import BasePolicy
 
 __all__ = [
     "ActorCriticCnnPolicy",

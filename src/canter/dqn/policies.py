@@ -10,7 +10,8 @@ from canter.dqn.networks import QNetwork, expected
 from canter.legacy import guide_module
 from canter.nets.distributions import CategoricalDistribution, Distribution
 from canter.nets.extractors import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
-from canter.nets.policies import BasePolicy, default_extractor, first_rate, is_stock_extractor
+from canter.nets.model import default_extractor, first_rate, is_stock_extractor
+from canter.nets.policies import BasePolicy
 from canter.ops.schedules import Schedule
 
 __all__ = ["BaseQPolicy", "CnnPolicy", "DQNPolicy", "MlpPolicy", "MultiInputPolicy", "QNetwork"]

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from canter.nets.critics import ContinuousCritic
 from canter.nets.extractors import BaseFeaturesExtractor
 from canter.nets.layers import NetArch, get_actor_critic_arch
-from canter.nets.policies import BasePolicy, first_rate
+from canter.nets.model import first_rate
+from canter.nets.policies import BasePolicy
 from canter.ops.schedules import Schedule
 
 

@@ -23,8 +23,9 @@ from canter.nets.distributions import (
 )
 from canter.nets.extractors import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
 from canter.nets.layers import MlpExtractor, NetArch
+from canter.nets.model import default_extractor, first_rate, is_stock_extractor
 from canter.nets.padding import acts_row_by_row
-from canter.nets.policies import BasePolicy, default_extractor, first_rate, is_stock_extractor, masking
+from canter.nets.policies import BasePolicy, masking
 from canter.ops.schedules import Schedule
 
 Judgement = tuple[Tensor, Tensor, Tensor | None]

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from canter.envs.spaces import get_action_dim
 from canter.nets.extractors import BaseFeaturesExtractor
 from canter.nets.layers import create_mlp
-from canter.nets.policies import BaseModel
+from canter.nets.model import BaseModel
 
 
 class ContinuousCritic(BaseModel):

@@ -11,7 +11,7 @@ from canter.nets.distributions import Distribution
 from canter.nets.distributions.maskable import make_masked_proba_distribution
 from canter.nets.extractors import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
 from canter.nets.layers import NetArch
-from canter.nets.policies import default_extractor
+from canter.nets.model import default_extractor
 from canter.ops.schedules import Schedule
 
 _FOR_CONTINUOUS_ACTIONS = ("use_sde", "log_std_init", "full_std", "use_expln", "squash_output")

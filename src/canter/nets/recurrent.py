@@ -13,7 +13,8 @@ from canter.nets.distributions import Distribution
 from canter.nets.extractors import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
 from canter.nets.layers import MlpExtractor, NetArch
 from canter.nets.memory import LayerNormLSTM, run_sequences
-from canter.nets.policies import BasePolicy, default_extractor, masking
+from canter.nets.model import default_extractor
+from canter.nets.policies import BasePolicy, masking
 from canter.ops.recurrence import State
 from canter.ops.schedules import Schedule
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from canter.dqn.networks import BaseQNetwork
 from canter.dqn.policies import BaseQPolicy
 from canter.nets.extractors import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
-from canter.nets.policies import default_extractor
+from canter.nets.model import default_extractor
 from canter.ops.schedules import Schedule
 
 

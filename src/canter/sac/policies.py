@@ -12,8 +12,8 @@ from canter.nets.critics import ContinuousCritic, DiscreteCritic
 from canter.nets.distributions import Distribution
 from canter.nets.extractors import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
 from canter.nets.layers import NetArch
+from canter.nets.model import default_extractor
 from canter.nets.padding import acts_row_by_row
-from canter.nets.policies import default_extractor
 from canter.ops.schedules import Schedule
 from canter.sac.actors import LOG_STD_MAX, LOG_STD_MIN, Actor, DiscreteActor
 

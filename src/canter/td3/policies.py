@@ -11,7 +11,8 @@ from canter.legacy import guide_module
 from canter.nets.actor_and_critic import ActorAndCritic
 from canter.nets.extractors import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
 from canter.nets.layers import NetArch, create_mlp
-from canter.nets.policies import BasePolicy, default_extractor, is_stock_extractor
+from canter.nets.model import default_extractor, is_stock_extractor
+from canter.nets.policies import BasePolicy
 from canter.ops.schedules import Schedule
 
 

@@ -10,7 +10,7 @@ from canter.envs.spaces import get_action_dim
 from canter.nets.critics import ContinuousCritic
 from canter.nets.extractors import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
 from canter.nets.layers import NetArch
-from canter.nets.policies import default_extractor
+from canter.nets.model import default_extractor
 from canter.ops.schedules import Schedule
 from canter.sac.actors import LOG_STD_MAX, LOG_STD_MIN, Actor
 from canter.sac.policies import BaseSACPolicy

@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from canter import replay
 from canter.data.replay import Sampler
+from canter.data.replay.ordinary import ordinary_adder
 from canter.envs.dummy import DummyVecEnv
 from canter.envs.lookup import vec_layers
 from canter.training.callbacks import is_silent
@@ -63,7 +64,8 @@ class SealedRun(Stretch):
         """True if the seal ended, between two updates."""
         model, state, n_envs, engine = self.model, self.state, self.n_envs, self.model._runtime
         act, updater = engine.act_plan(model._plan_acting), engine.update_plan(model._plan_update)
-        step, add, on_step = self.env.step, self.buffer.add, model._on_step
+        add = ordinary_adder(self.buffer) if type(self.env) is DummyVecEnv else self.buffer.add
+        step, on_step = self.env.step, model._on_step
         coin, is_greedy, device = engine.noise.coin.random, model._is_epsilon_greedy, model.device
         draw_bar = None if is_silent(self.callback) else self.callback.on_step
         advance, total = model._update_current_progress_remaining, model._total_timesteps

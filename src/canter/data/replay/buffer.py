@@ -158,8 +158,11 @@ class ReplayBuffer(BaseBuffer, Guided):
             for index, info in enumerate(infos):
                 if info.get("TimeLimit.truncated"):
                     timeouts[row, index] = 1
+        self._advance()
+
+    def _advance(self) -> None:
         self._added += 1
-        self.pos = row + 1
+        self.pos += 1
         if self.pos == self.buffer_size:
             self.pos, self.full = 0, True
 

@@ -175,3 +175,8 @@ def test_a_fault_in_the_environments_method_is_not_hidden():
 
     with pytest.raises(AttributeError, match="_action_masks"):
         small(MaskablePPO, envs(Faulty)).learn(16)
+
+
+def test_plain_ppo_opens_a_maskable_model_with_its_masks_on(tmp_path):
+    small(MaskablePPO, envs()).save(tmp_path / "masked")
+    assert PPO.load(tmp_path / "masked", envs()).learn(16).rollout_buffer.action_masks.mean() == pytest.approx(2 / 3)

@@ -277,7 +277,7 @@ class ActorCriticPolicy(BasePolicy):
         latent_vf = self.mlp_extractor.forward_critic(super().extract_features(obs, self.vf_features_extractor))
         return self.value_net(latent_vf)
 
-    def _predict(self, observation: Any, deterministic: bool = False, action_masks: Any = None) -> Tensor:
+    def _predict(self, observation: Any, deterministic: bool = False, *, action_masks: Any = None) -> Tensor:
         return self.get_distribution(observation, **masking(action_masks)).get_actions(deterministic=deterministic)
 
     def action_distribution(self, obs: Any, masks: Tensor | None = None, *memory: Any) -> Distribution:

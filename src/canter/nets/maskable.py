@@ -71,6 +71,9 @@ class MaskableActorCriticPolicy(ActorCriticPolicy):
     def get_distribution(self, obs: Any, action_masks: Any = None) -> Distribution:
         return super().get_distribution(obs, action_masks=action_masks)
 
+    def _predict(self, observation: Any, deterministic: bool = False, action_masks: Any = None) -> Tensor:
+        return super()._predict(observation, deterministic, action_masks=action_masks)
+
     def predict(
         self,
         observation: Any,

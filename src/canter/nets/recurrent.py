@@ -198,6 +198,7 @@ class RecurrentActorCriticPolicy(ActorCriticPolicy):
         lstm_states: State,
         episode_starts: Tensor,
         deterministic: bool = False,
+        *,
         action_masks: Any = None,
     ) -> tuple[Tensor, State]:
         distribution, state = self.get_distribution(observation, lstm_states, episode_starts, **masking(action_masks))

@@ -61,7 +61,7 @@ class MaskablePPO(PPO):
         super().__init__(**arguments, use_masking=True)
 
     def _make_policy(self) -> BasePolicy:
-        policy = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **self.policy_kwargs)
+        policy = super()._make_policy()
         if isinstance(policy, BasePolicy) and not (isinstance(policy, MlpPolicy) or policy.is_recurrent):
             raise ValueError(
                 "MaskablePPO's policy must subclass MaskableActorCriticPolicy or RecurrentActorCriticPolicy. "

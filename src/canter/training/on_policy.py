@@ -149,8 +149,14 @@ class OnPolicyAlgorithm(BaseAlgorithm):
         self._make_buffer()
 
     def _make_policy(self) -> BasePolicy:
-        both = self.observation_space, self.action_space
-        return self.policy_class(*both, self.lr_schedule, use_sde=self.use_sde, **self.policy_kwargs)
+        # The maskable policies, canter's and sb3-contrib's, are for discrete actions and do not know the argument.
+        is_maskable = any(
+            base.__name__ == "MaskableActorCriticPolicy" for base in getattr(self.policy_class, "__mro__", ())
+        )
+        noise = {} if is_maskable else {"use_sde": self.use_sde}
+        return self.policy_class(
+            self.observation_space, self.action_space, self.lr_schedule, **noise, **self.policy_kwargs
+        )
 
     def _make_buffer(self) -> None:
         remembers = self.policy.is_recurrent

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from canter.data.samples import Transitions
 from canter.dqn.networks import best_actions, expected, exploring
 from canter.envs.masks import checked_masks
+from canter.legacy import guided
 from canter.nets.observations import as_batch, refuse_reset_result
 from canter.ops.losses import batch_mean
 from canter.ops.schedules import LinearSchedule, Schedule
@@ -117,6 +118,7 @@ class BaseDQN(OffPolicyAlgorithm):
     def _update_target(self, tau: Tensor) -> None:
         follow(self._online_network, self._target_network, tau)
 
+    @guided
     def predict(
         self,
         observation: Any,

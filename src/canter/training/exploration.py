@@ -1,7 +1,6 @@
 """How an off-policy model chooses the actions that it collects with."""
 
 from abc import ABC
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,22 +11,11 @@ from torch import Tensor, nn
 from canter import replay
 from canter.envs.masks import keep_final_masks, read_masks
 from canter.envs.structure import is_nested
-from canter.nets.policies import BasePolicy
 from canter.training.action_noise import ActionNoise, for_environments
 from canter.training.base import BaseAlgorithm
 from canter.training.off_policy_engine import OffPolicyEngine
 from canter.training.parameter_noise import AdaptiveParamNoiseSpec, Perturbation
 from canter.training.sealing import is_stock_method
-
-_OF_ANY_POLICY = ("predict", "obs_to_tensor", "set_training_mode", "scale_action", "unscale_action", "_squash_output")
-
-
-def adopt_policy(policy: Any) -> None:
-    """Readies a policy that is built on Stable-Baselines3's classes. It acts through its own `predict`."""
-    if missing := [name for name in _OF_ANY_POLICY if not hasattr(policy, name)]:
-        raise TypeError(f"{type(policy).__name__} is not a policy: it lacks {missing}. Derive it from BasePolicy.")
-    if not hasattr(policy, "to_env_actions"):
-        policy.to_env_actions = partial(BasePolicy.to_env_actions, policy)
 
 
 class Exploring(BaseAlgorithm, ABC):

@@ -17,12 +17,13 @@ from canter.data.samples import Transitions
 from canter.envs.base import finished
 from canter.envs.masks import final_mask, read_masks
 from canter.envs.spaces import check_for_correct_spaces
+from canter.nets.adopt import adopt_policy
 from canter.nets.policies import BasePolicy
 from canter.ops.schedules import Schedule
 from canter.store.paths import PathOrFile
 from canter.training.action_noise import ActionNoise, noise_as_data, noise_from_data
 from canter.training.callbacks import BaseCallback, MaybeCallback
-from canter.training.exploration import Exploring, adopt_policy
+from canter.training.exploration import Exploring
 from canter.training.hyper import Hyper, check_count, discount_value
 from canter.training.off_policy_engine import OffPolicyEngine
 from canter.training.parameter_noise import AdaptiveParamNoiseSpec

@@ -25,10 +25,10 @@ class RNNStates(NamedTuple):
     pi: Any
     vf: Any
 
-    @classmethod
-    def of_parts(cls, parts: Sequence[Any]) -> "RNNStates":
-        """From the actor's parts, followed by the critic's."""
-        return cls(tuple(parts[: len(parts) // 2]), tuple(parts[len(parts) // 2 :]))
+
+def paired(parts: Sequence[Any]) -> RNNStates:
+    """From the actor's parts, followed by the critic's."""
+    return RNNStates(tuple(parts[: len(parts) // 2]), tuple(parts[len(parts) // 2 :]))
 
 
 def blank_state(policy: Any, rows: int, parts: int) -> State:

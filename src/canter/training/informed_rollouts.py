@@ -10,7 +10,7 @@ import torch
 from canter.data.collector import Variables
 from canter.data.rollout import as_array
 from canter.envs.masks import read_masks, told_by
-from canter.nets.recurrent import RNNStates
+from canter.nets.recurrent import paired
 from canter.replay.tree import map_leaves
 from canter.training.rollouts import Rollout
 
@@ -43,7 +43,7 @@ class InformedRollout(Rollout):
         results = self.act_step(obs, masks, starts, *parts, device=device)
         following = [torch.from_numpy(part).to(device) for part in results[3:]]
         self.given = masks, starts, *parts[: len(parts) // 2]
-        self.shown |= {"episode_starts": starts, "lstm_states": RNNStates.of_parts(following)}
+        self.shown |= {"episode_starts": starts, "lstm_states": paired(following)}
         return results[:3]
 
     def decide(self, index: int) -> tuple[Any, Variables]:

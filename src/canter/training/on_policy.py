@@ -18,7 +18,7 @@ from canter.envs.masks import mask_size
 from canter.nets.actor_critic import ActorCriticCnnPolicy, ActorCriticPolicy, MultiInputActorCriticPolicy
 from canter.nets.adopt import adopt_policy
 from canter.nets.policies import BasePolicy, masking
-from canter.nets.recurrent import RECURRENT_POLICIES, RNNStates
+from canter.nets.recurrent import RECURRENT_POLICIES, RNNStates, paired
 from canter.ops.returns import explained_variance
 from canter.ops.schedules import Schedule, value_at
 from canter.replay.tree import map_leaves
@@ -236,7 +236,7 @@ class OnPolicyAlgorithm(BaseAlgorithm):
         """Actions, values and log-likelihoods. `memory` is the episode starts and the states' parts, which move on."""
         if not memory:
             return self.policy(obs, **masking(masks))
-        *results, states = self.policy(obs, RNNStates.of_parts(memory[1:]), memory[0], **masking(masks))
+        *results, states = self.policy(obs, paired(memory[1:]), memory[0], **masking(masks))
         return *results, *states.pi, *states.vf
 
     def _estimate_values(self, obs: Any, *memory: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from canter.replay.current import current
-from canter.replay.safety.probes import Ask, Probe, compile_probes, load_prober, tensor_probes
+from canter.replay.safety.probes import Ask, Probe, compile_probes, emptiness_probe, load_prober, tensor_probes
 
 
 class _Missing:
@@ -154,6 +154,8 @@ class _Contents(_Watch):
     def probes(self) -> list[Probe] | None:
         held = _behind(self.subject) if type(self.subject) is types.MappingProxyType else self.subject
         subject, kind = id(held), type(held)
+        if not self.old and (probe := emptiness_probe(held)):  # as are most of a module's tables
+            return [probe]
         length = (Ask.LENGTH, subject, 0, len(self.old))
         if kind is list:
             return [length, *((Ask.LIST_ITEM, subject, index, id(item)) for index, item in enumerate(self.old))]

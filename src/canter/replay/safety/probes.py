@@ -6,6 +6,7 @@ says that something is certainly unchanged. When one fails, Python looks at that
 
 from __future__ import annotations
 
+import collections
 import ctypes
 import enum
 import functools
@@ -181,6 +182,22 @@ def _tensor_layout() -> _TensorLayout | None:
         )
     except LookupError:
         return None
+
+
+@functools.cache
+def _length_offset(kind: type) -> int | None:
+    try:
+        sample = kind.fromkeys(range(1237))  # type: ignore[attr-defined]
+        return _find(id(sample), dict.__basicsize__ // _WORD, len(sample))
+    except LookupError:
+        return None
+
+
+def emptiness_probe(table: Any) -> Probe | None:
+    """That a dict is empty, by reading its count and not by a call."""
+    is_plain = type(table) in (dict, collections.OrderedDict) and ctypes.sizeof(ctypes.c_void_p) == _WORD
+    offset = _length_offset(type(table)) if is_plain else None
+    return None if offset is None else (Ask.WORD, id(table) + offset, 0, 0)
 
 
 def tensor_probes(tensor: Tensor) -> list[Probe] | None:

@@ -135,3 +135,14 @@ def test_export_finds_a_models_classes_in_the_module_of_its_environment(canter, 
     library.A2C("MlpPolicy", "Own-v0", policy_kwargs={"activation_fn": sys.modules.pop("own_envs").Bend}).save("agent")
     assert "own_envs:Bend" in canter("export agent out.pt2").refusal
     assert canter(f"export agent out.pt2 --env {env}").status == 0
+
+
+def test_a_peers_checkpoint_is_matched_with_its_own_statistics(canter):
+    env = sb3.common.vec_env.VecNormalize(sb3.common.env_util.make_vec_env("CartPole-v1", seed=0))
+    sb3.A2C("MlpPolicy", env).learn(5).save("a2c_200_steps")
+    assert "trained under a VecNormalize" in canter("eval a2c_200_steps.zip --env CartPole-v1 --episodes 1").err
+    assert "trained under a VecNormalize" in canter("convert a2c_200_steps").err
+    for steps in (100, 200, 2000):
+        env.save(f"a2c_vecnormalize_{steps}_steps.pkl")
+    assert "a2c_vecnormalize_200_steps.pkl is" in canter("eval a2c_200_steps.zip --env CartPole-v1 --episodes 1").err
+    assert "a2c_vecnormalize_200_steps_canter.pkl" in canter("convert a2c_vecnormalize_200_steps").out

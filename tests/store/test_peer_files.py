@@ -5,6 +5,7 @@ import math
 import pickle
 import subprocess
 import sys
+import warnings
 import zipfile
 from pathlib import Path
 
@@ -43,7 +44,9 @@ def test_a_model_predicts_the_same_and_goes_on_learning(release, name):
         values = model.policy.predict_values(model.policy.obs_to_tensor(np.array(case["observations"]))[0].float())
         np.testing.assert_allclose(values.detach().flatten(), case["values"], atol=1e-5)
 
-    model.set_env(Random(model))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore" if name == "ppo" else "error", "The model was trained under a VecNormalize")
+        model.set_env(Random(model))
     model.learning_starts, before, steps = 0, model.policy.parameters_to_vector(), model.num_timesteps
     if name == "ppo_custom":
         model.learning_rate = 0.01

@@ -34,7 +34,8 @@ def convert(
     from canter.store.archive import open_archive
     from canter.store.paths import path_for_loading, path_for_saving
 
-    source = Path(str(path_for_loading(source.expanduser())))
+    candidates = [Path(str(path_for_loading(source.expanduser(), suffix))) for suffix in ("zip", "pkl")]
+    source = next((file for file in candidates if file.is_file()), candidates[0])
     try:
         with open_archive(source, "model", "VecNormalize", "replay buffer") as archive:
             kind, lineage = archive.kind, archive.read(":algorithm") if archive.kind == "model" else []
@@ -75,6 +76,7 @@ def _convert_model(model: Any, out: Path, to: Format, statistics: Path | None) -
 
     if statistics:
         adopt_statistics(model, statistics.expanduser())
+    model._warn_if_statistics_apart("the new file lacks them too")
     if to is Format.CANTER:
         model.save(out)
         say(f"Wrote {for_shell(out)}, for canter.{type(model).__name__}.load.")

@@ -1,7 +1,9 @@
 """Scaling observations and rewards by their running statistics."""
 
+import inspect
 import math
 import os
+import warnings
 from collections.abc import Sequence
 from copy import deepcopy
 from types import SimpleNamespace
@@ -32,6 +34,7 @@ from canter.store.paths import PathOrFile
 KIND = "VecNormalize"
 IN_MODEL = ":normalization"
 _SETTINGS = ("training", "norm_obs", "norm_reward", "clip_obs", "clip_reward", "gamma", "epsilon", "norm_obs_keys")
+_SCALING_METHODS = ("normalize_obs", "_normalize_obs", "_observe")
 
 
 class VecNormalize(VecEnvWrapper):
@@ -216,7 +219,10 @@ class VecNormalize(VecEnvWrapper):
 
         :param load_path: what `save` wrote, here or in Stable-Baselines3, or a model saved under a VecNormalize.
         """
-        return cls._from_data(read_normalization(load_path), venv)
+        loaded = cls._from_data(values := read_normalization(load_path), venv)
+        if (left_out := values.get("left_out")) and type(loaded) is VecNormalize and not unsaved_scaling(loaded):
+            warn_of_unsaved_scaling(left_out)
+        return loaded
 
     @classmethod
     def _from_data(cls, values: dict[str, Any], venv: Any) -> "VecNormalize":
@@ -226,12 +232,47 @@ class VecNormalize(VecEnvWrapper):
         saved = {tuple(entry["path"]): entry for entry in values["observations"]}
         # Statistics are kept even if scaling was switched off before saving.
         settings: dict[str, Any] = {name: values[name] for name in _SETTINGS} | {"norm_obs": bool(saved)}
-        loaded = cls(venv, **settings)
+        if (subclass := _pickled_subclass(values, cls)) is None:
+            loaded = cls(venv, **settings)
+        else:  # like unpickling, this does without its constructor
+            VecNormalize.__init__(loaded := object.__new__(subclass), venv, **settings)
+            vars(loaded).update(values["added"] | vars(loaded))
         loaded.norm_obs = values["norm_obs"]
         _restore(loaded.ret_rms, values["returns"])
         for path, stats in _tracked(loaded):
             _restore(stats, saved[path])
         return loaded
+
+
+def _pickled_subclass(values: dict[str, Any], base: type) -> Any:
+    """The class in a pickle of Stable-Baselines3's, if it derives from `base` and its attributes are only data."""
+    subclass, added = values.get("subclass"), values.get("added")
+    if not (isinstance(subclass, type) and issubclass(subclass, base) and isinstance(added, dict)):
+        return None
+    return None if any(callable(getattr(subclass, name, None)) for name in added) else subclass
+
+
+def scaling_layers(env: Any) -> list[Any]:
+    """The wrappers of a vector environment that scale observations, outermost first."""
+    return [layer for layer in vec_layers(env) if is_kind(layer, VecNormalize) and layer.norm_obs]
+
+
+def unsaved_scaling(wrapper: Any) -> str | None:
+    """What has a part in a VecNormalize's observations, and cannot be told from its settings and statistics."""
+    if len(scaling_layers(wrapper)) > 1:
+        return "a second VecNormalize that scales observations"
+    for name in _SCALING_METHODS:
+        method = inspect.getattr_static(wrapper, name, VecNormalize.normalize_obs)
+        if not str(getattr(method, "__module__", "")).startswith(("canter.", "stable_baselines3.")):
+            return f"{type(wrapper).__name__}'s own {name}"
+    return vars(wrapper).get("_left_out")
+
+
+def warn_of_unsaved_scaling(left_out: str) -> None:
+    warnings.warn(
+        f"These statistics were used with {left_out}. A plain VecNormalize takes its place, and may scale otherwise.",
+        stacklevel=3,
+    )
 
 
 def read_normalization(path: PathOrFile) -> dict[str, Any]:
@@ -250,7 +291,7 @@ def normalization_as_data(wrapper: Any) -> dict[str, Any]:
     values["training"] = values["training"] or vars(wrapper).get("_was_training", False)
     values["observation_space"], values["action_space"] = wrapper.observation_space, wrapper.action_space
     values["observations"] = [{"path": list(path), **_moments(stats)} for path, stats in _tracked(wrapper)]
-    values["returns"] = _moments(wrapper.ret_rms)
+    values["returns"], values["left_out"] = _moments(wrapper.ret_rms), unsaved_scaling(wrapper)
     return values
 
 
@@ -260,6 +301,8 @@ def detached_normalization(values: dict[str, Any], action_space: spaces.Space | 
     outline = SimpleNamespace(num_envs=1, observation_space=values["observation_space"], action_space=action_space)
     wrapper = VecNormalize._from_data(values, outline)
     vars(wrapper)["venv"] = None
+    if values.get("left_out") and type(wrapper) is VecNormalize:
+        vars(wrapper)["_left_out"] = values["left_out"]
     return wrapper
 
 

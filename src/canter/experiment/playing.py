@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -27,6 +28,7 @@ from canter.store.archive import open_archive
 from canter.store.errors import ArchiveError, UntrustedError
 from canter.training.evaluation import evaluate_policy
 from canter.training.sharing import adopt_statistics, with_statistics
+from canter.training.statistics import statistics_unchecked
 
 _IF_TRUSTED = "If you trust where it came from, add --trust."
 
@@ -73,7 +75,9 @@ def open_player(
     env_kwargs = {"max_episode_steps": limit and limit * frames_a_step}
     with contextlib.closing(make_envs(env_id, 1, seed, atari=atari, env_kwargs=env_kwargs)) as env:
         with _explained(f"Cannot load {saved.place} to play {env_id}"):
-            model.set_env(env := with_statistics(model, env))
+            env = with_statistics(model, env)
+            with statistics_unchecked():  # `load_model` has said what is missing, and rewards are left unscaled
+                model.set_env(env)
         model.set_random_seed(seed)
         yield Player(model, env, env_id, limit, frames_a_step)
 
@@ -92,7 +96,7 @@ def load_model(saved: Saved, *, trust: bool = False) -> Any:
         elif model.normalization is None and saved.statistics_beside is not None:
             adopt_statistics(model, saved.statistics_beside)
         elif model.normalization is None and saved.run is None:
-            _warn_of_unused_statistics(saved.model_file)
+            _warn_of_unused_statistics(saved.model_file, model._statistics_apart)
     return model
 
 
@@ -131,11 +135,20 @@ def _algorithm_in(file: Path) -> str:
     raise RunError(f"it is not from any of canter's algorithms, but from {shown(lineage[0] if lineage else 'another')}")
 
 
-def _warn_of_unused_statistics(model_file: Path) -> None:
+def _warn_of_unused_statistics(model_file: Path, are_expected: bool) -> None:
     """Stable-Baselines3 keeps them apart, and only the user knows which file goes with which model."""
     nearby = [*model_file.parent.glob("*.pkl"), *model_file.with_suffix("").glob("*.pkl")]  # the second is the Zoo's
+
+    def likeness(file: Path) -> tuple[bool, bool]:
+        """A checkpoint NAME_N_steps.zip has NAME_vecnormalize_N_steps.pkl."""
+        stem = re.sub(r"_?vec_?normalize", "", file.stem, flags=re.IGNORECASE) or file.parent.name
+        return stem == model_file.stem, re.findall(r"\d+", stem) == re.findall(r"\d+", model_file.stem)
+
     if found := sorted(file for file in nearby if "normalize" in file.name.lower()):
-        warnings.warn(f"{found[0]} is not being used. If it is this model's, add it with --statistics.", stacklevel=2)
+        likeliest = max(found, key=likeness)
+        warnings.warn(f"{likeliest} is not being used. If it is this model's, add it with --statistics.", stacklevel=2)
+    elif are_expected:
+        warnings.warn(f"{model_file} was trained under a VecNormalize. Add its file with --statistics.", stacklevel=2)
 
 
 @contextlib.contextmanager

@@ -39,6 +39,13 @@ def export_model(
     if (encode := FORMATS.get(path.suffix.lower())) is None:
         raise ExportError(f"The extension chooses the format, so {path} must end in {' or '.join(FORMATS)}.")
     normalization = model.normalization if normalize else None
+    if normalize and (left_out := model._unapplied_scaling()):
+        raise ExportError(
+            f"The model was trained under {left_out}, which it does not carry. "
+            "Export with normalize=False, and scale the observations yourself."
+        )
+    if normalize:
+        model._warn_if_statistics_apart("the export takes observations that are scaled already")
     space = raw_space(model, normalization, observation_space)
     try:
         with torch.random.fork_rng(devices=[]), torch.no_grad():

@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from canter.envs.keyed import flat_key
 from canter.envs.lookup import is_kind, vec_layers
-from canter.envs.normalize import VecNormalize
+from canter.envs.normalize import scaling_layers
 from canter.envs.reshape import VecTransposeImage
 from canter.envs.spaces import ARRAY_SPACES, is_image_space, is_image_space_channels_first
 from canter.envs.structure import Path, describe, is_nested, leaves, with_leaves
@@ -58,7 +58,7 @@ def moves_channels(raw: Any, seen: Any) -> bool:
 def _space_inside(env: Any, normalization: Any) -> spaces.Space:
     """Goes in through the wrappers for as long as they change nothing, or only what the export will do itself."""
     layers = vec_layers(env)
-    scaling = [layer for layer in layers if is_kind(layer, VecNormalize) and layer.norm_obs]
+    scaling = scaling_layers(env)
     if normalization is not None and scaling not in ([], [normalization]):
         raise ExportError(f"The model's environment has more than one VecNormalize. {_DO_IT_YOURSELF}")
     for place, (layer, inner) in enumerate(pairwise(layers)):

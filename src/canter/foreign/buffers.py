@@ -7,7 +7,7 @@ import torch
 from gymnasium import spaces
 
 from canter.data.replay import HerReplayBuffer, ReplayBuffer
-from canter.envs.normalize import detached_normalization, normalization_as_data
+from canter.envs.normalize import detached_normalization, normalization_as_data, warn_of_unsaved_scaling
 from canter.envs.structure import map_space
 from canter.foreign.pickler import NotInPeerError, Theirs, check_spaces, dump, is_ours
 from canter.store.archive import writing
@@ -63,6 +63,8 @@ def write_statistics(wrapper: Any, path: PathOrFile) -> None:
             "Stable-Baselines3's VecNormalize needs an action space, which this file does not hold. Load and save it "
             "again, or convert the model that was trained under it."
         )
+    if "_left_out" in attributes:
+        warn_of_unsaved_scaling(attributes["_left_out"])
     state = {name: attributes[name] for name in _OF_STATISTICS if name in attributes}
     if isinstance(space := state["observation_space"], spaces.Dict):
         state["obs_spaces"] = space.spaces

@@ -16,8 +16,8 @@ from canter.foreign.pickler import NotInPeerError, Theirs, check_spaces, dump, i
 from canter.store.archive import writing
 from canter.store.attributes import recursive_getattr
 from canter.store.paths import PathOrFile, path_for_saving
-from canter.store.pickled.archives import PICKLED
-from canter.store.pickled.models import SCHEDULES
+from canter.store.pickled.models import PICKLED, SCHEDULES
+from canter.training.system import get_system_info
 
 RELEASE = "2.9.2"
 _CONTRIB = ("ARS", "CrossQ", "MaskablePPO", "QRDQN", "RecurrentPPO", "TQC", "TRPO")
@@ -25,6 +25,7 @@ _ALGORITHMS = ("A2C", "DDPG", "DQN", "PPO", "SAC", "TD3", *_CONTRIB)
 _ONLY_BOX_ACTIONS = ("CrossQ", "DDPG", "SAC", "TD3", "TQC")
 _HARMLESS = ("backend", "stats_window_size")
 _LEFT_OUT = ("_runtime", "_normalization", "_support_multi_env", "device", "lr_schedule", "exploration_schedule")
+_LEFT_OUT += ("_statistics_apart",)  # type: ignore[assignment]
 
 
 def write_model(model: Any, path: PathOrFile) -> str:
@@ -48,6 +49,7 @@ def write_model(model: Any, path: PathOrFile) -> str:
             with members.open(name, "w", force_zip64=True) as stream:
                 torch.save(contents, stream)
         members.writestr("_stable_baselines3_version", RELEASE)
+        members.writestr("system_info.txt", get_system_info(print_info=False)[1])  # says whose bytecode it is
     return f"{'sb3_contrib' if algorithm in _CONTRIB else 'stable_baselines3'}.{algorithm}"
 
 

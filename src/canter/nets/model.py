@@ -24,6 +24,7 @@ from canter.ops.schedules import ConstantSchedule, Schedule
 from canter.replay.tree import map_leaves
 from canter.store.archive import load_archive, save_archive
 from canter.store.paths import PathOrFile
+from canter.store.pickled.models import current_actor_critic
 
 Model = TypeVar("Model", bound="BaseModel")
 
@@ -216,5 +217,6 @@ class BaseModel(nn.Module, Guided):
         model = cls(**arguments)
         if made:
             model.features_extractor_class, model.features_extractor_kwargs = made["class"], made["kwargs"]
-        model.load_state_dict(saved["state_dict"])
+        weights = saved["state_dict"]
+        model.load_state_dict(current_actor_critic(weights, model) if "is_peers_actor_critic" in saved else weights)
         return model.to(get_device(device))

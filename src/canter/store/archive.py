@@ -144,6 +144,8 @@ def _open(file: IO[bytes], name: str, kinds: tuple[str, ...], trust: bool, padde
         raise ArchiveError("it holds the TensorFlow model of Stable-Baselines 2, which has to be trained again")
     if not any(member.endswith("/data.pkl") for member in names):
         raise ArchiveError(f"it is a zip with no {_MANIFEST}, so canter did not write it")
+    if head[:2] == b"PK" and min(info.header_offset for info in members.infolist()) > start:
+        raise ArchiveError("it is truncated")  # what zipfile found is the end of a torch file inside it
     if "policy" not in kinds:
         raise ArchiveError(f"it is a pickle from torch.save (as a Stable-Baselines3 policy is), not a {kinds[0]}")
     return peers.open_torch_file(file, size, name, trust)

@@ -2,7 +2,7 @@
 
 import enum
 import pickle
-from collections import OrderedDict, deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,11 +14,12 @@ from gymnasium import spaces
 
 from canter.ops.schedules import ConstantSchedule, FloatSchedule, LinearSchedule, TableSchedule
 from canter.store.classes import DEFAULT_BASES, find_class, obstacle_to
-from canter.store.encode import BIT_GENERATORS, MAX_SEED_POOL, TAG, Node, Place
+from canter.store.encode import BIT_GENERATORS, FACTORIES, LONGEST_RANGE, MAX_SEED_POOL, TAG, Node, Place
 from canter.store.errors import ArchiveError, UntrustedError
 from canter.store.lost import LostSchedule
 
 _PLAIN_TYPES = (bool, int, float)
+MAX_EQUAL_HASHES = 256
 _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset, "size": torch.Size}
 
 
@@ -71,7 +72,7 @@ class Decoder:
         return [self._child(node, place, index) for index, node in enumerate(nodes)]
 
     def _pairs(self, pairs: list[Node], place: Place) -> list[tuple[Any, Any]]:
-        keys = [self.decode(key, place) for key, _ in pairs]
+        keys = hashable([self.decode(key, place) for key, _ in pairs])
         return [(key, self._child(node, place, key)) for key, (_, node) in zip(keys, pairs)]
 
     def _fields(self, node: Node, place: Place, *names: str) -> list[Any]:
@@ -100,11 +101,18 @@ class Decoder:
             case "path":
                 return Path(node["text"])
             case "tuple" | "set" | "frozenset" | "size":
-                return _COLLECTIONS[tag](self._items(node["items"], place))
+                items = self._items(node["items"], place)
+                return _COLLECTIONS[tag](hashable(items) if tag.endswith("set") else items)
             case "deque":
                 return deque(self._items(node["items"], place), node["maxlen"])
             case "dict":
                 return dict(self._pairs(node["pairs"], place))
+            case "default_dict":
+                return defaultdict(FACTORIES[node["factory"]], self._pairs(node["pairs"], place))
+            case "range":
+                if (span := range(*self._items(node["items"], place)))[LONGEST_RANGE:]:
+                    raise ArchiveError(f"{place[0]} has a range longer than the limit of {LONGEST_RANGE:,}")
+                return span
             case "ordered_dict":
                 ordered = OrderedDict(self._pairs(node["pairs"], place))
                 if "metadata" in node:
@@ -244,6 +252,13 @@ def untrusted(place: Place, what: str) -> UntrustedError:
     return UntrustedError(
         f"{problem}. {way_on}, or trust=True if you trust the file: that lets it run any code it holds."
     )
+
+
+def hashable(keys: list[Any]) -> list[Any]:
+    """The keys of a dict or set. Filling one takes quadratic time in those with equal hashes, as numbers can have."""
+    if len(keys) > MAX_EQUAL_HASHES and max(Counter(map(hash, keys)).values()) > MAX_EQUAL_HASHES:
+        raise ArchiveError(f"a dict or set has more than the limit of {MAX_EQUAL_HASHES} keys with equal hashes")
+    return keys
 
 
 def checked(value: Any, kind: type | tuple[type, ...]) -> Any:

@@ -10,7 +10,7 @@ import enum
 import inspect
 import math
 import types
-from collections import OrderedDict, deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,9 @@ from canter.store.tensors import PartlyFilled, TensorWriter, torch_dtype_name
 Node = Any
 Place = tuple[str, ...]
 
+FACTORIES = {kind.__name__: kind for kind in (bool, int, float, str, list, dict, set)}
+"""What a defaultdict that is stored as data may make."""
+LONGEST_RANGE = 1 << 16  # whatever is given one may loop over it
 TAG = "$"
 MAX_NESTING = 32
 MAX_SEED_POOL = 64
@@ -107,6 +110,10 @@ class Encoder:
             return (
                 dict(pairs) if TAG not in value and all(type(k) is str for k in value) else tagged("dict", pairs=pairs)
             )
+        if kind is defaultdict and value.default_factory in FACTORIES.values():
+            return tagged("default_dict", factory=value.default_factory.__name__, pairs=self._pairs(value, place))
+        if kind is range and not value[LONGEST_RANGE:]:
+            return tagged("range", items=self._items((value.start, value.stop, value.step), place))
         if kind is OrderedDict:
             node = tagged("ordered_dict", pairs=self._pairs(value, place))
             if hasattr(value, "_metadata"):  # a state dict's layer versions, which `load_state_dict` reads

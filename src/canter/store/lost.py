@@ -21,9 +21,12 @@ class LostSchedule:
         raise self.error()
 
     def error(self) -> ValueError:
+        named = f" Or load with trust=True, which imports it, or with custom_objects={{{self.option!r}: ...}}."
         return ValueError(
             f"The model's {self.option} was the function {self.function}, which its file holds only as code. "
             f"To learn, give it again: load(path, env, {self.option}=...), or assign model.{self.option}."
+            + named
+            * (":" in self.function)
         )
 
 

@@ -263,6 +263,7 @@ class BaseAlgorithm(Persistent, Shareable, Guided, ABC):
         self._use_env(env)
         if force_reset or resized:
             self._last_obs = None
+        self._check_statistics()
 
     # Seeds
 

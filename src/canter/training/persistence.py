@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from canter.envs.normalize import IN_MODEL, VecNormalize, frozen_normalization, normalization_as_data
+from canter.data.replay.files import with_buffer_read
 from canter.envs.spaces import check_for_correct_spaces
 from canter.legacy import guided, hint
 from canter.store.archive import Archive, open_archive, save_archive
@@ -23,6 +23,7 @@ from canter.store.lost import find_lost
 from canter.store.optimizers import describe_optimizer, load_optimizer_state, rebuild_optimizer
 from canter.store.paths import PathOrFile, path_for_loading, path_for_saving
 from canter.store.pickled.models import current_moments, current_weights
+from canter.training.statistics import CarriesStatistics
 from canter.training.system import format_system_info, get_system_info
 
 SelfPersistent = TypeVar("SelfPersistent", bound="Persistent")
@@ -30,10 +31,10 @@ SelfPersistent = TypeVar("SelfPersistent", bound="Persistent")
 _KIND = "model"
 _RUNNING = ("_runtime", "_logger", "_custom_logger", "env", "_vec_normalize_env", "rollout_buffer", "device", "backend")
 _EXTRACTOR_ALIASES = ("pi_features_extractor.", "vf_features_extractor.")
-_NEVER_SAVED = ("_runtime", "device", "_normalization")
+_NEVER_SAVED = ("_runtime", "device", "_normalization", "_statistics_apart")
 
 
-class Persistent:
+class Persistent(CarriesStatistics):
     """`save`, `load`, `get_parameters` and `set_parameters` for a model whose options are its attributes.
 
     In the file, each attribute is a top-level value. Everything else has a key that starts with a colon, and such
@@ -48,26 +49,12 @@ class Persistent:
     _expected_classes: ClassVar[Mapping[str, type]] = {}
     """The base that a stored class must derive from, by the attribute or key that holds it."""
 
-    @property
-    def normalization(self) -> VecNormalize | None:
-        """How observations and rewards were scaled in training, or None. `predict` does not apply it.
-
-        It is the environment's own `VecNormalize` while there is one. Otherwise it is the one that the model was
-        saved or last trained under, frozen and with no environment.
-        """
-        attributes = vars(self)
-        if (live := attributes.get("_vec_normalize_env")) is not None:
-            return live
-        if (last := attributes.get("_normalization")) is not None and last.venv is not None:
-            attributes["_normalization"] = frozen_normalization(normalization_as_data(last), last.action_space)
-        return attributes.get("_normalization")
-
     def _before_learning(self) -> None:
         """Asks for the schedules that a file did not give up, and notes which statistics the weights will suit."""
         for name in self._schedule_names:
             if lost := find_lost(vars(self).get(name)):
                 raise lost.error()
-        vars(self)["_normalization"] = vars(self).get("_vec_normalize_env")
+        self._note_statistics()
 
     def _excluded_save_params(self) -> list[str]:
         """The attributes that `save` leaves out. Extend it with any that `_setup_model` makes again."""
@@ -113,6 +100,7 @@ class Persistent:
             states = archive.read(":parameters")
             _check_names(self, states, exact_match)
             _restore_states(self, archive, states, exact_match, {})
+            self._restore_statistics(archive)
 
     @guided
     def save(
@@ -139,8 +127,8 @@ class Persistent:
             ":requires_grad": {name: tensor.requires_grad for name, tensor in parameters.items()},
             ":optimizers": {name: describe_optimizer(part, parameters) for name, part in optimizers.items()},
         }
-        if self.normalization is not None and "normalization" not in left_out:
-            values[IN_MODEL] = normalization_as_data(self.normalization)
+        if "normalization" not in left_out:
+            values |= self._saved_statistics()
         for name, optimizer in optimizers.items():
             if type(optimizer) is not getattr(recursive_getattr(self, "policy", None), "optimizer_class", None):
                 values[f":class of {name}"] = {"optimizer_class": type(optimizer)}
@@ -191,8 +179,7 @@ class Persistent:
                 attributes["lr_schedule"] = saved["lr_schedule"]
 
             _restore_tensors(model, archive, custom_objects)
-            if IN_MODEL in archive.names:
-                _restore_normalization(model, archive)
+            model._restore_statistics(archive)
             model._seed_own_generators(seed)
             if attributes.get("use_sde"):
                 model.policy.reset_noise()
@@ -230,6 +217,7 @@ def _read_attributes(
         name: replacements[name] if name in replacements else archive.read(name, custom_objects, cls._expected_classes)
         for name in names
     }
+    saved = with_buffer_read(saved, trust)
     for name in ("policy_class", "observation_space", "action_space"):
         if name not in saved and name not in replacements:
             raise KeyError(f"{archive.name} was saved without its {name}: give it in custom_objects")
@@ -415,28 +403,6 @@ def _restore_states(
         optimizer = rebuild_optimizer(part, cls, descriptions[name], state, parameters)
         if optimizer is not part:
             recursive_setattr(model, name, optimizer)
-
-
-def _restore_normalization(model: Any, archive: Archive) -> None:
-    saved = vars(model)["_normalization"] = frozen_normalization(archive.read(IN_MODEL), model.action_space)
-    if model.env is None or not (saved.norm_obs or saved.norm_reward):
-        return
-    if (live := model._vec_normalize_env) is None:
-        problem = "this environment has none"
-    elif _has_seen_steps(saved) and not _has_seen_steps(live):
-        problem = "this environment's is new, without the statistics"
-    else:
-        return
-    warnings.warn(
-        f"{archive.name} was trained under a VecNormalize, and {problem}, so the model will meet values on another "
-        "scale. Wrap the environment with VecNormalize.load(path_of_the_model, venv).",
-        stacklevel=3,
-    )
-
-
-def _has_seen_steps(wrapper: Any) -> bool:
-    values = normalization_as_data(wrapper)
-    return any(moments["count"] >= 1 for moments in [values["returns"], *values["observations"]])
 
 
 def _restore_tensors(model: Any, archive: Archive, custom_objects: Mapping[str, Any]) -> None:

@@ -17,8 +17,8 @@ from canter.envs import normalize
 from canter.nets.device import get_device
 from canter.store.archive import open_archive, read_json, reporting, save_archive
 from canter.store.paths import PathOrFile, path_for_loading, path_for_saving
-from canter.store.pickled.archives import PICKLED, read_entry
-from canter.store.pickled.models import SCHEDULES
+from canter.store.pickled.archives import read_entry
+from canter.store.pickled.models import PICKLED, SCHEDULES
 from canter.store.pickled.parse import Allowance
 from canter.training.action_noise import ActionNoise, noise_as_data, noise_from_data
 from canter.training.base import BaseAlgorithm
@@ -89,7 +89,11 @@ def load_from_pkl(path: PathOrFile, verbose: int = 0, *, trust: bool = False) ->
         if archive.kind == files.KIND:
             return files.read_buffer(archive, "auto", trust)
         values = {name: archive.read(name) for name in archive.names}
-    return values["value"] if archive.kind == _OBJECT else normalize.detached_normalization(values)
+    if archive.kind == _OBJECT:
+        return values["value"]
+    if left_out := vars(wrapper := normalize.detached_normalization(values)).get("_left_out"):
+        normalize.warn_of_unsaved_scaling(left_out)
+    return wrapper
 
 
 def save_to_zip_file(
@@ -127,6 +131,7 @@ def load_from_zip_file(
             print(f"The system that saved the model:\n{format_system_info(archive.read(':system'))}")
         names = [name for name in archive.names if load_data and not name.startswith(":")]
         data = {name: archive.read(name, custom_objects, _EXPECTED) for name in names}
+        data = files.with_buffer_read(data, trust)
         if "action_noise" in data:
             data["action_noise"] = noise_from_data(data["action_noise"])
         parameters, variables = (_moved(archive.read(key), get_device(device)) for key in (":parameters", ":variables"))

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import shutil
 import tempfile
-import warnings
 from collections.abc import Iterable
 from datetime import datetime, timezone
 from pathlib import Path
@@ -14,11 +14,17 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from gymnasium import spaces
 
-from canter.envs.normalize import frozen_normalization, normalization_as_data, read_normalization
+from canter.envs.normalize import (
+    frozen_normalization,
+    normalization_as_data,
+    read_normalization,
+    warn_of_unsaved_scaling,
+)
 from canter.export import hub
 from canter.export.card import Results, model_card
 from canter.store.archive import open_archive
 from canter.training.evaluation import as_evaluation_env, evaluate_policy, find_normalizers
+from canter.training.statistics import statistics_unchecked
 
 if TYPE_CHECKING:
     from canter.export.exporting import Export
@@ -123,15 +129,10 @@ class Shareable:
         :param kwargs: for `load`, such as `env` and `device`.
         """
         model_file, statistics = download(repo_id, filename, revision, token)
-        model = cls.load(model_file, **kwargs)  # type: ignore[attr-defined]
+        with contextlib.nullcontext() if statistics is None else statistics_unchecked():
+            model = cls.load(model_file, **kwargs)  # type: ignore[attr-defined]
         if statistics is not None:
             adopt_statistics(model, statistics)
-            if model.env is not None and model.get_vec_normalize_env() is None:
-                warnings.warn(
-                    f"{repo_id} was trained under a VecNormalize, and this environment has none, so the model will "
-                    f"meet values on another scale. Wrap it with VecNormalize.load({str(statistics)!r}, venv).",
-                    stacklevel=2,
-                )
         return model
 
 
@@ -147,6 +148,7 @@ def download(
 def adopt_statistics(model: Any, path: Path) -> None:
     """Makes the statistics in a file those that a loaded model carries."""
     vars(model)["_normalization"] = frozen_normalization(read_normalization(path), model.action_space)
+    model._check_statistics(repr(str(path)), stacklevel=4)
 
 
 def with_statistics(model: Any, env: Any) -> Any:
@@ -154,7 +156,9 @@ def with_statistics(model: Any, env: Any) -> Any:
     env = as_evaluation_env(env)
     if not getattr(model.normalization, "norm_obs", False) or find_normalizers(env):
         return env
-    wrapper = frozen_normalization(normalization_as_data(model.normalization))
+    wrapper = frozen_normalization(values := normalization_as_data(model.normalization))
+    if values["left_out"]:
+        warn_of_unsaved_scaling(values["left_out"])
     wrapper.norm_reward = False
     wrapper.set_venv(env)
     return wrapper

@@ -131,6 +131,13 @@ def read_buffer(
         return _rebuild(cls, state, device if isinstance(device, torch.device) else get_device(device), trust)
 
 
+def with_buffer_read(attributes: dict[str, Any], trust: bool) -> dict[str, Any]:
+    """A model's attributes. If Stable-Baselines3 saved a replay buffer among them, it has come as a file of its own."""
+    if isinstance(inner := attributes.get("replay_buffer"), Archive):
+        return attributes | {"replay_buffer": read_buffer(inner, "cpu", trust)}
+    return attributes
+
+
 def _read_class(archive: Archive, custom_objects: Mapping[str, Any] | None) -> Any:
     """A user's class may derive from Stable-Baselines3's, if that is imported."""
     peer = getattr(sys.modules.get(_PEER), "BaseBuffer", None)

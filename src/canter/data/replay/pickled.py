@@ -66,6 +66,9 @@ def _from_episodes(saved: dict[str, Any]) -> dict[str, Any]:
     """Before release 1.8, a hindsight buffer had a row for each episode. The finished ones are put end to end."""
     stored, lengths = saved["_buffer"], saved["episode_lengths"]
     count, longest = stored["reward"].shape[:2]
+    for name in ("action", "done", *_OLD_NEXT, *_OLD_NEXT.values()):
+        if stored[name].shape[:2] != (count, longest):
+            raise ValueError(f"its {name} has the shape {stored[name].shape}, and its reward {stored['reward'].shape}")
     lengths = np.clip(lengths.reshape(count), 0, longest)
     if saved["current_idx"]:  # the episode in progress is being written over this one
         lengths[saved["pos"]] = 0

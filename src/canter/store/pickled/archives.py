@@ -1,6 +1,7 @@
 """Stable-Baselines3's files, each presented with the keys and values that canter's file of that kind has."""
 
 import base64
+import contextlib
 import functools
 import io
 import re
@@ -15,17 +16,17 @@ import numpy as np
 from canter.ops.schedules import ConstantSchedule
 from canter.store.archive import Archive, read_json
 from canter.store.decode import checked
-from canter.store.errors import ArchiveError
+from canter.store.errors import ArchiveError, UntrustedError
 from canter.store.pickled import models
 from canter.store.pickled.arrays import parse_torch_file
 from canter.store.pickled.functions import Version, read_function
-from canter.store.pickled.names import look_up, own_name
+from canter.store.pickled.models import PICKLED, STATISTICS_APART
+from canter.store.pickled.names import look_up, name_of_class, own_name
 from canter.store.pickled.parse import Allowance, Call, fields, parse
 from canter.store.pickled.values import Builder
 
-PICKLED = ":serialized:"
 _VARIABLES = ("pytorch_variables.pth", "tensors.pth")
-_BESIDE_ATTRIBUTES = (":algorithm", ":system", ":parameters", ":variables", ":requires_grad")
+_BESIDE_ATTRIBUTES = (":algorithm", ":system", ":parameters", ":variables", ":requires_grad", STATISTICS_APART)
 _LONGEST_NOTE = 1 << 16
 
 
@@ -69,7 +70,10 @@ class PeerModel(Archive):
         self._system = {name: value for name, _, value in lines if value} or {"Stable-Baselines3": version}
         python = re.match(r"3\.(\d{1,3})", self._system.get("Python", ""))
         self._python: Version | None = (3, int(python[1])) if python else None
-        self.names = dict.fromkeys([*(key for key in self._data if not models.is_dropped(key)), *_BESIDE_ATTRIBUTES])
+        if models.is_maskable(self._data):
+            self._data.setdefault("use_masking", True)
+        kept = [key for key in self._data if not models.is_dropped(key, self._data, self._lineage)]
+        self.names = dict.fromkeys([*kept, *_BESIDE_ATTRIBUTES])
 
     def _note(self, member: str) -> str:
         if member not in self._members.namelist():
@@ -87,10 +91,26 @@ class PeerModel(Archive):
         members.sort(key=lambda name: (name != "policy.pth", name))
         return {name.removesuffix(".pth"): self._torch_file(name) for name in members}
 
+    def _lineage(self) -> list[str]:
+        return models.lineage(self._data, self._parameters.get("policy", ()))
+
+    def _shows_statistics(self) -> bool:
+        """Whether there are signs of a VecNormalize, which the file does not mention."""
+        if self._data.get("_last_original_obs") is None:
+            return False
+        if "train_freq" not in self._data:  # only off-policy models set it without one
+            return True
+        with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError):  # the caller may replace these
+            names = "observation_space", "_last_original_obs", "_last_obs"
+            return models.seems_scaled(*(read_entry(name, self._data[name], self._allowance) for name in names))
+        return False
+
     def _decode(self, key: str, custom_objects: Mapping[str, Any], expected: Mapping[str, type]) -> Any:
         match key:
             case ":algorithm":
-                return models.lineage(self._data, self._parameters.get("policy", ()))
+                return self._lineage()
+            case models.STATISTICS_APART:
+                return self._shows_statistics()
             case ":system":
                 return self._system
             case ":parameters":
@@ -102,6 +122,8 @@ class PeerModel(Archive):
                 return {name: value for name, value in variables.items() if name != repeated}
             case ":requires_grad":
                 return {}
+            case "replay_buffer" if _is_buffer(root := parse_entry(self._data[key], self._allowance)):
+                return PeerBuffer(root, self._allowance, None, self.name, self._trust)  # for `read_buffer`
         options = {"custom_objects": custom_objects, "expected": expected, "top_keys": self._data}
         value = read_entry(key, self._data[key], self._allowance, trust=self._trust, python=self._python, **options)
         return self._brought_up_to_date(key, value, custom_objects)
@@ -117,12 +139,11 @@ class PeerModel(Archive):
             return models.current_policy_kwargs(value, self._parameters.get("policy", {}), self.release, is_stock)
         if key == "replay_buffer_kwargs":
             return {name: v for name, v in value.items() if name not in ("online_sampling", "max_episode_length")}
-        if key == "target_update_interval" and models.stored_per_env(self._decode(":algorithm", {}, {}), self.release):
+        if key == "target_update_interval" and models.stored_per_env(self._lineage(), self.release):
             return checked(value, int) * checked(self._data["n_envs"], int)
-        if key == "action_space" and np.any(getattr(value, "start", 0)):
+        if key in ("observation_space", "action_space") and (difference := models.difference_in(key, value)):
             warnings.warn(
-                f"The actions of {self.name} are in {value}. Stable-Baselines3 numbered them from 0 all the same, "
-                "and canter numbers them from `start`.",
+                f"The {key.removesuffix('_space')}s of {self.name} are in {value}. {difference}, so it acts otherwise.",
                 stacklevel=2,
             )
         return value
@@ -169,14 +190,28 @@ class PeerBuffer(_Tree):
 class PeerStatistics(_Tree):
     kind = "VecNormalize"
     _SETTINGS = ("training", "norm_obs", "norm_reward", "clip_obs", "clip_reward", "gamma", "epsilon")
+    _UNUSED = ("venv", "class_attributes", "num_envs", "obs_spaces", "old_obs", "old_reward", "ret", "reset_infos")
+    _UNUSED += ("_seeds", "_options", "render_mode", "metadata", "obs_rms", "ret_rms")  # type: ignore[assignment]
 
     def _top_nodes(self) -> dict[str, Any]:
         state = fields(self._root)
         nodes = {name: state[name] for name in (*self._SETTINGS, "observation_space", "action_space")}
         nodes |= {"norm_obs_keys": state.get("norm_obs_keys"), "returns": state["ret_rms"]}
-        return nodes | {"observations": state.get("obs_rms")}
+        nodes |= {"observations": state.get("obs_rms")}
+        if own_name(self._root.function) != "VecNormalize":
+            added = {name: node for name, node in state.items() if name not in nodes and name not in self._UNUSED}
+            nodes |= {"subclass": self._root.function, "added": added, "left_out": None}
+        return nodes
 
     def _value(self, key: str, builder: Builder) -> Any:
+        if key == "left_out":
+            return f"the subclass {name_of_class(self._root.function) or 'of VecNormalize'}"
+        if key == "subclass":  # of which the caller has to check the base
+            return look_up(self._nodes[key], ())
+        if key == "added":
+            with contextlib.suppress(UntrustedError):
+                return {name: builder.build(node, (name,)) for name, node in self._nodes[key].items()}
+            return None
         value = super()._value(key, builder)
         if key == "returns":
             return _moments(value)
@@ -202,6 +237,8 @@ class PeerPolicy(_Tree):
         if saved.keys() != {"data", "state_dict"}:
             raise ArchiveError("it is a pickle from torch.save, and not what a policy's own `save` writes")
         nodes = {"arguments": saved["data"], "state_dict": saved["state_dict"]}
+        if "ortho_init" in fields(saved["data"]):
+            nodes["is_peers_actor_critic"] = True
         extractor = fields(saved["data"]).get("features_extractor")
         if own_name(getattr(extractor, "function", None)) in ("FlattenExtractor", "NatureCNN"):
             nodes["extractor"] = extractor
@@ -209,17 +246,22 @@ class PeerPolicy(_Tree):
 
     def _value(self, key: str, builder: Builder) -> Any:
         node = self._nodes[key]
+        if key == "is_peers_actor_critic":
+            return node
         if key == "extractor":
             width = {"features_dim": checked(fields(node)["_features_dim"], int)} if "CNN" in node.function.name else {}
             return {"class": look_up(node.function, ()), "kwargs": width}
         weights = builder.build(self._nodes["state_dict"], ("state_dict",))
         if key == "state_dict":
-            is_actor_critic = "ortho_init" in fields(self._nodes["arguments"])
-            return models.current_actor_critic(weights) if is_actor_critic else weights
+            return weights
         known: dict[str, Any] = {"lr_schedule": ConstantSchedule(0.0)}  # they store a dummy
         known |= {"features_extractor": None} if "extractor" in self._nodes else {}
         arguments = {n: known[n] if n in known else builder.child(v, (key,), n) for n, v in fields(node).items()}
         return models.current_policy_kwargs(arguments, weights, (), is_stock=False)
+
+
+def _is_buffer(root: Any) -> bool:
+    return isinstance(root, Call) and root.is_new and {"pos", "buffer_size"} <= fields(root).keys()
 
 
 def open_pickle(file: IO[bytes], size: int, name: str, trust: bool) -> Archive:
@@ -228,9 +270,7 @@ def open_pickle(file: IO[bytes], size: int, name: str, trust: bool) -> Archive:
     root = parse(file, allowance)
     state = fields(root) if isinstance(root, Call) and root.is_new else {}
     state = {} if state.keys() & {"_runtime", "_paths"} else state  # canter's own, after pickle.dump
-    kind = (
-        PeerStatistics if "ret_rms" in state else PeerBuffer if {"pos", "buffer_size"} <= state.keys() else PeerObject
-    )
+    kind = PeerStatistics if "ret_rms" in state else PeerBuffer if state and _is_buffer(root) else PeerObject
     return kind(root, allowance, None, name, trust)
 
 

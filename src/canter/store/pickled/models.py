@@ -1,47 +1,89 @@
 """What has changed in Stable-Baselines3's models since its release 1.0, and how an old one is brought up to date."""
 
+import base64
+import contextlib
 import re
 import warnings
 from collections import OrderedDict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+import numpy as np
+from gymnasium import spaces
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 Release = tuple[int, ...]
 
+PICKLED = ":serialized:"
+STATISTICS_APART = ":statistics apart"
 SCHEDULES = ("learning_rate", "clip_range", "clip_range_vf", "delta_std_schedule")
 RENAMED = {"_last_dones": "_last_episode_starts"}
-_REMADE = ("lr_schedule", "exploration_schedule", "_last_lstm_states", "processes", "start_time", "n_quantiles")
+_REMADE = ("lr_schedule", "exploration_schedule", "_last_lstm_states", "start_time", "rollout_buffer")
+_REMADE_BY = {"processes": "ARS", "n_quantiles": "QRDQN"}
 _REMOVED = ("eval_env", "policy_base", "remove_time_limit_termination", "_custom_logger", "_logger", "_episode_storage")
 _OF_OLD_HER = ("model_class", "online_sampling", "max_episode_length", "n_sampled_goal", "goal_selection_strategy")
 _SHARED = re.compile(r"mlp_extractor\.(shared|policy|value)_net\.(\d+)(\..+)")
 
 
-def is_dropped(attribute: str) -> bool:
-    """Whether `_setup_model` makes it again, or nothing reads it any more."""
-    return attribute in _REMADE + _REMOVED + _OF_OLD_HER or "batch_norm_stats" in attribute
+def is_dropped(attribute: str, data: Mapping[str, Any], algorithms: Callable[[], list[str]]) -> bool:
+    """Whether `_setup_model` makes it again, or nothing reads it any more. A subclass may have its own of a name."""
+    if attribute in _REMADE_BY:
+        return _REMADE_BY[attribute] in algorithms()
+    if attribute in _OF_OLD_HER:
+        return {"model_class", "online_sampling"} <= data.keys()
+    return attribute in _REMADE + _REMOVED or "batch_norm_stats" in attribute
+
+
+def is_maskable(data: Mapping[str, Any]) -> bool:
+    """Whether it is MaskablePPO's, which has no attribute of its own, but classes from a package of its own."""
+    for name in ("policy_class", "rollout_buffer_class") if "clip_range" in data else ():
+        with contextlib.suppress(KeyError, TypeError, ValueError):
+            if b".common.maskable." in base64.b64decode(data[name][PICKLED]):
+                return True
+    return False
+
+
+def seems_scaled(space: spaces.Space, original: Any, last: Any) -> bool:
+    """Whether an off-policy model's last observation has left its space, in which the original one lies.
+
+    That they differ says nothing: without a VecNormalize, `_last_original_obs` is the observation before the last.
+    """
+    if isinstance(space, spaces.Dict):
+        return any(seems_scaled(part, original[key], last[key]) for key, part in space.items())
+    if not (isinstance(space, spaces.Box) and original.shape[1:] == last.shape[1:] == space.shape):
+        return False
+    within, still_within = (np.all((space.low <= values) & (values <= space.high)) for values in (original, last))
+    return bool(original.dtype != last.dtype or (within and not still_within))
+
+
+def difference_in(name: str, space: Any) -> str | None:
+    """How canter treats the observation or action space otherwise than Stable-Baselines3 did, if it does."""
+    if isinstance(space, spaces.Dict):
+        return next(filter(None, (difference_in(name, part) for part in space.values())), None)
+    if np.any(getattr(space, "start", 0)):
+        return "Stable-Baselines3 numbered them from 0 all the same, and canter numbers them from `start`"
+    if name == "action_space" and isinstance(space, spaces.Box) and np.dtype(space.dtype).kind != "f":
+        return "Stable-Baselines3 gave floats all the same, and canter rounds them"
+    return None
 
 
 def lineage(data: Mapping[str, Any], weights: Collection[str]) -> list[str]:
     """The file does not name its algorithm, but each has attributes of its own. Empty if it is none of those."""
-    policy = str(data.get("policy_class"))
     if "n_delta" in data:
         return ["ARS"]
     if "cg_max_steps" in data:
         return ["TRPO"]
     if "clip_range" in data:
         is_recurrent = any(key.startswith("lstm_actor.") for key in weights)
-        return (
-            ["RecurrentPPO"] * is_recurrent + ["MaskablePPO"] * ("Maskable" in policy or "maskable" in policy) + ["PPO"]
-        )
+        return ["RecurrentPPO"] * is_recurrent + ["MaskablePPO"] * is_maskable(data) + ["PPO"]
     if "gae_lambda" in data:
         return ["A2C"]
     if "exploration_rate" in data:
         return ["QRDQN" if any(key.startswith("quantile_net.") for key in weights) else "DQN"]
     if "target_entropy" in data:
-        return ["TQC" if "top_quantiles_to_drop_per_net" in data else "CrossQ" if "policy_delay" in data else "SAC"]
+        is_crossq = "policy_delay" in data and not any(key.startswith("critic_target.") for key in weights)
+        return ["TQC" if "top_quantiles_to_drop_per_net" in data else "CrossQ" if is_crossq else "SAC"]
     if "policy_delay" in data:
         return ["DDPG"] * (data["policy_delay"] == 1 and data.get("target_noise_clip") == 0) + ["TD3"]
     return []
@@ -90,8 +132,7 @@ def _layout_of(weights: Mapping[str, Tensor]) -> Any:
 def current_weights(saved: Mapping[str, Tensor], network: nn.Module) -> tuple[dict[str, Tensor], dict[str, str]]:
     """A state dict for `network`, and for each of its keys the saved key that it comes from."""
     present = network.state_dict()
-    is_stock = not any(key.startswith("mlp_extractor.shared_net.") for key in present)  # a user's class may have them
-    sources = _with_own_copies(saved) if is_stock else {key: key for key in saved}
+    sources = _sources(saved, present)
     state = OrderedDict((key, saved[source]) for key, source in sources.items())
     if hasattr(saved, "_metadata"):
         vars(state)["_metadata"] = saved._metadata
@@ -109,11 +150,16 @@ def current_weights(saved: Mapping[str, Tensor], network: nn.Module) -> tuple[di
     return state, sources
 
 
-def current_actor_critic(saved: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """The state dict of an actor-critic policy that was saved alone."""
-    state = {key: saved[source] for key, source in _with_own_copies(saved).items()}
+def current_actor_critic(saved: Mapping[str, Tensor], policy: nn.Module) -> dict[str, Tensor]:
+    """A state dict for an actor-critic policy, from one that was saved alone."""
+    state = {key: saved[source] for key, source in _sources(saved, policy.state_dict()).items()}
     extractor = {key: tensor for key, tensor in state.items() if key.startswith("features_extractor.")}
     return {f"{part}_{key}": tensor for part in ("pi", "vf") for key, tensor in extractor.items()} | state
+
+
+def _sources(saved: Collection[str], present: Collection[str]) -> dict[str, str]:
+    is_stock = not any(key.startswith("mlp_extractor.shared_net.") for key in present)  # a user's class may have them
+    return _with_own_copies(saved) if is_stock else {key: key for key in saved}
 
 
 def _with_own_copies(keys: Collection[str]) -> dict[str, str]:

@@ -4,7 +4,7 @@ import io
 import numbers
 import pkgutil
 import sys
-from collections import OrderedDict, deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,8 +15,8 @@ from gymnasium import spaces
 
 from canter.ops.schedules import ConstantSchedule, FloatSchedule, LinearSchedule, TableSchedule
 from canter.store.classes import DEFAULT_BASES, obstacle_to
-from canter.store.decode import base_for, checked, replacement_for, untrusted
-from canter.store.encode import Place
+from canter.store.decode import base_for, checked, hashable, replacement_for, untrusted
+from canter.store.encode import FACTORIES, LONGEST_RANGE, Place
 from canter.store.errors import ArchiveError, UntrustedError
 from canter.store.lost import LostSchedule
 from canter.store.pickled import arrays
@@ -30,6 +30,7 @@ _SEARCH_BYTES = 1000
 """What it costs to look a class up, or to read a function."""
 _UNKNOWN: Any = object()
 _SPACES = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict", "Tuple")
+_FACTORIES = {f"builtins.{name}": kind for name, kind in FACTORIES.items()}
 _PLAIN_BASES = (
     Name("stable_baselines3.common.noise", "ActionNoise"),
     Name("stable_baselines3.common.running_mean_std", "RunningMeanStd"),
@@ -143,7 +144,7 @@ class Builder:
         return [self.child(node, place, index) for index, node in enumerate(nodes)]
 
     def _pairs(self, node: Call, place: Place) -> list[tuple[Any, Any]]:
-        keys = [self.build(key, place) for key in node.items[::2]]
+        keys = hashable([self.build(key, place) for key in node.items[::2]])
         return [(key, self.child(value, place, key)) for key, value in zip(keys, node.items[1::2], strict=True)]
 
     def _bytes(self, node: Any, place: Place) -> bytearray:
@@ -168,7 +169,11 @@ class Builder:
                 return mapping
             case "builtins.set" | "builtins.frozenset":
                 members = self.build(node.args[0], place) if node.args else self._items(node.items, place)
-                return (set if name == "builtins.set" else frozenset)(checked(members, (list, tuple)))
+                return (set if name == "builtins.set" else frozenset)(hashable(checked(members, (list, tuple))))
+            case "collections.defaultdict" if all(isinstance(f, Name) and f.short in _FACTORIES for f in node.args):
+                return defaultdict(_FACTORIES[node.args[0].short] if node.args else None, self._pairs(node, place))
+            case "builtins.range" | "builtins.xrange" if not range(*node.args)[LONGEST_RANGE:]:
+                return range(*node.args)
             case "collections.deque":
                 return deque(self._items(node.items, place), node.args[1] if node.args[1:] else None)
             case "builtins.complex":
@@ -230,20 +235,22 @@ class Builder:
         def part(key: str, kind: Any, default: Any = None) -> Any:
             return checked(self.build(state[key], place), kind) if key in state else default
 
+        dtype = part("dtype", (np.dtype, type(None)), np.dtype(np.int64))
+        if dtype is not None and dtype.kind not in "biuf":  # each bound would be widened to the longest string
+            raise ArchiveError(f"{place[0]} is a space of {dtype}, and not of numbers")
         match node.function.name:
             case "Box":
-                dtype = part("dtype", np.dtype)
                 low, high = (np.array(part(key, (np.ndarray, np.generic)), dtype) for key in ("low", "high"))
                 return spaces.Box(low, high, low.shape, dtype.type)
             case "Discrete":
-                dtype = part("dtype", np.dtype, np.dtype(np.int64))
                 options: dict[str, Any] = {} if dtype == np.int64 else {"dtype": dtype}
                 return spaces.Discrete(part("n", numbers.Integral), start=part("start", numbers.Integral, 0), **options)
             case "MultiDiscrete":
-                dtype = part("dtype", np.dtype)
                 return spaces.MultiDiscrete(part("nvec", np.ndarray), dtype, start=part("start", np.ndarray))
             case "MultiBinary":
-                return spaces.MultiBinary(np.asarray(part("n", (numbers.Integral, tuple, list, np.ndarray))).tolist())
+                return spaces.MultiBinary(
+                    np.asarray(part("n", (numbers.Integral, tuple, list, np.ndarray)), int).tolist()
+                )
             case "Dict":
                 return spaces.Dict(list(part("spaces", dict).items()))  # given as pairs, the keys are not sorted
         return spaces.Tuple(part("spaces", (tuple, list)))

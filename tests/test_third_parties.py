@@ -95,7 +95,10 @@ class StandInPool(VectorEnv):
             env_id = np.flatnonzero(options["reset_mask"]) if options else np.arange(self.num_envs)
         return np.stack([self.envs[index].reset()[0] for index in env_id]), {"env_id": env_id}
 
-    def step(self, actions):
+    def step(self, actions, env_id=None):
+        if env_id is not None:  # those have just ended, so that this step resets them
+            seen, infos = self.reset(env_id)
+            return seen, *np.zeros((3, len(env_id))), infos
         columns = zip(*(env.step(action)[:4] for env, action in zip(self.envs, actions)))
         return *map(np.array, columns), {"env_id": np.arange(self.num_envs)}
 

@@ -245,3 +245,16 @@ def test_misuse_raises_and_does_not_hang():
         workers.get_obs_rms()
     workers.close()
     assert not any(process.is_alive() for process in workers.processes)
+
+
+def test_an_edit_of_the_weights_in_place_counts():
+    model = ARS("LinearPolicy", one_env(), n_delta=2, learning_rate=0.0)
+    model.weights[0] = 3.0
+    model.learn(1)
+    assert model.policy.parameters_to_vector()[0] == 3.0
+
+
+@pytest.mark.parametrize("wrap", [lambda each: each, lambda each: [each]], ids=["alone", "in a list"])
+def test_a_callback_that_gives_no_answer_does_not_stop_it(wrap):
+    model = ARS("LinearPolicy", one_env(), n_delta=2).learn(100, wrap(lambda *_: None))
+    assert model.num_timesteps >= 100

@@ -62,6 +62,7 @@ class ARS(BaseAlgorithm):
     }
     _schedule_names: ClassVar[tuple[str, ...]] = ("delta_std_schedule",)
     _async_eval: AsyncEval | None = None
+    _shown_weights: Tensor | None = None
     pop_size: int
 
     def __init__(
@@ -101,7 +102,7 @@ class ARS(BaseAlgorithm):
         )
         self.n_delta = n_delta
         if n_top is not None and check_count("n_top", n_top) > n_delta:
-            warnings.warn(f"n_top = {n_top} > n_delta = {n_delta}, so all {n_delta} directions are used.", stacklevel=2)
+            warnings.warn(f"n_top = {n_top} > n_delta = {n_delta}, so all {n_delta} directions are used.", stacklevel=3)
         self.n_top = min(n_top or n_delta, n_delta)
         self.delta_std = delta_std
         self.zero_policy = zero_policy
@@ -127,12 +128,16 @@ class ARS(BaseAlgorithm):
 
     @property
     def weights(self) -> Tensor:
-        """A copy of the policy's parameters as one vector. Assigning to it sets them."""
-        return torch.as_tensor(self.policy.parameters_to_vector(), device=self.device)
+        """The policy's parameters as one vector. Assigning sets them, and an edit in place does by the next update."""
+        if self._shown_weights is not None and self._shown_weights._version:
+            self.policy.load_from_vector(self._shown_weights)
+        self._shown_weights = torch.as_tensor(self.policy.parameters_to_vector(), device=self.device)
+        return self._shown_weights
 
     @weights.setter
     def weights(self, vector: Tensor | np.ndarray) -> None:
         self.policy.load_from_vector(vector)
+        self._shown_weights = None
 
     def _setup_model(self) -> None:
         self._begin_setup()
@@ -144,7 +149,7 @@ class ARS(BaseAlgorithm):
             self.weights = torch.zeros(self.n_params)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_async_eval"]
+        return [*super()._excluded_save_params(), "_async_eval", "_shown_weights"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy"], []
@@ -185,7 +190,7 @@ class ARS(BaseAlgorithm):
         end, stride = self.num_timesteps + sum(sum(lengths) for _, lengths in played), len(workers.remotes)
         while not is_silent(callback) and self.num_timesteps < end:  # as if each worker were one environment
             self.num_timesteps = min(self.num_timesteps + stride, end)
-            if not callback.on_step():
+            if not _goes_on(callback):
                 return []
         self.num_timesteps = end
         return played
@@ -248,7 +253,13 @@ class ARS(BaseAlgorithm):
 def _show(callback: BaseCallback, lasting: Variables | None, step: Variables) -> bool:
     if lasting is not None:
         callback.update_locals(StepLocals(step, lasting))
-    return callback.on_step()
+    return _goes_on(callback)
+
+
+def _goes_on(callback: BaseCallback) -> bool:
+    """sb3-contrib never reads the answer, so callbacks that were written for it may give none."""
+    answer = callback.on_step()
+    return answer is None or bool(answer)
 
 
 def _pool(statistics: Any, grown: list[Any]) -> None:

@@ -7,11 +7,11 @@ from gymnasium import spaces
 
 from canter.envs.base import VecEnvObs
 from canter.envs.gymnasium_vector import GymnasiumVecEnv, split_infos
-from canter.envs.structure import leaf_at, leaves
+from canter.envs.structure import leaf_at, leaves, map_space
 
 
 class EnvPoolVecEnv(GymnasiumVecEnv):
-    """EnvPool answers a partial reset with the rows of only those environments."""
+    """EnvPool resets on the step after an episode ends, and can step only the environments that need it."""
 
     def _refuse_if_unadaptable(self) -> None:
         config = self._core.config
@@ -23,7 +23,10 @@ class EnvPoolVecEnv(GymnasiumVecEnv):
             )
 
     def _reset_finished(self, observations: VecEnvObs, dones: np.ndarray) -> None:
-        fresh, columns = self.env.reset(options={"reset_mask": dones})
+        # Not `reset`, which with `episodic_life` would begin a new game after every lost life.
+        ids = np.flatnonzero(dones).astype(np.int32)
+        ignored = map_space(lambda leaf: np.zeros((len(ids), *leaf.shape), leaf.dtype), self.action_space)
+        fresh, *_, columns = self._core.step(ignored, ids)
         rows = columns["env_id"]
         for path, _ in leaves(self.observation_space):
             leaf_at(observations, path)[rows] = leaf_at(fresh, path)

@@ -12,6 +12,8 @@ from typing import Any, NoReturn, TypeVar, cast
 from canter.legacy.table import OLD_NAMES
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+_shown = reprlib.Repr()
+_shown.maxlist = 100
 _IMPORT_FROM = opcode.opmap["IMPORT_FROM"]
 
 
@@ -27,7 +29,7 @@ def advice_for(places: Iterable[str], name: str, given: Mapping[str, Any] | None
     text = advice if isinstance(advice, str) else advice(given)
     value = given.get(name, ...)
     is_literal = value is None or type(value) in (bool, int, float, str, list)
-    return text.replace("{value}", reprlib.repr(value) if is_literal else "...")
+    return text.replace("{value}", _shown.repr(value) if is_literal else "...")
 
 
 def hint(places: Iterable[str], name: str, known: Iterable[str], given: Mapping[str, Any] | None = None) -> str:
@@ -65,7 +67,8 @@ def refusal(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping
 
 def guided(function: Function) -> Function:
     """Has a function explain the keywords that it does not take. Its signature stays as it is."""
-    parameters = inspect.signature(function).parameters
+    signature = inspect.signature(function)
+    parameters = signature.parameters
     if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
         return function  # whatever it hands them to will explain
     known = frozenset(parameters)
@@ -76,7 +79,11 @@ def guided(function: Function) -> Function:
             raise refusal(function, args, kwargs)
         return function(*args, **kwargs)
 
-    return cast(Function, checked)
+    # `getfullargspec` does not unwrap, and programs filter their settings by what it lists.
+    vars(checked)["__signature__"] = signature
+    wrapper = cast(Function, checked)
+    wrapper.__defaults__, wrapper.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
+    return wrapper
 
 
 # Attributes
@@ -107,6 +114,10 @@ class Guided:
     """
 
     __slots__ = ()
+
+    def __dir__(self) -> list[str]:
+        removed = {name for base in type(self).__mro__ for name, it in vars(base).items() if type(it) is _Removed}
+        return [name for name in super().__dir__() if name not in removed or hasattr(self, name)]
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -149,7 +160,9 @@ class _OldModules:
     def find_spec(fullname: str, path: Any = None, target: Any = None) -> None:
         package, _, name = fullname.rpartition(".")
         if package.partition(".")[0] == "canter" and (advice := advice_for([package], name)):
-            raise ModuleNotFoundError(f"No module named {fullname!r}. {advice}", name=fullname)
+            is_probe = sys._getframe(2).f_globals.get("__name__") == "importlib.util"  # which expects None
+            if not is_probe:
+                raise ModuleNotFoundError(f"No module named {fullname!r}. {advice}", name=fullname)
 
 
 sys.meta_path.append(_OldModules)

@@ -45,9 +45,25 @@ def _value_clipping(given: Mapping[str, Any]) -> str:
     return "Write clip_range_vf={value}."
 
 
+def _episodes(given: Mapping[str, Any]) -> str:
+    return "Leave it out." if given.get("n_episodes_rollout") == -1 else 'Write train_freq=({value}, "episode").'
+
+
+def _beta(given: Mapping[str, Any]) -> str:
+    first, steps = given.get("prioritized_replay_beta0", 0.4), given.get("prioritized_replay_beta_iters")
+    share = 1 if steps is None else f"{steps} / total_timesteps"
+    return f"Write replay_buffer_kwargs=dict(beta=LinearSchedule({first}, 1, {share}))."
+
+
+def _one_rate(given: Mapping[str, Any]) -> str:
+    if len({repr(given[name]) for name in ("actor_lr", "critic_lr") if name in given}) > 1:
+        return "Choose one learning_rate, which actor and critic share."
+    return "Write learning_rate={value}, which actor and critic share."
+
+
 def _schedule(name: str, rate_name: str, default_rate: float) -> dict[str, Advice]:
     def advice(given: Mapping[str, Any]) -> str:
-        rate = given.get(rate_name, default_rate)
+        rate = given.get(rate_name, given.get("learning_rate", default_rate))
         if given.get(name) == "constant":
             return "Leave it out: a learning_rate that is a number is constant."
         if given.get(name) == "linear" and isinstance(rate, float):
@@ -131,9 +147,10 @@ OLD_NAMES: dict[str, dict[str, Advice]] = {
         **_renamed(vf_stepsize="learning_rate", vf_iters="n_critic_updates"),
         "entcoeff": "Leave it out: TRPO has no entropy bonus. PPO has one, ent_coef.",
     },
+    "ARS()": {"layer_norm": "Leave it out: the policies of ARS have none."},
     "OffPolicyAlgorithm()": {
         "random_exploration": "Leave it out. Actions are random for learning_starts steps; then use action_noise.",
-        "n_episodes_rollout": 'Write train_freq=({value}, "episode").',
+        "n_episodes_rollout": _episodes,
         "remove_time_limit_termination": "Leave it out: the buffer tells a time limit from an ending by default.",
         **_each("model_class n_sampled_goal goal_selection_strategy online_sampling max_episode_length", _HINDSIGHT),
     },
@@ -141,15 +158,12 @@ OLD_NAMES: dict[str, dict[str, Advice]] = {
         **_renamed(target_network_update_freq="target_update_interval"),
         **_inside("replay_buffer_kwargs", prioritized_replay_alpha="alpha", prioritized_replay_eps="eps"),
         **_inside("policy_kwargs", dueling="dueling"),
-        "prioritized_replay_beta0": "Write replay_buffer_kwargs=dict(beta=LinearSchedule({value}, 1, 1)).",
-        "prioritized_replay_beta_iters": (
-            "Write replay_buffer_kwargs=dict(beta=LinearSchedule(0.4, 1, {value} / total_timesteps))."
-        ),
+        **_each("prioritized_replay_beta0 prioritized_replay_beta_iters", _beta),
     },
     "DDPG()": {
         **_renamed(nb_train_steps="gradient_steps", nb_rollout_steps="train_freq", memory_limit="buffer_size"),
         **_renamed(memory_policy="replay_buffer_class"),
-        **_each("actor_lr critic_lr", "Write learning_rate={value}, which actor and critic share."),
+        **_each("actor_lr critic_lr", _one_rate),
         **_each("normalize_observations observation_range normalize_returns return_range enable_popart", _NORMALIZE),
         "reward_scale": "Wrap the environment in gymnasium.wrappers.TransformReward.",
         "critic_l2_reg": (
@@ -160,7 +174,8 @@ OLD_NAMES: dict[str, dict[str, Advice]] = {
         "render": 'Make the environment with render_mode="human".',
     },
     "BaseModel()": {
-        **_renamed(layers="net_arch", n_lstm="lstm_hidden_size"),
+        **_renamed(layers="net_arch"),
+        "n_lstm": 'Write lstm_hidden_size={value}, with a recurrent policy such as "MlpLstmPolicy".',
         "act_fun": "Give activation_fn a class from torch.nn, such as nn.ReLU.",
         "cnn_extractor": "Give features_extractor_class a subclass of BaseFeaturesExtractor.",
         "feature_extraction": 'Leave it out, and choose between "MlpPolicy" and "CnnPolicy".',

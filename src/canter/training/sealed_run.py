@@ -64,7 +64,7 @@ class SealedRun(Stretch):
         """True if the seal ended, between two updates."""
         model, state, n_envs, engine = self.model, self.state, self.n_envs, self.model._runtime
         act, updater = engine.act_plan(model._plan_acting), engine.update_plan(model._plan_update)
-        add = ordinary_adder(self.buffer) if type(self.env) is DummyVecEnv else self.buffer.add
+        add = ordinary_adder(self.buffer, self.env) if type(self.env) is DummyVecEnv else self.buffer.add
         step, on_step = self.env.step, model._on_step
         coin, is_greedy, device = engine.noise.coin.random, model._is_epsilon_greedy, model.device
         draw_bar = None if is_silent(self.callback) else self.callback.on_step

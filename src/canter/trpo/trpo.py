@@ -144,6 +144,8 @@ class TRPO(OnPolicyAlgorithm):
                 raise ValueError(f"{name} must be a finite number that is not negative, not {hyper[name]!r}.")
         if self.use_masking or getattr(self.policy_class, "is_recurrent", False):
             raise ValueError("TRPO takes neither a recurrent policy nor action masks. PPO and A2C take both.")
+        if hasattr(self, "_compute_actor_grad"):
+            raise TypeError("canter's TRPO does not call `_compute_actor_grad`. Override `train` to change its update.")
         if not is_stock_method(self.extra_loss):
             raise TypeError("TRPO descends no loss that `extra_loss` could add to. PPO and A2C take one.")
 

@@ -1,5 +1,8 @@
 """The names of Stable-Baselines3's `common.envs`."""
 
+from functools import partial
+
+from canter import _submodule
 from canter.envs.toy.bit_flipping import BitFlippingEnv
 from canter.envs.toy.grid import SimpleMultiObsEnv
 from canter.envs.toy.identity import (
@@ -27,3 +30,5 @@ __all__ = [
     "InvalidActionEnvMultiDiscrete",
     "SimpleMultiObsEnv",
 ]
+
+__getattr__ = partial(_submodule, __name__)

@@ -1,5 +1,8 @@
 """The names of Stable-Baselines3's `common.vec_env`."""
 
+from functools import partial
+
+from canter import _submodule
 from canter.ars.async_eval import AsyncEval
 from canter.envs.base import VecEnv, VecEnvWrapper
 from canter.envs.check_nan import VecCheckNan
@@ -33,3 +36,5 @@ __all__ = [
     "unwrap_vec_normalize",
     "unwrap_vec_wrapper",
 ]
+
+__getattr__ = partial(_submodule, __name__)

@@ -9,10 +9,11 @@ from canter.data.replay.buffer import ReplayBuffer
 from canter.data.replay.reader import ARRAYS
 
 
-def ordinary_adder(buffer: ReplayBuffer) -> Callable[..., None]:
+def ordinary_adder(buffer: ReplayBuffer, env: Any) -> Callable[..., None]:
     """`buffer.add` for steps of a bare `DummyVecEnv` in which no episode ends, for as long as no user code runs."""
     arrays = [getattr(buffer, name) for name in ARRAYS]
-    dtypes = *[buffer.observation_space.dtype] * 2, buffer.action_space.dtype, *[np.float32] * 3
+    seen, chosen = env.observation_space, env.action_space  # a user's buffer may hold other dtypes
+    dtypes = *[seen.dtype] * 2, chosen.dtype, *[np.float32] * 3
     is_plain = all(type(a) is np.ndarray and a.flags.carray and a.dtype == d for a, d in zip(arrays, dtypes))
     if not is_plain or type(buffer).add is not ReplayBuffer.add or buffer._keeps_masks:
         return buffer.add

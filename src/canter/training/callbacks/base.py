@@ -167,10 +167,10 @@ class CallbackList(BaseCallback):
             child.on_rollout_start()
 
     def _on_step(self) -> bool:
-        go_on = True
+        go_on: Any = True
         for child in self.callbacks:
-            if not child.on_step():
-                go_on = False
+            if not (answer := child.on_step()) and go_on is not False:
+                go_on = answer if answer is None else False  # ARS tells no answer from a refusal
         return go_on
 
     def _on_rollout_end(self) -> None:

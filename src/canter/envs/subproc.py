@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from multiprocessing import resource_tracker
@@ -121,6 +122,19 @@ class SubprocVecEnv(VecEnv):
 
     def env_is_wrapped(self, wrapper_class: type[gym.Wrapper], indices: VecEnvIndices = None) -> list[bool]:
         return self._ask("is_wrapped", wrapper_class, indices=indices)
+
+    def _apply(self, function: Callable[..., Any], arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
+        """`function(env, *arguments[i])` from each worker i. Its warnings are issued again here."""
+        self._require_open()
+        if self.waiting:
+            self._finish_step()
+        for worker, each in list(zip(self._workers, arguments, strict=True)):
+            worker.send("apply", function, each)
+        replies = [worker.receive() for worker in self._workers]
+        for _, caught in replies:
+            for message, category in caught:
+                warnings.warn(message, category, stacklevel=2)
+        return [result for result, _ in replies]
 
     def _ask(self, command: str, *arguments: Any, indices: VecEnvIndices = None) -> list[Any]:
         self._require_open()

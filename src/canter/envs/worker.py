@@ -9,6 +9,7 @@ import signal
 import threading
 import time
 import traceback
+import warnings
 from collections.abc import Callable, Sequence
 from multiprocessing.shared_memory import SharedMemory
 from typing import Any
@@ -93,6 +94,12 @@ class _Host:
 
     def is_wrapped(self, wrapper_class: type[gym.Wrapper]) -> bool:
         return is_wrapped(self.env, wrapper_class)
+
+    def apply(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Any, list[Any]]:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")  # the parent's filters decide
+            result = function(self.env, *arguments)
+        return result, [(str(warning.message), warning.category) for warning in caught]
 
     def _publish(self, observation: Any) -> list[Any]:
         """Write an observation to shared memory; returns its shapeless leaves, which travel by pipe."""

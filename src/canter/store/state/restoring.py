@@ -1,0 +1,255 @@
+"""Nodes back into live objects, which keep their identity wherever anybody else may hold them."""
+
+import enum
+import sys
+import warnings
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from canter.store.classes import class_name, find_class
+from canter.store.encode import FACTORIES
+from canter.store.state.capturing import MAPPINGS, SEQUENCES, Node
+from canter.store.state.generators import restored_generator
+from canter.store.state.kinds import (
+    FAMILIAR,
+    ResumeWarning,
+    attributes_of,
+    code_name,
+    is_code,
+    is_users,
+    outside,
+    package_of,
+    set_attribute,
+    setting_apart,
+)
+
+_ABSENT: Any = object()
+"""No live value in a place, or none that could be made for it."""
+
+
+def restore(obj: Any, state: dict[str, Any], folder: Path, *, apart: Iterable[object] = ()) -> None:
+    """Puts what `capture` gave into `obj`. Each part that cannot be put back is named in a `ResumeWarning`."""
+    with setting_apart(apart):
+        walk = _Walk(state["nodes"], folder, obj)
+        if walk.value(state["root"], obj, type(obj).__name__, must_stay=True) is not obj:
+            walk.problems.append(f"{type(obj).__name__} is of another class than the one that was saved")
+        walk.finish()
+
+
+def restore_attributes(obj: Any, state: dict[str, Any], folder: Path, *, apart: Iterable[object] = ()) -> None:
+    """The way back for `capture_attributes`."""
+    with setting_apart(apart):
+        walk = _Walk(state["nodes"], folder, obj)
+        walk.pending.append((state["nodes"][0], walk.settle(0, obj), type(obj).__name__))
+        walk.finish()
+
+
+class _Walk:
+    def __init__(self, nodes: list[Node], folder: Path, root: Any) -> None:
+        self.nodes, self.folder, self.root = nodes, folder, root
+        self.outside = outside.get() - {id(root)}
+        self.settled: dict[int, Any] = {}
+        self.taken: set[int] = set()
+        self.packages = set(FAMILIAR)
+        self.pending: deque[tuple[Node, Any, str]] = deque()
+        self.optimizers: list[Optimizer] = []
+        self.problems: list[str] = []
+
+    def finish(self) -> None:
+        while self.pending:
+            self._fill(*self.pending.popleft())
+        for optimizer in self.optimizers:
+            Optimizer.__setstate__(optimizer, {})  # which makes the tables of hooks
+        if self.problems:
+            shown = "; ".join(self.problems[:5]) + ("; and more" if self.problems[5:] else "")
+            warnings.warn(f"The run goes on, but not exactly: {shown}.", ResumeWarning, stacklevel=3)
+
+    def settle(self, number: int, value: Any) -> Any:
+        self.settled[number] = value
+        self.taken.add(id(value))
+        return value
+
+    def value(self, reference: Any, live: Any, place: str, must_stay: bool = False) -> Any:
+        """What belongs in the place that now holds `live`."""
+        if type(reference) is not list:
+            return reference
+        (number,) = reference
+        node = self.nodes[number]
+        if node["kind"] in ("apart", "opaque", "code"):
+            if node["kind"] == "code" and live is not _ABSENT and not _is_named(live, node["name"]):
+                self.problems.append(f"{place} had become {node['name']}, and a checkpoint holds no code")
+            return live
+        if number in self.settled:
+            return self.settled[number]
+        if id(live) in self.outside:
+            return live
+        is_free = id(live) not in self.taken  # two places may hold one object now, and have held two then
+        self.settled[number] = _ABSENT
+        in_place = is_free and (must_stay or node.get("shared", False))
+        return self.settle(number, getattr(self, f"_{node['kind']}")(node, live, place, is_free, in_place))
+
+    def _sequence(self, node: Node, live: Any, place: str, is_free: bool, in_place: bool) -> Any:
+        kind = SEQUENCES[node["type"]]
+        if "packed" in node:
+            items = list(node["packed"]) if node["is_numpy"] else node["packed"].tolist()
+        elif (items := self._items(node, live if type(live) in (list, tuple, deque) else (), place)) is None:
+            return live
+        if kind is deque and not (type(live) is deque and live.maxlen == node["maxlen"] and in_place):
+            return deque(items, node["maxlen"])
+        if type(live) is not kind or kind in (tuple, frozenset) or not in_place:
+            return kind(items)
+        live.clear()
+        (live.update if kind is set else live.extend)(items)
+        return live
+
+    def _items(self, node: Node, live: Iterable[Any], place: str) -> list[Any] | None:
+        """None if one of them cannot be made."""
+        present = dict(enumerate(live))
+        items = [self.value(item, present.get(n, _ABSENT), f"{place}[{n}]") for n, item in enumerate(node["items"])]
+        return None if any(item is _ABSENT for item in items) else items
+
+    def _mapping(self, node: Node, live: Any, place: str, is_free: bool, in_place: bool) -> Any:
+        kind = MAPPINGS[node["type"]]
+        present = dict(live) if isinstance(live, dict) else {}
+        if type(live) is kind and in_place:
+            result = live
+        elif kind is not defaultdict:
+            result = kind()
+        elif factory := FACTORIES.get(node.get("factory", "")) or getattr(live, "default_factory", None):
+            result = defaultdict(factory)
+        else:
+            self.problems.append(f"{place} is a defaultdict that was made during the run")
+            return live
+        self.pending.append((node | {"present": present}, result, place))
+        return result
+
+    def _array(self, node: Node, live: Any, place: str, is_free: bool, in_place: bool) -> Any:
+        value = node["value"]
+        if type(live) is np.ndarray and is_free and (live.shape, live.dtype) == (value.shape, value.dtype):
+            if in_place and live.tobytes() == value.tobytes():
+                return live
+            if in_place and live.flags.writeable:
+                np.copyto(live, value)
+                return live
+        return value.copy("K")
+
+    def _objects(self, node: Node, live: Any, place: str, is_free: bool, in_place: bool) -> Any:
+        items = self._items(node, live.flat if type(live) is np.ndarray else (), place)
+        return live if items is None else np.fromiter(items, object, len(items)).reshape(node["shape"])
+
+    def _tensor(self, node: Node, live: Any, place: str, is_free: bool, in_place: bool) -> Any:
+        value, is_weight = node["value"], node["is_parameter"] or node["requires_grad"]
+        is_usable = isinstance(live, Tensor) and live.is_leaf and not live.is_inference()
+        if is_usable and is_free and (in_place or is_weight):
+            if nn.parameter.is_lazy(live):
+                live.materialize(value.shape, dtype=value.dtype)
+            if (live.shape, live.dtype) == (value.shape, value.dtype) and 0 not in live.stride():
+                live.detach().copy_(value)
+            else:
+                live.data = value.to(live.device, copy=True)
+        else:
+            is_there = node["device"] == "cpu" or torch.cuda.is_available()
+            live = value.to(live.device if is_usable else node["device"] if is_there else "cpu", copy=True)
+            live = nn.Parameter(live, False) if node["is_parameter"] else live
+        live.requires_grad_(node["requires_grad"])
+        live.grad = None if node["grad"] is None else node["grad"].to(live.device, copy=True)
+        return live
+
+    def _generator(self, node: Node, live: Any, place: str, is_free: bool, in_place: bool) -> Any:
+        return restored_generator(node["state"], live if is_free else None)
+
+    def _enum(self, node: Node, live: Any, place: str, is_free: bool, in_place: bool) -> Any:
+        cls = self._class(node, live, enum.Enum, place)
+        return live if cls is None else cls.__members__[node["member"]]
+
+    def _record(self, node: Node, live: Any, place: str, is_free: bool, in_place: bool) -> Any:
+        cls = self._class(node, live, tuple, place)
+        items = self._items(node, live if isinstance(live, tuple) else (), place)
+        return live if cls is None or items is None else tuple.__new__(cls, items)
+
+    def _own(self, node: Node, live: Any, place: str, is_free: bool, in_place: bool) -> Any:
+        if class_name(type(live)) != node["class"]:
+            self.problems.append(f"{place} had become a {_short(node)}, which a checkpoint cannot make")
+            return live
+        with setting_apart([live, self.root]):
+            live._restore_state(node["state"], self.folder)
+        return live
+
+    def _object(self, node: Node, live: Any, place: str, is_free: bool, in_place: bool) -> Any:
+        if (cls := self._class(node, live, object, place)) is None:
+            return live
+        if package_of(cls) not in ("torch", *sys.stdlib_module_names):
+            self.packages.add(package_of(cls))
+        if type(live) is cls and is_free:
+            self.pending.append((node, live, place))
+            return live
+        if (made := self._blank(cls)) is None:
+            self.problems.append(f"{place} had become a {_short(node)}, which a checkpoint cannot make")
+            return live
+        self.pending.append((node | {"like": live if type(live) is cls else None}, made, place))
+        return made
+
+    def _blank(self, cls: Any) -> Any:
+        """An instance without attributes. No constructor runs, and only classes of the kinds that a run is made of."""
+        is_layer = issubclass(cls, nn.Module | Optimizer) and cls.__module__.startswith(("torch.nn.", "torch.optim."))
+        is_known = is_layer or package_of(cls) in self.packages or is_users(cls) or cls.__name__ == "SimpleNamespace"
+        if not is_known or hasattr(cls, "__del__"):
+            return None
+        try:
+            made = cls.__new__(cls) if package_of(cls) in ("canter", "types") else object.__new__(cls)
+        except TypeError:
+            return None
+        if isinstance(made, nn.Module):
+            nn.Module.__init__(made)
+        elif isinstance(made, Optimizer):
+            made.param_groups = []
+            self.optimizers.append(made)
+        return made
+
+    def _class(self, node: Node, live: Any, base: type, place: str) -> Any:
+        if class_name(type(live)) == node["class"]:
+            return type(live)
+        cls = find_class(node["class"], None, (base,))
+        if cls is None or not issubclass(cls, base):
+            self.problems.append(f"{place} had become a {_short(node)}, which no imported module defines")
+            return None
+        return cls
+
+    def _fill(self, node: Node, target: Any, place: str) -> None:
+        if node["kind"] == "mapping":
+            keys = [self.value(key, _ABSENT, f"a key of {place}") for key in node["keys"]]
+            if any(key is _ABSENT for key in keys):
+                target.update({key: value for key, value in node["present"].items() if key not in target})
+                return
+            present = node["present"]
+            names = [f"{place}[{key!r}]" if type(key) in (str, int) else place for key in keys]
+            values = [
+                self.value(item, present.get(key, _ABSENT), name) for key, item, name in zip(keys, node["items"], names)
+            ]
+            target.clear()
+            for key, value in zip(keys, values):
+                if value is not _ABSENT:
+                    target[key] = value
+            return
+        present = attributes_of(target if node.get("like") is None else node["like"])
+        for name, reference in node["attributes"].items():
+            live = present.get(name, _ABSENT)
+            if (value := self.value(reference, live, f"{place}.{name}")) is not _ABSENT:
+                set_attribute(target, name, value)
+            elif "like" in node:
+                self.problems.append(f"{place}.{name} was made during the run, and is not data")
+
+
+def _is_named(live: Any, name: str) -> bool:
+    return live is None or (is_code(live) and code_name(live) == name)
+
+
+def _short(node: Node) -> str:
+    return node["class"].rpartition(":")[2]

@@ -195,8 +195,9 @@ def _length_offset(kind: type) -> int | None:
 
 def emptiness_probe(table: Any) -> Probe | None:
     """That a dict is empty, by reading its count and not by a call."""
-    is_plain = type(table) in (dict, collections.OrderedDict) and ctypes.sizeof(ctypes.c_void_p) == _WORD
-    offset = _length_offset(type(table)) if is_plain else None
+    kind: type = type(table)
+    is_plain = kind in (dict, collections.OrderedDict) and ctypes.sizeof(ctypes.c_void_p) == _WORD
+    offset = _length_offset(kind) if is_plain else None
     return None if offset is None else (Ask.WORD, id(table) + offset, 0, 0)
 
 

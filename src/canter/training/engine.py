@@ -1,5 +1,6 @@
 """How one model runs: its back end, its own generator and its device. None of this is saved with the model."""
 
+import math
 import random
 from collections.abc import Callable
 from operator import setitem
@@ -29,7 +30,12 @@ class Engine(replay.Runtime):
         self.update_plan: replay.OncePerSeal[Any] = replay.OncePerSeal()
         self.rollout_plan: replay.OncePerSeal[Any] = replay.OncePerSeal()
         self._modes: tuple[replay.OncePerSeal[Any], ...] = replay.OncePerSeal(), replay.OncePerSeal()
-        self.seal_expires = self._recordings_at_seal = 0
+        self.seal_expires: float = 0
+        self.seal_limit = math.inf
+        """The step at which a checkpoint is due, and so by which the training loop has to get its turn."""
+        self._recordings_at_seal = 0
+        self.run_folders: dict[Any, Any] = {}
+        """What `training.resume` remembers from one call of `learn` to the next."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         kept = {name: getattr(self, name) for name in ("noise", "chooses_device", "device_reason")}
@@ -38,7 +44,7 @@ class Engine(replay.Runtime):
     def renew_seal(self, is_safe: Callable[[Any, Any], bool], model: Any, callback: Any) -> None:
         """Asks `is_safe` again when the seal has expired, or when a recording has ended it."""
         if model.num_timesteps >= self.seal_expires or self.recordings != self._recordings_at_seal:
-            self.seal_expires = model.num_timesteps + STEPS_PER_SEAL * model.n_envs
+            self.seal_expires = min(model.num_timesteps + STEPS_PER_SEAL * model.n_envs, self.seal_limit)
             self._recordings_at_seal = self.recordings
             replay.seal() if is_safe(model, callback) else replay.unseal()
 

@@ -3,12 +3,10 @@
 import contextlib
 import copy
 import inspect
-import random
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
@@ -23,6 +21,7 @@ from canter.store.lost import find_lost
 from canter.store.optimizers import describe_optimizer, load_optimizer_state, rebuild_optimizer
 from canter.store.paths import PathOrFile, path_for_loading, path_for_saving
 from canter.store.pickled.models import current_moments, current_weights
+from canter.store.state import global_generators_kept
 from canter.training.statistics import CarriesStatistics
 from canter.training.system import format_system_info, get_system_info
 
@@ -112,6 +111,9 @@ class Persistent(CarriesStatistics):
         :param exclude: attributes to leave out, beside the usual ones.
         :param include: attributes to save even if they are excluded.
         """
+        save_archive(path_for_saving(path), _KIND, self._saved_values(exclude, include), schedules=self._schedule_names)
+
+    def _saved_values(self, exclude: Iterable[str] | None, include: Iterable[str] | None) -> dict[str, Any]:
         part_names, tensor_names = self._get_torch_save_params()
         left_out = {*self._excluded_save_params(), *(exclude or ())}.difference(include or ())
         left_out.update(_NEVER_SAVED, (name.partition(".")[0] for name in [*part_names, *tensor_names]))
@@ -132,7 +134,7 @@ class Persistent(CarriesStatistics):
         for name, optimizer in optimizers.items():
             if type(optimizer) is not getattr(recursive_getattr(self, "policy", None), "optimizer_class", None):
                 values[f":class of {name}"] = {"optimizer_class": type(optimizer)}
-        save_archive(path_for_saving(path), _KIND, values, schedules=self._schedule_names)
+        return values
 
     @classmethod
     def load(
@@ -159,7 +161,7 @@ class Persistent(CarriesStatistics):
         :param kwargs: options to change, such as ``learning_rate`` or ``backend``.
         """
         custom_objects = custom_objects or {}
-        with open_archive(path_for_loading(path), _KIND, trust=trust) as archive, _global_generators_kept():
+        with open_archive(path_for_loading(path), _KIND, trust=trust) as archive, global_generators_kept():
             if print_system_info:
                 print(f"This system:\n{get_system_info(print_info=False)[1]}")
                 print(f"The system that saved the model:\n{format_system_info(archive.read(':system'))}")
@@ -270,18 +272,6 @@ def _override(model: Any, kwargs: Mapping[str, Any]) -> None:
             setattr(model, name, value)
         else:
             attributes[name] = value
-
-
-@contextlib.contextmanager
-def _global_generators_kept() -> Iterator[None]:
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
-    try:
-        with torch.random.fork_rng(devices=gpus):
-            yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
 
 
 @contextlib.contextmanager

@@ -5,7 +5,7 @@ listing them in `_not_state`. `folder` is for side files. Objects in `apart` are
 """
 
 from canter.store.state.capturing import capture, capture_attributes, passed_over
-from canter.store.state.generators import capture_global_generators, restore_global_generators
+from canter.store.state.generators import capture_global_generators, global_generators_kept, restore_global_generators
 from canter.store.state.kinds import ResumeWarning
 from canter.store.state.restoring import restore, restore_attributes
 
@@ -14,6 +14,7 @@ __all__ = [
     "capture",
     "capture_attributes",
     "capture_global_generators",
+    "global_generators_kept",
     "passed_over",
     "restore",
     "restore_attributes",

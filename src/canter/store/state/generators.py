@@ -1,7 +1,9 @@
 """The state of random generators of every kind, the process's own among them."""
 
+import contextlib
 import copy
 import random
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -64,3 +66,13 @@ def restore_global_generators(states: dict[str, Any]) -> None:
     torch.set_rng_state(states["torch"])
     if states["cuda"] and torch.cuda.is_available():
         torch.cuda.set_rng_state_all(states["cuda"][: torch.cuda.device_count()])
+
+
+@contextlib.contextmanager
+def global_generators_kept() -> Iterator[dict[str, Any]]:
+    """Undoes whatever the block draws, and gives it the states from before."""
+    states = capture_global_generators()
+    try:
+        yield states
+    finally:
+        restore_global_generators(states)

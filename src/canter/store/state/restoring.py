@@ -59,12 +59,14 @@ class _Walk:
         self.taken: set[int] = set()
         self.packages = set(FAMILIAR)
         self.pending: deque[tuple[Node, Any, str]] = deque()
+        self.late: deque[tuple[Node, Any, str]] = deque()
+        """What refers to objects that live elsewhere, as optimizers do, and so has to wait until those are found."""
         self.optimizers: list[Optimizer] = []
         self.problems: list[str] = []
 
     def finish(self) -> None:
-        while self.pending:
-            self._fill(*self.pending.popleft())
+        while self.pending or self.late:
+            self._fill(*(self.pending or self.late).popleft())
         for optimizer in self.optimizers:
             Optimizer.__setstate__(optimizer, {})  # which makes the tables of hooks
         if self.problems:
@@ -127,7 +129,8 @@ class _Walk:
         else:
             self.problems.append(f"{place} is a defaultdict that was made during the run")
             return live
-        self.pending.append((node | {"present": present}, result, place))
+        queue = self.late if any(type(key) is list for key in node["keys"]) else self.pending
+        queue.append((node | {"present": present}, result, place))
         return result
 
     def _array(self, node: Node, live: Any, place: str, is_free: bool, in_place: bool) -> Any:
@@ -187,13 +190,14 @@ class _Walk:
             return live
         if package_of(cls) not in ("torch", *sys.stdlib_module_names):
             self.packages.add(package_of(cls))
+        queue = self.late if issubclass(cls, Optimizer) else self.pending
         if type(live) is cls and is_free:
-            self.pending.append((node, live, place))
+            queue.append((node, live, place))
             return live
         if (made := self._blank(cls)) is None:
             self.problems.append(f"{place} had become a {_short(node)}, which a checkpoint cannot make")
             return live
-        self.pending.append((node | {"like": live if type(live) is cls else None}, made, place))
+        queue.append((node | {"like": live if type(live) is cls else None}, made, place))
         return made
 
     def _blank(self, cls: Any) -> Any:

@@ -1,9 +1,6 @@
 """Trying ARS's candidates in several processes at once."""
 
 import functools
-import multiprocessing
-import os
-import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -16,7 +13,7 @@ from canter.ars.trials import Episodes, Trials
 from canter.envs.adapt import as_vec_env
 from canter.envs.normalize import unwrap_vec_normalize
 from canter.envs.spaces import check_for_correct_spaces
-from canter.envs.worker import Worker, stop_workers
+from canter.envs.worker import Crew, results
 from canter.nets.policies import BasePolicy
 from canter.training.hyper import check_count
 
@@ -38,8 +35,8 @@ class _Ground(gym.Env):
         self.observation_space, self.action_space = policy.observation_space, policy.action_space
         check_for_correct_spaces(self.venv, self.observation_space, self.action_space)
 
-    def play(self, candidates: np.ndarray) -> list[Episodes]:
-        trials = Trials(self.policy, self.venv, self.n_episodes, {"num_timesteps": 0})
+    def play(self, candidates: np.ndarray, check_finite: bool) -> list[Episodes]:
+        trials = Trials(self.policy, self.venv, self.n_episodes, {"num_timesteps": 0}, check_finite=check_finite)
         return trials.run(torch.tensor(candidates, device=self.policy.device))
 
     def seed(self, seed: int) -> Any:
@@ -81,43 +78,42 @@ class AsyncEval:
         if not envs_fn:
             raise ValueError("AsyncEval needs at least one environment.")
         episodes = check_count("n_eval_episodes", n_eval_episodes)
-        default = "forkserver" if "forkserver" in multiprocessing.get_all_start_methods() else "spawn"
-        context = multiprocessing.get_context(start_method or default)
         self.waiting = self.closed = False
-        self._workers: list[Worker] = []
-        self._stop = weakref.finalize(self, stop_workers, self._workers, _CLOSE_TIMEOUT_S, os.getpid())
+        self._crew = Crew(start_method, _CLOSE_TIMEOUT_S)
         try:
-            for index, make_env in enumerate(envs_fn):
-                self._workers.append(
-                    Worker(context, index, functools.partial(_Ground, make_env, train_policy, episodes))
-                )
-                self._workers[-1].send("make")
+            self._workers = [
+                self._crew.start(index, functools.partial(_Ground, make_env, train_policy, episodes))
+                for index, make_env in enumerate(envs_fn)
+            ]
+            for worker in self._workers:
+                worker.send("make")
             self._replies()
         except BaseException:
-            self.close()
+            self._crew.close(quietly=True)
             raise
-        self.remotes = tuple(worker.pipe for worker in self._workers)
+        self.remotes = tuple(worker.channel.socket for worker in self._workers)
         self.processes = [worker.process for worker in self._workers]
 
     def _send(self, method: str, each: Iterable[tuple[Any, ...]]) -> None:
         if self.closed:
             raise RuntimeError("This AsyncEval is closed, as it is after `learn`. Make a new one.")
+        self._crew.require_owner("AsyncEval")
         if self.waiting:
             raise RuntimeError("AsyncEval has jobs under way: call get_results() first.")
         for worker, arguments in zip(self._workers, each):
             worker.send("call", method, arguments, {})
 
     def _replies(self) -> list[Any]:
-        return [worker.receive() for worker in self._workers]
+        return results(self._workers)
 
     def _ask(self, method: str, *arguments: Any) -> list[Any]:
         self._send(method, [arguments] * len(self._workers))
         return self._replies()
 
-    def send_jobs(self, candidate_weights: Tensor, pop_size: int) -> None:
+    def send_jobs(self, candidate_weights: Tensor, pop_size: int, *, check_finite: bool = True) -> None:
         """Deals the first `pop_size` rows of `candidate_weights` out to the workers, in turn."""
         rows, count = torch.as_tensor(candidate_weights)[:pop_size].numpy(force=True), len(self._workers)
-        self._send("play", [(rows[first::count],) for first in range(count)])
+        self._send("play", [(rows[first::count], check_finite) for first in range(count)])
         self.waiting = True
 
     def get_results(self) -> list[tuple[int, Episodes]]:
@@ -150,4 +146,4 @@ class AsyncEval:
     def close(self) -> None:
         """Closes the environments. A worker that is still busy after five seconds is killed."""
         self.closed, self.waiting = True, False
-        self._stop()
+        self._crew.close()

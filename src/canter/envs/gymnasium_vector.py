@@ -12,6 +12,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.wrappers.vector import NormalizeObservation, NormalizeReward
 
+from canter.envs.async_vector import supervise
 from canter.envs.atari.games import is_vector_of_games
 from canter.envs.base import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn, finished
 from canter.envs.dummy import DummyVecEnv
@@ -93,6 +94,8 @@ class GymnasiumVecEnv(VecEnv):
             self._mode = AutoresetMode(declared)
         self._has_sub_envs = isinstance(self._core, SyncVectorEnv | AsyncVectorEnv)
         self._refuse_if_unadaptable()
+        if isinstance(self._core, AsyncVectorEnv):
+            supervise(self._core)
         super().__init__(env.num_envs, *self._single_spaces())
         self.metadata = {**env.metadata, "autoreset_mode": AutoresetMode.SAME_STEP}
         self.spec = env.spec

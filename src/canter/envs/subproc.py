@@ -1,9 +1,8 @@
 """The vector environment that gives each environment a process."""
 
-import multiprocessing
+import operator
 import os
 import warnings
-import weakref
 from collections.abc import Callable, Sequence
 from multiprocessing import resource_tracker
 from multiprocessing.shared_memory import SharedMemory
@@ -15,8 +14,10 @@ from gymnasium import spaces
 
 from canter.envs.base import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
 from canter.envs.dummy import frames_of
+from canter.envs.host import Leaves, place
+from canter.envs.restart import RestartingWorker
 from canter.envs.stepping import ObservationBuffer
-from canter.envs.worker import Worker, stop_workers
+from canter.envs.worker import Crew, results
 
 
 class SubprocVecEnv(VecEnv):
@@ -26,35 +27,51 @@ class SubprocVecEnv(VecEnv):
     :param start_method: a `multiprocessing` start method. The default is "forkserver", or "spawn" where that is
         missing; both need the script to have an `if __name__ == "__main__":` guard.
     :param close_timeout: how many seconds `close` waits for the environments before it kills their workers.
+    :param max_restarts: how many times each worker is replaced if its process dies. The episode that is lost counts
+        as truncated. An exception in an environment is raised whatever this says.
     """
 
+    _not_state = ("_crew", "_workers", "_memory", "_observations", "_step_replies", "waiting", "closed")
+
     def __init__(
-        self, env_fns: Sequence[Callable[[], gym.Env]], start_method: str | None = None, *, close_timeout: float = 5.0
+        self,
+        env_fns: Sequence[Callable[[], gym.Env]],
+        start_method: str | None = None,
+        *,
+        close_timeout: float = 5.0,
+        max_restarts: int = 0,
     ) -> None:
         if not env_fns:
             raise ValueError("SubprocVecEnv needs at least one environment.")
-        default = "forkserver" if "forkserver" in multiprocessing.get_all_start_methods() else "spawn"
-        context = multiprocessing.get_context(start_method or default)
+        if operator.index(max_restarts) < 0:
+            raise ValueError(f"max_restarts must be 0 or more, not {max_restarts}.")
         if os.name == "posix":  # or each forked worker starts a tracker of its own, which reports a false leak
             resource_tracker.ensure_running()
         self.waiting = False
         self.closed = False
         self._step_replies: list[Any] | None = None
-        self._workers: list[Worker] = []
-        self._stop = weakref.finalize(self, stop_workers, self._workers, close_timeout, os.getpid())
+        self._crew = Crew(start_method, close_timeout)
         try:
-            for index, make_env in enumerate(env_fns):
-                self._workers.append(Worker(context, index, make_env))
+            self._workers: list[Any] = [self._crew.start(index, make_env) for index, make_env in enumerate(env_fns)]
             self.num_envs = len(self._workers)
             observation_space, action_space, fps = self._ask("make")[0]
             self._share_observations(observation_space)
             super().__init__(self.num_envs, observation_space, action_space)
         except BaseException:
-            self.close()
+            self._close(quietly=True)
             raise
         if fps is not None:
             self.metadata["render_fps"] = fps
-        self.processes = [worker.process for worker in self._workers]
+        if max_restarts:
+            self._workers = [
+                RestartingWorker(self._crew, worker, make_env, self._observations, max_restarts)
+                for worker, make_env in zip(self._workers, env_fns)
+            ]
+
+    @property
+    def processes(self) -> list[Any]:
+        """The present `multiprocessing` process of each environment."""
+        return [worker.process for worker in self._workers]
 
     def _share_observations(self, space: spaces.Space) -> None:
         self._memory = SharedMemory(create=True, size=max(1, ObservationBuffer.size(space, self.num_envs)))
@@ -69,39 +86,47 @@ class SubprocVecEnv(VecEnv):
         self.waiting = False
         for worker, seed, options in zip(self._workers, self._seeds, self._options):
             worker.send("reset", seed, options)
-        shapeless, infos = zip(*[worker.receive() for worker in self._workers])
+        leaves, infos = zip(*results(self._workers))
         self.reset_infos = list(infos)
         self._reset_seeds()
         self._reset_options()
-        return self._gather(shapeless)
+        return self._gather(leaves)
 
     def step_async(self, actions: Any) -> None:
         self._require_open()
         each = self._each_action(actions)
         if len(each) < self.num_envs:
             raise ValueError(f"Got {len(each)} actions for {self.num_envs} environments.")
+        self.waiting, self._step_replies = False, None  # until all have been sent
         for worker, action in zip(self._workers, each):
             worker.send("step", action)
-        self.waiting, self._step_replies = True, None
+        self.waiting = True
 
     def step_wait(self) -> VecEnvStepReturn:
         self._require_open()
         if not self.waiting:
             raise RuntimeError("step_wait() has no step to wait for: call step_async() first.")
-        shapeless, rewards, infos, reset_infos = zip(*self._finish_step())
+        leaves, rewards, infos, reset_infos = zip(*self._finish_step())
         self.waiting = False
         for index, info in enumerate(reset_infos):
             if info is not None:
                 self.reset_infos[index] = info
         dones = np.array([info is not None for info in reset_infos])
-        return self._gather(shapeless), np.array(rewards, np.float32).reshape(self.num_envs), dones, list(infos)
+        return self._gather(leaves), np.array(rewards, np.float32).reshape(self.num_envs), dones, list(infos)
 
     def close(self) -> None:
+        """Ends every worker. Then, if an environment's own `close` has raised, raises that."""
+        self._close(quietly=False)
+
+    def _close(self, quietly: bool) -> None:
         self.closed = True
-        self._stop()
-        vars(self).pop("_observations", None)  # its arrays point into the block, so they go first
-        if "_memory" in vars(self):
-            self._memory.close()
+        try:
+            self._crew.close(quietly=quietly)
+        finally:
+            if "_observations" in vars(self):
+                vars(self._observations).clear()  # its arrays point into the block, so they go first
+            if "_memory" in vars(self):
+                self._memory.close()
 
     def get_images(self) -> Sequence[np.ndarray | None]:
         return frames_of(self)
@@ -123,14 +148,19 @@ class SubprocVecEnv(VecEnv):
     def env_is_wrapped(self, wrapper_class: type[gym.Wrapper], indices: VecEnvIndices = None) -> list[bool]:
         return self._ask("is_wrapped", wrapper_class, indices=indices)
 
-    def _apply(self, function: Callable[..., Any], arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
-        """`function(env, *arguments[i])` from each worker i. Its warnings are issued again here."""
+    def _apply(
+        self, function: Callable[..., Any], arguments: Sequence[tuple[Any, ...]], *, lasting: bool = False
+    ) -> list[Any]:
+        """`function(env, *arguments[i])` from each worker i. Its warnings are issued again here.
+
+        :param lasting: call it in a restarted worker too, before the first reset.
+        """
         self._require_open()
         if self.waiting:
             self._finish_step()
         for worker, each in list(zip(self._workers, arguments, strict=True)):
-            worker.send("apply", function, each)
-        replies = [worker.receive() for worker in self._workers]
+            worker.send("install" if lasting else "apply", function, each)
+        replies = results(self._workers)
         for _, caught in replies:
             for message, category in caught:
                 warnings.warn(message, category, stacklevel=2)
@@ -144,23 +174,24 @@ class SubprocVecEnv(VecEnv):
         distinct = dict.fromkeys(chosen)
         for worker in distinct:
             worker.send(command, *arguments)
-        replies = {worker: worker.receive() for worker in distinct}
+        replies = dict(zip(distinct, results(distinct)))
         return [replies[worker] for worker in chosen]
 
     def _finish_step(self) -> list[Any]:
         """The workers' replies to the step in flight, kept so that other commands may come before `step_wait`."""
         if self._step_replies is None:
             self.waiting = False  # stays so if a worker raises, or the wait is interrupted
-            self._step_replies = [worker.receive() for worker in self._workers]
+            self._step_replies = results(self._workers)
             self.waiting = True
         return self._step_replies
 
-    def _gather(self, shapeless: Sequence[list[Any]]) -> VecEnvObs:
-        for position, path in enumerate(self._observations.shapeless):
-            for index, values in enumerate(shapeless):
-                self._observations.arrays[path][index] = values[position]
+    def _gather(self, leaves: Sequence[Leaves]) -> VecEnvObs:
+        for index, each in enumerate(leaves):
+            if each:
+                place(self._observations, index, each)
         return self._observations.batch()
 
     def _require_open(self) -> None:
         if self.closed:
             raise RuntimeError("This SubprocVecEnv is closed.")
+        self._crew.require_owner("SubprocVecEnv")

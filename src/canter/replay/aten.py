@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,16 @@ import torch
 from torch import Tensor
 
 from canter.replay.graph import Call, View
+
+
+def with_grad_mode(enabled: bool, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """`torch.set_grad_enabled` would leave the mode changed if Ctrl-C came as its `with` block began or ended."""
+    before = torch.is_grad_enabled()
+    try:
+        torch._C._set_grad_enabled(enabled)
+        return function(*args, **kwargs)
+    finally:
+        torch._C._set_grad_enabled(before)
 
 
 class AtenCall:
@@ -26,12 +37,12 @@ class AtenCall:
     def __call__(self) -> None:
         call = self._call
         if self.operands is None:
-            with torch.inference_mode(False):
+            with torch.inference_mode(False) if torch.is_inference_mode_enabled() else contextlib.nullcontext():
                 kwargs = {name: self._real(value) for name, value in call.kwargs.items()}
                 self.operands = self._real(list(call.args)), kwargs, self._real(call.results)
         args, kwargs, targets = self.operands
-        with torch.set_grad_enabled(call.grad_enabled):  # recurrent kernels keep a workspace only when it is on
-            returned = call.operator(*args, **kwargs)
+        # Recurrent kernels keep a workspace only when gradients are on.
+        returned = with_grad_mode(call.grad_enabled, call.operator, *args, **kwargs)
         for target, result in zip(targets, flatten_results(returned)):
             if target is not None:
                 target.copy_(result)

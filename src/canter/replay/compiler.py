@@ -31,6 +31,8 @@ class Compiled(NamedTuple):
     failures: list[Failure]
     kernel_count: int
     was_cached: bool
+    key: str
+    """Of the graph as it was recorded: the same in any process."""
 
 
 def compile_graph(graph: Graph, target: Target) -> Compiled:
@@ -45,7 +47,7 @@ def compile_graph(graph: Graph, target: Target) -> Compiled:
     module = emit(graph, layout, target)
     code, was_cached = jit.load(module.text, target)
     kernel_count = sum(isinstance(node, Loop) for node in every_node(graph.nodes))
-    compiled = Compiled(code, layout, module.pauses, module.failures, kernel_count, was_cached)
+    compiled = Compiled(code, layout, module.pauses, module.failures, kernel_count, was_cached, tape.key)
     tape.remember(compiled)
     return compiled
 
@@ -110,4 +112,5 @@ class _Tape:
         pauses: list[Any] = [None if number is None else self.nodes[number] for number in entry["pauses"]]
         pauses = [writing_in_place(work) if isinstance(work, Call) else work for work in pauses]
         failures = [Failure(errors[number], message) for number, message in entry["failures"]]
-        return Compiled(code, Layout(offsets, entry["nbytes"], slots), pauses, failures, entry["kernels"], True)
+        layout = Layout(offsets, entry["nbytes"], slots)
+        return Compiled(code, layout, pauses, failures, entry["kernels"], True, self.key)

@@ -34,8 +34,14 @@ def active_recording() -> Recording | None:
 
 
 def is_recording() -> bool:
-    """Whether the operators that run now are being recorded."""
-    return active_recording() is not None
+    """Whether the operators that run now are being recorded.
+
+    The caller may then compute in another way than it does eagerly. So if the recording is refused later on, the step
+    starts again, and its first call rounds as the others will.
+    """
+    if recording := active_recording():
+        recording.ahead = True
+    return recording is not None
 
 
 def seal() -> None:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import hashlib
+import os
 import threading
 import weakref
 from typing import Any
@@ -19,11 +21,29 @@ _lock = threading.RLock()
 
 @functools.cache
 def _llvm() -> Any:
-    import llvmlite.binding as llvm
+    with _lock:
+        import llvmlite.binding as llvm
 
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
     return llvm
+
+
+def _before_fork() -> None:
+    """Waits until no thread is inside LLVM, compiling or freeing code: the child would find its locks held for ever."""
+    _lock.acquire()
+    _held_for_fork.callback(_lock.release)
+    if _llvm.cache_info().currsize:
+        _held_for_fork.enter_context(_llvm().ffi.lib._lock)
+
+
+def _after_fork() -> None:
+    _held_for_fork.pop_all().close()
+
+
+_held_for_fork = contextlib.ExitStack()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
 
 
 def llvm_version() -> tuple[int, ...]:

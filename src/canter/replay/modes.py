@@ -23,13 +23,16 @@ _VALIDATION_FILE = os.path.join(os.path.dirname(torch.distributions.__file__), "
 _VALUE_READS = {"__float__", "__int__", "__index__", "__complex__", "__array__", "__dlpack__", "__repr__", "__format__"}
 _VALUE_READS |= {"tolist", "numpy", "item"}
 _FROM_NUMBERS = {"tensor", "as_tensor", "asarray", "new_tensor"}
+_OUTER_FLAGS = vars(TorchDispatchMode())
+"""A mode sets flags for the whole process, and stacks up their old values. With one set of stacks for all threads,
+the last to finish puts back what the first found."""
 
 
 class OperatorMode(TorchDispatchMode):
     """Sees every ATen operator, those of the backward pass included."""
 
     def __init__(self, recording: Recording) -> None:
-        super().__init__()
+        vars(self).update(_OUTER_FLAGS)
         self._recording = recording
 
     @classmethod
@@ -39,6 +42,8 @@ class OperatorMode(TorchDispatchMode):
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         recording, kwargs = self._recording, kwargs or {}
         if recording.busy or recording.refusal is not None:
+            if recording.finishes_eagerly:
+                recording.signals.deliver()
             return operator(*args, **kwargs)
         with recording.paused():
             if operator is torch.ops.aten._local_scalar_dense.default and (failure := _validation(sys._getframe())):

@@ -43,13 +43,18 @@ def _yield_function() -> Any:
     return ctypes.CDLL(None).sched_yield
 
 
-def _openmp_functions() -> tuple[int, int]:
-    """How to run a function on the threads of PyTorch's own OpenMP library; zeros if it has no such interface."""
+def _openmp_function(name: str) -> Any:
+    """From PyTorch's own OpenMP library; None if it has no such function."""
     try:
-        library = ctypes.CDLL(torch._C.__file__)  # a search from here covers the libraries that it depends on
-        return _address(library.GOMP_parallel), _address(library.omp_get_thread_num)
+        return ctypes.CDLL(torch._C.__file__)[name]  # a search from here covers the libraries that it depends on
     except (OSError, AttributeError):
-        return 0, 0
+        return None
+
+
+def _openmp_functions() -> list[int]:
+    """How to run a function on OpenMP's threads; zeros if there is no such interface."""
+    functions = [_openmp_function("GOMP_parallel"), _openmp_function("omp_get_thread_num")]
+    return [_address(function) if all(functions) else 0 for function in functions]
 
 
 def usable_cores() -> int:
@@ -112,8 +117,19 @@ def shared_pool() -> Pool:
         return _pool
 
 
+_pause_openmp = None if _openmp_function("__kmpc_fork_call") else _openmp_function("omp_pause_resource_all")
+"""Only for GNU's library. LLVM's and Intel's, which have the first function, look after a fork themselves."""
+_SOFT_PAUSE = 1
+
+
+def _before_fork() -> None:
+    """Ends this thread's OpenMP helpers, which start again when needed. The child would wait for them for ever."""
+    if _pause_openmp:
+        _pause_openmp(_SOFT_PAUSE)
+
+
 def _after_fork() -> None:
-    """Only the forking thread lives on, and OpenMP would wait for the others for ever."""
+    """Only the forking thread lives on."""
     global _lock, _forks
     _lock, _forks = threading.RLock(), _forks + 1
     if _pool is not None:
@@ -121,7 +137,7 @@ def _after_fork() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
 
 
 class Membership:

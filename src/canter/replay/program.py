@@ -33,7 +33,7 @@ class Program:
 
     def __init__(self, graph: Graph, target: Target | None = None) -> None:
         compiled = compile_graph(graph, target or jit.host_target())
-        self._code, self._layout, pauses, self._failures, self.kernel_count, self.was_cached = compiled
+        self._code, self._layout, pauses, self._failures, self.kernel_count, self.was_cached, self.key = compiled
         self._run = self._code.run
         self.aten_calls = Counter(str(work.operator.overloadpacket) for work in pauses if isinstance(work, Call))
 
@@ -84,6 +84,9 @@ class Program:
             self._table[self._layout.slots[buffer]] = 0 if storage is None else storage.data_ptr()
         for call in self._calls.get(buffer, ()):
             call.operands = None
+
+    def gives_to_aten(self, buffer: Buffer) -> bool:
+        return buffer in self._calls
 
     def run(self) -> None:
         for prelude in self._preludes:

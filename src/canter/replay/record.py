@@ -17,6 +17,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from canter.replay.aten import flatten_results
 from canter.replay.current import current
+from canter.replay.disturbances import HeldSignals
 from canter.replay.graph import Buffer, Call, Draw, Graph, Node, Place, Scan, View
 from canter.replay.modes import OperatorMode, ValueReadMode
 from canter.replay.noise import Kind, Noise
@@ -54,7 +55,8 @@ class Recording:
         self.refusal: Refusal | None = None
         self.strict = strict
         self.ahead = False
-        """Whether the state has left the eager path, because iterations of a scan were skipped."""
+        """Whether the state has left the eager path, as it does when iterations of a scan are skipped."""
+        self.signals = HeldSignals()
         self.busy = False
         """Whether what runs now is the recorder's own work."""
         self.in_backward = False
@@ -76,6 +78,11 @@ class Recording:
     @property
     def active(self) -> bool:
         return self.refusal is None and not self.busy
+
+    @property
+    def finishes_eagerly(self) -> bool:
+        """Whether it has been refused, and carries on with no way back."""
+        return self.refusal is not None and not (self.strict or self.ahead)
 
     # Running
 
@@ -165,7 +172,7 @@ class Recording:
             with self.paused():
                 site = site or responsible_site(sys._getframe()) or self.inspector.last_user_site
                 self.refusal = Refusal(reason, site, may_pass)
-            if self.strict or self.ahead:
+            if not self.finishes_eagerly:
                 raise Abandoned
 
     def verify(self) -> None:

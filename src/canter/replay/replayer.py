@@ -14,6 +14,7 @@ from torch import Tensor
 
 from canter.replay.current import current
 from canter.replay.graph import Buffer, Node, Scan
+from canter.replay.memory import ALIGNMENT
 from canter.replay.program import Program
 from canter.replay.record import Recording
 from canter.replay.tree import map_leaves
@@ -22,9 +23,16 @@ _grad_of = operator.attrgetter("grad")
 _WHOLE = itertools.repeat(...)
 
 
-def as_tensor(array: np.ndarray) -> Tensor:
-    """A contiguous tensor on the array's own memory, where PyTorch allows that."""
-    return torch.from_numpy(np.require(array, requirements=["C", "A", "W", "E"]))
+def aligned(tensor: Tensor) -> Tensor:
+    """It or a copy. How a library's matrix product rounds depends on alignment, which NumPy leaves to chance."""
+    return tensor.clone() if tensor.is_floating_point() and tensor.data_ptr() % ALIGNMENT else tensor
+
+
+def as_tensor(array: np.ndarray, *, copy: bool = False, for_aten: bool = True) -> Tensor:
+    """A contiguous tensor: unless `copy`, on the array's own memory where that is possible and changes no result."""
+    if copy or not (array.flags.carray and type(array) is np.ndarray):
+        array = np.array(array, order="C")
+    return aligned(torch.from_numpy(array)) if for_aten else torch.from_numpy(array)
 
 
 def _passes(nodes: Sequence[Node]) -> int:
@@ -40,7 +48,8 @@ class _Borrower(NamedTuple):
     buffer: Buffer
 
     def __setitem__(self, _: Any, array: np.ndarray) -> None:
-        self.program.bind(self.buffer, as_tensor(array).untyped_storage())
+        tensor = as_tensor(array, for_aten=self.program.gives_to_aten(self.buffer))
+        self.program.bind(self.buffer, tensor.untyped_storage())
 
 
 class _Gradients:

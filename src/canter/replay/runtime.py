@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
+from canter.replay.history import StepHistory
 from canter.replay.noise import Noise
 from canter.replay.replayer import Replayer
 from canter.replay.step import ReplayError, Step
@@ -64,6 +65,7 @@ class Runtime:
         self.recordings, self.compile_seconds = 0, 0.0
         self._steps: dict[str, Step] = {}
         self._in_python: dict[str, str] = {}
+        self._inherited: dict[str, StepHistory] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.backend,)
@@ -86,7 +88,17 @@ class Runtime:
         step = self._steps.get(name)
         if step is None or step.function != function or step.noise is not noise:
             step = self._steps[name] = Step(self, name, function, grad, noise, borrow)
+            if history := self._inherited.pop(name, None):
+                step.continue_from(history)
         return step
+
+    def history(self) -> dict[str, StepHistory]:
+        """Plain data on what the steps have recorded so far, which decides whether they may record again."""
+        return self._inherited | {name: step.history() for name, step in list(self._steps.items())}
+
+    def continue_from(self, history: dict[str, StepHistory]) -> None:
+        """Drops all steps. Those made from now on replay, or run eagerly, when those of that `history` would have."""
+        self._steps, self._inherited = {}, dict(history)
 
     def allow_fallback(self, name: str, reason: str) -> None:
         if self.backend == "replay":

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import gc
 import math
+import os
 import threading
 import time
 import warnings
-from collections.abc import Callable, Collection, Iterator, Sequence
+import weakref
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from operator import attrgetter
@@ -19,10 +19,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from canter.replay.aten import with_grad_mode
 from canter.replay.current import current, unseal
-from canter.replay.noise import Noise, supplying
+from canter.replay.disturbances import HeldSignals, garbage_collection
+from canter.replay.history import REFUSED, StepHistory, name_of
+from canter.replay.noise import Noise
 from canter.replay.record import Abandoned, Recording, Refusal
-from canter.replay.replayer import Replayer, as_tensor
+from canter.replay.replayer import Replayer, aligned, as_tensor
 from canter.replay.safety.guards import Guards
 from canter.replay.safety.probes import load_prober
 from canter.replay.tree import map_leaves
@@ -99,10 +102,11 @@ _EAGER_ONLY = {
 
 @functools.cache
 def _compiler_problem() -> str | None:
-    try:
-        load_prober()
-    except Exception as error:
-        return f"llvmlite cannot compile here ({type(error).__name__}: {error})"
+    with HeldSignals().holding():
+        try:
+            load_prober()
+        except Exception as error:
+            return f"llvmlite cannot compile here ({type(error).__name__}: {error})"
     return None
 
 
@@ -111,16 +115,17 @@ def _warn_once(problem: str) -> None:
     warnings.warn(f"canter runs eagerly, and so more slowly, because {problem}", RuntimeWarning, stacklevel=2)
 
 
-@contextlib.contextmanager
-def _no_garbage_collection() -> Iterator[None]:
-    """A finaliser that happened to run during a recording would be taken for part of the step."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+_steps: weakref.WeakSet[Step] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    """A thread that was in the middle of a step is gone."""
+    for step in _steps:
+        step._lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 class Step:
@@ -140,7 +145,10 @@ class Step:
         self._variants: dict[Any, list[Replayer | _Refused]] = {}
         self._credit, self._passes = MOST_CREDIT, 1
         self._retried = False
+        self._inherited: dict[Any, list[str]] = {}
+        """Keys of programs that an earlier process had: by signature or, until that is met here, by its name."""
         self._lock = threading.RLock()
+        _steps.add(self)
 
     def __call__(self, *args: Any, device: torch.device = CPU) -> Any:
         if self.runtime.backend == "eager":
@@ -178,20 +186,20 @@ class Step:
     def _to_tensors(self, args: tuple[Any, ...], device: torch.device) -> Any:
         def convert(value: Any) -> Any:
             if not isinstance(value, np.ndarray):
-                return value
-            tensor = (
-                torch.from_numpy(np.array(value, order="C"))
-                if value.nbytes <= self._largest_copied
-                else as_tensor(value)
-            )
+                return aligned(value) if type(value) is Tensor and value.layout == torch.strided else value
+            tensor = as_tensor(value, copy=value.nbytes <= self._largest_copied)
             return tensor if device == CPU else tensor.to(device)
 
         return map_leaves(convert, args)
 
     def _invoke(self, function: Callable[..., Any], *args: Any) -> Any:
         unseal()
-        with supplying(self.noise), torch.set_grad_enabled(self.grad):
-            return function(*args)
+        outer = current.noise
+        try:  # and not `supplying`, which Ctrl-C could leave half done
+            current.noise = self.noise
+            return with_grad_mode(self.grad, function, *args)
+        finally:
+            current.noise = outer
 
     def _record(self, key: Any, args: tuple[Any, ...], arrays: Sequence[np.ndarray]) -> Any:
         if setting := next((reason for is_on, reason in _EAGER_ONLY.items() if is_on()), None):
@@ -200,27 +208,49 @@ class Step:
             self.runtime.allow_fallback(self.name, problem)
             _warn_once(problem)
             return self._fall_back(problem, args, CPU)
-        self._credit = min(self._credit, MOST_CREDIT)
-        if key in self._variants or len(self._variants) >= MOST_SIGNATURES:
-            if self._credit < 1:
-                variants = self._variants.get(key)
-                stale = variants[0].guards.last_change() if variants else "the shape of its input"
-                return self._fall_back(f"{stale} changes too often for recording again to pay", args, CPU)
-            self._credit -= 1
+        inherited = self._inherit(key)
+        if not inherited and not self._pay_for_recording(key):
+            return self._settle(key, args)
         self.recordings += 1
         self.runtime.recordings += 1
 
         start, recording = time.perf_counter(), Recording(strict=self.runtime.backend == "replay")
-        with torch.inference_mode(False), _no_garbage_collection():
+        with recording.signals.holding(), garbage_collection.stopped(), torch.inference_mode(False):
             result = self._trace(recording, args)
             replayer = None if recording.refusal or recording.was_restored else self._compile(recording, result)
         self.runtime.compile_seconds += time.perf_counter() - start
-        if replayer:
-            for setting_now in (*_EAGER_ONLY, torch.get_default_dtype):
-                replayer.guards.result(setting_now)
-            self._keep(key, replayer)
-            self.outcome, self._passes = replayer, replayer.passes
-            return replayer(arrays)
+        if replayer is None:
+            return self._finish_refused(key, recording, result, args)
+
+        if replayer.program.key in inherited:
+            inherited.remove(replayer.program.key)
+            self._credit += replayer.passes * CREDIT_PER_REPLAYED_PASS
+        elif inherited:
+            inherited.clear()
+            if not self._pay_for_recording(key):
+                return self._settle(key, args)
+        for setting_now in (*_EAGER_ONLY, torch.get_default_dtype):
+            replayer.guards.result(setting_now)
+        self._keep(key, replayer)
+        self.outcome, self._passes = replayer, replayer.passes
+        return replayer(arrays)
+
+    def _pay_for_recording(self, key: Any) -> bool:
+        """False if there is too little credit. The first recording of a signature is free."""
+        self._credit = min(self._credit, MOST_CREDIT)
+        if key in self._variants or len(self._variants) >= MOST_SIGNATURES:
+            if self._credit < 1:
+                return False
+            self._credit -= 1
+        return True
+
+    def _settle(self, key: Any, args: tuple[Any, ...]) -> Any:
+        stale = "something" if key in self._variants else "the shape of its input"
+        if variants := self._variants.get(key):
+            stale = variants[0].guards.last_change()
+        return self._fall_back(f"{stale} changes too often for recording again to pay", args, CPU)
+
+    def _finish_refused(self, key: Any, recording: Recording, result: Any, args: tuple[Any, ...]) -> Any:
         if recording.refusal is None:  # it raised, perhaps only because iterations were skipped: eager code will tell
             self.outcome = "it raised an error while it was being recorded"
             result = self._run_eagerly(args, CPU)
@@ -236,13 +266,37 @@ class Step:
         self.outcome = str(recording.refusal)
         return map_leaves(_to_array, result)
 
+    def history(self) -> StepHistory:
+        programs: dict[str, list[str]] = {}
+        with self._lock:
+            for key, variants in reversed(self._variants.items()):
+                name = key if type(key) is str else name_of(key)
+                while name in programs:  # an older signature with other objects of the same classes
+                    name += "'"
+                alive = [variant for variant in variants if variant.guards.may_hold_again()]
+                keys = [variant.program.key if isinstance(variant, Replayer) else REFUSED for variant in alive]
+                programs[name] = [*keys, *self._inherited.get(key, ())][:MOST_VARIANTS]
+            return {"credit": self._credit, "passes": self._passes, "programs": dict(reversed(programs.items()))}
+
+    def continue_from(self, history: StepHistory) -> None:
+        self._credit, self._passes = history["credit"], history["passes"]
+        self._variants = {name: [] for name in history["programs"]}
+        self._inherited = {name: list(keys) for name, keys in history["programs"].items() if keys}
+
+    def _inherit(self, key: Any) -> list[str]:
+        """The keys of the programs for this signature that were lost with an earlier process."""
+        is_awaited = key not in self._variants and any(type(other) is str for other in self._variants)
+        if is_awaited and (name := name_of(key)) in self._variants:
+            self._variants[key], self._inherited[key] = self._variants.pop(name), self._inherited.pop(name, [])
+        return self._inherited.get(key, [])
+
     def _trace(self, recording: Recording, args: tuple[Any, ...]) -> Any:
         """Runs the function under `recording`. If that cannot finish as eager code would, all that it did is undone."""
         tensors = self._to_tensors(map_leaves(lambda x: x.numpy(force=True) if isinstance(x, Tensor) else x, args), CPU)
         try:
             return self._invoke(recording.run, self.function, tensors, self._largest_copied)
         except BaseException as error:
-            if not (recording.ahead or isinstance(error, Abandoned)):
+            if recording.finishes_eagerly or (isinstance(error, Exception) and not recording.ahead):
                 raise
             recording.restore()
             recording.inspector.reach.guards.roll_back()
@@ -265,7 +319,11 @@ class Step:
         """Stores `variant`, and drops the oldest others that exceed a limit."""
         self._variants[key] = [variant, *self._variants.pop(key, [])[: MOST_VARIANTS - 1]]
         if len(self._variants) > MOST_SIGNATURES:
-            del self._variants[next(iter(self._variants))]
+            oldest = next(iter(self._variants))
+            del self._variants[oldest]
+            self._inherited.pop(oldest, None)
+        if type(variant) is _Refused and (inherited := self._inherited.get(key)):
+            inherited.remove(REFUSED) if REFUSED in inherited else inherited.clear()
         idle = 0
         for variants in reversed(self._variants.values()):
             for other in [old for old in variants if type(old) is Replayer and old is not variant]:
@@ -281,15 +339,17 @@ class Shortcut:
         self.step, self._constants = step, constants
         self._seal: object = self
         self._program: Callable[[np.ndarray], Any]
+        self._earns = 0.0
 
     def __call__(self, array: Any, device: torch.device) -> Any:
         step = self.step
         if self._seal is current.seal:
-            step._credit += CREDIT_PER_REPLAYED_PASS
+            step._credit += self._earns
             return self._program(array)
         result = step(*self._constants, array, device=device)
         if current.seal is not None and type(step.outcome) is Replayer and type(array) is np.ndarray:
             self._seal, self._program = current.seal, step.outcome.for_one_array()
+            self._earns = step.outcome.passes * CREDIT_PER_REPLAYED_PASS
         return result
 
 

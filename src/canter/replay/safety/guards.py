@@ -44,6 +44,13 @@ def _same(old: Any, new: Any) -> bool:
     return isinstance(old, IMMUTABLE) and repr(old) == repr(new)
 
 
+def _same_objects(old: Any, new: Any) -> bool:
+    """Whether the two differ at most in numbers, flags and the like."""
+    if type(old) is type(new) is tuple:
+        return len(old) == len(new) and all(map(_same_objects, old, new))
+    return old is new or (isinstance(old, IMMUTABLE) and isinstance(new, IMMUTABLE))
+
+
 def _behind(proxy: Any) -> Any:
     """The mapping of which this is a read-only view, such as the one that holds a class's attributes."""
     return gc.get_referents(proxy)[0]
@@ -259,6 +266,13 @@ class Guards:
         """The attribute that has changed, if it is one, and a description; None if nothing has."""
         changed = [watch for watch in self._watches.values() if not watch.holds()]
         return min(changed, key=lambda watch: type(watch) is _Length).change() if changed else None
+
+    def may_hold_again(self) -> bool:
+        """Whether all that has changed, if anything, is values that could be set back, such as training flags."""
+        return all(
+            watch.holds() if type(watch) is _Memory else _same_objects(watch.old, watch.read())
+            for watch in self._watches.values()
+        )
 
     def last_change(self) -> str:
         """What made `hold` return False."""

@@ -10,7 +10,7 @@ from canter.version import __version__
 
 __all__ = ["A2C", "DDPG", "DQN", "PPO", "QRDQN", "SAC", "TD3", "TQC", "CrossQ", "Rainbow"]
 __all__ += ["ARS", "TRPO", "MaskablePPO", "RecurrentPPO"]
-__all__ += ["HerReplayBuffer", "ReplayError", "__version__", "get_system_info"]
+__all__ += ["BadLossError", "BadStepError", "HerReplayBuffer", "ReplayError", "__version__", "get_system_info"]
 
 
 def _submodule(package: str, name: str) -> object:
@@ -26,7 +26,9 @@ if TYPE_CHECKING:
     from canter.crossq import CrossQ
     from canter.ddpg import DDPG
     from canter.dqn import DQN
+    from canter.envs.faults import BadStepError
     from canter.her import HerReplayBuffer
+    from canter.ops.gradients import BadLossError
     from canter.ppo import PPO
     from canter.ppo_mask import MaskablePPO
     from canter.ppo_recurrent import RecurrentPPO
@@ -43,6 +45,7 @@ else:
     _HOMES = {name: name.lower() for name in __all__} | {"HerReplayBuffer": "her"}
     _HOMES |= {"MaskablePPO": "ppo_mask", "RecurrentPPO": "ppo_recurrent"}
     _HOMES |= {"ReplayError": "replay", "get_system_info": "training.system"}
+    _HOMES |= {"BadLossError": "ops.gradients", "BadStepError": "envs.faults"}
 
     def __getattr__(name: str) -> object:
         if name in _HOMES:

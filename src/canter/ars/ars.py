@@ -15,7 +15,9 @@ from canter.ars.async_eval import AsyncEval, observation_statistics
 from canter.ars.policies import ARSLinearPolicy, ARSPolicy
 from canter.ars.trials import Episodes, Trials
 from canter.data.collector import StepLocals, Variables
+from canter.envs.faults import BadStepError
 from canter.nets.policies import BasePolicy
+from canter.ops.gradients import BadLossError
 from canter.ops.schedules import FloatSchedule, Schedule, value_at
 from canter.training.base import BaseAlgorithm
 from canter.training.callbacks import BaseCallback, MaybeCallback, is_silent, lasting_locals
@@ -173,14 +175,20 @@ class ARS(BaseAlgorithm):
     def _play(self, candidates: Tensor, callback: BaseCallback) -> list[Episodes]:
         observer = None if is_silent(callback) else functools.partial(_show, callback, lasting_locals(callback))
         episodes = check_count("n_eval_episodes", self.n_eval_episodes)
-        return Trials(self.policy, self.env, episodes, vars(self), observer, only_draws(callback)).run(candidates)
+        watching = observer, only_draws(callback)
+        trials = Trials(self.policy, self.env, episodes, vars(self), *watching, check_finite=self.check_finite)
+        return trials.run(candidates)
 
     def _play_in_workers(self, candidates: Tensor, callback: BaseCallback, workers: AsyncEval) -> list[Episodes]:
         statistics = observation_statistics(self.env)
         if statistics is not None:
             workers.sync_obs_rms(statistics)
-        workers.send_jobs(candidates, len(candidates))
-        played = [episodes for _, episodes in sorted(workers.get_results())]
+        workers.send_jobs(candidates, len(candidates), **{} if self.check_finite else {"check_finite": False})
+        try:
+            played = [episodes for _, episodes in sorted(workers.get_results())]
+        except BadStepError as error:  # a worker counts only its own steps
+            error.when, error.step = "in an AsyncEval worker, after", self.num_timesteps
+            raise
         seen = workers.get_obs_rms()
         if statistics is None and any(seen):
             warnings.warn("AsyncEval's environments normalise observations, and the model's does not.", stacklevel=2)
@@ -203,12 +211,17 @@ class ARS(BaseAlgorithm):
         candidates = weights + reach * torch.cat([deltas, -deltas])
         returns = self.evaluate_candidates(candidates, callback, async_eval).to(deltas.dtype)
         if not returns.isfinite().all():
-            raise ValueError(
+            raise BadLossError(
                 f"An episode before step {self.num_timesteps:,} had a return that is not finite. The weights are "
                 "untouched; check the environment with canter.common.env_checker.check_env."
             )
         n_top = len(deltas) if self.n_top is None else check_count("n_top", self.n_top)
         change, size, spread = search_step(deltas, returns.view(2, -1), n_top, rate)
+        if not (change.isfinite().all() and spread.isfinite()):
+            raise BadLossError(
+                f"The search step is not finite in the update at step {self.num_timesteps:,}. It has not reached the "
+                "weights; scale the rewards, and look at the learning rate."
+            )
         self.weights = self.weights + change
 
         record = self.logger.record

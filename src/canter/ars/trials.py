@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from canter import replay
+from canter.data.checks import Watch
 from canter.data.collector import Variables, collect
 from canter.envs.sealed import runs_no_user_code
 from canter.envs.vec_monitor import is_monitored
@@ -28,6 +29,7 @@ class Trials:
     :param observer: sees each step, and returns whether to go on.
     :param observer_is_blind: it neither uses the policy nor runs the user's code. Any other observer finds the policy
         with its own weights.
+    :param check_finite: stop at an observation or a reward that is not finite, or has the wrong shape.
     """
 
     def __init__(
@@ -38,7 +40,10 @@ class Trials:
         counters: Variables,
         observer: Callable[[Variables], bool] | None = None,
         observer_is_blind: bool = True,
+        *,
+        check_finite: bool = True,
     ) -> None:
+        self.watch = Watch(env, counters, lambda: check_finite)
         self.policy, self.env, self.n_episodes, self.counters = policy, env, n_episodes, counters
         self.observer, self.observer_is_blind = observer, observer_is_blind
         self.n_envs, self.device, self.monitored = env.num_envs, policy.device, is_monitored(env)
@@ -60,7 +65,7 @@ class Trials:
                 self.candidate = _memory(split_like(weights.to(self.device), self.parameters))
                 _overwrite(self.live, self.candidate)
                 self.tally = Tally(self.n_envs, self.n_episodes, self.monitored)
-                self.obs, self.waiting = self.env.reset(), self.tally.waiting()
+                self.obs, self.waiting = self.watch.reset(), self.tally.waiting()
                 if is_plain and self.observer_is_blind and not replay.is_sealed() and runs_no_user_code(self.env):
                     replay.seal()
                 if not collect(self.env, self, itertools.takewhile(self._is_unfinished, itertools.count()), observer):

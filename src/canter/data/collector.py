@@ -3,12 +3,16 @@
 from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from typing import Any, Protocol
 
+from canter.data.checks import Watch
+
 Variables = dict[str, Any]
 """One step, by the names that callbacks know. It is a dict because they may read, change and add to it by name."""
 
 
 class Agent(Protocol):
     """What the loop drives. The agent keeps the present observations, since a callback may replace them."""
+
+    watch: Watch
 
     def decide(self, index: int) -> tuple[Any, Variables]:
         """The actions for `env.step`, and what else the step should remember."""
@@ -21,17 +25,47 @@ class Agent(Protocol):
 
 
 def collect(env: Any, agent: Agent, steps: Iterable[int], observer: Callable[[Variables], bool] | None) -> bool:
-    """Takes a step for each number in `steps`. Returns False if `observer` did, whose step is still stored."""
-    decide, count, store = agent.decide, agent.count, agent.store
+    """Takes a step for each number in `steps`. Returns False if `observer` did, whose step is still stored.
+
+    A step that is not finite, or has the wrong shape, raises `BadStepError` and is not stored.
+    """
+    decide, count, store, watch, passes = agent.decide, agent.count, agent.store, agent.watch, agent.watch.passes
     for index in steps:
-        actions, step = decide(index)
-        step["new_obs"], step["rewards"], step["dones"], step["infos"] = env.step(actions)
-        count()
-        go_on = observer is None or observer(step)
-        store(step)
-        if not go_on:
-            return False
+        try:
+            actions, step = decide(index)
+        except ValueError as error:
+            watch.explain_acting(error)
+            raise
+        try:
+            obs, rewards, dones, infos = env.step(actions)
+            step["new_obs"], step["rewards"], step["dones"], step["infos"] = obs, rewards, dones, infos
+            count()
+            if observer is None:
+                if not passes(obs, rewards, dones):
+                    watch.examine(step)
+            elif not _observed(step, observer, watch):
+                store(step)
+                return False
+            store(step)
+        except BaseException as error:  # the environments have moved on from what the agent last saw
+            watch.stop(error, is_counted=False)
+            raise
     return True
+
+
+def _observed(step: Variables, observer: Callable[[Variables], bool], watch: Watch) -> bool:
+    """The observer may spoil a step or mend it, so what counts is the step as it leaves it."""
+    came = step["new_obs"], step["rewards"], step["dones"]
+    fault = None if watch.passes(*came) else watch.find(*came, step["infos"])
+    try:
+        go_on = observer(step)
+    except Exception as error:
+        if fault is None:
+            raise
+        raise watch.stop(fault) from error
+    if fault or not watch.passes_after_edits(step["new_obs"], step["rewards"], step["dones"]):
+        watch.examine(step, came_sound=fault is None)
+    return go_on
 
 
 class StepLocals(MutableMapping[str, Any]):

@@ -41,11 +41,13 @@ class BadStepError(ValueError):
 
 
 def is_finite(array: np.ndarray) -> bool:
-    """Whether each number is finite, and stays so as the float32 that networks work in."""
+    """Whether it holds only real numbers that are finite, and stay so as the float32 that networks work in."""
     top = _TOP_BYTES.get(array.dtype)
     if top and array.size <= _LONGEST_SCANNED and array.tobytes()[top[0]].translate(top[1]).isascii():
         return True
-    return array.dtype.kind != "f" or not array.size or bool(array.min() >= -_LARGEST and array.max() <= _LARGEST)
+    if array.dtype.kind != "f":
+        return array.dtype.kind in "biu"
+    return not array.size or bool(array.min() >= -_LARGEST and array.max() <= _LARGEST)
 
 
 def not_finite(batch: np.ndarray, noun: str, key: Path = (), env: int | None = None, root: str = "obs") -> BadStepError:
@@ -56,8 +58,9 @@ def not_finite(batch: np.ndarray, noun: str, key: Path = (), env: int | None = N
         env, place = place[0], place[1:]
     kind = "a NaN" if value != value else "an infinite" if np.isinf(value) else "an overflowing"
     name = describe(key, root) + (str(list(place)) if place else "")
-    detail = f"{name} is {value:g}" + ("" if value != value else ", which is beyond float32")
-    return BadStepError(f"{kind} {noun}", env, key, detail if key or place or np.isfinite(value) else "")
+    detail = f"{'it' if name == 'obs' else name} is {value:g}" + ("" if value != value else ", beyond float32's range")
+    is_telling = name != "obs" or np.isfinite(value)
+    return BadStepError(f"{kind} {noun}", env, key, detail if is_telling else "")
 
 
 def misshapen(noun: str, found: Any, wanted: tuple[int, ...], key: Path = (), env: int | None = None) -> BadStepError:
@@ -77,8 +80,10 @@ def as_reward(reward: Any, env: int | None = None) -> float:
 
 def check_cast(value: Any, dtype: np.dtype, key: Path = (), env: int | None = None) -> None:
     """Call before a batch, or the observation of `env`, is cast to `dtype`: as an integer, a NaN looks like data."""
-    if dtype.kind in "biu" and type(value) is not int and not is_finite(array := np.asarray(value)):
-        raise not_finite(array, "observation", key, env)
+    if dtype.kind in "biu" and type(value) is not int:
+        array = np.asarray(value)
+        if array.dtype.kind == "f" and not is_finite(array):
+            raise not_finite(array, "observation", key, env)
 
 
 def for_statistics(batch: Any, shape: tuple[int, ...], stand_in: Any, noun: str, key: Path = ()) -> Any:

@@ -21,6 +21,7 @@ from canter.envs.base import (
     convert_terminal_observations,
     finished,
 )
+from canter.envs.faults import for_statistics
 from canter.envs.keyed import flat_key
 from canter.envs.lookup import is_kind, unwrap_vec_wrapper, vec_layers
 from canter.envs.running_stats import RunningMeanStd
@@ -119,14 +120,18 @@ class VecNormalize(VecEnvWrapper):
         self.old_obs = observations
         if self.training and self.norm_obs:
             if self._paths is None:
-                self.obs_rms.update(observations)
+                self._take_in(self.obs_rms, observations)
             else:
                 for key, path in self._paths.items():
-                    self.obs_rms[key].update(leaf_at(observations, path))
+                    self._take_in(self.obs_rms[key], leaf_at(observations, path), path)
         return self.normalize_obs(observations)
 
+    def _take_in(self, stats: RunningMeanStd, batch: np.ndarray, path: Path = ()) -> None:
+        shape = (self.num_envs, *(leaf_at(self.venv.observation_space, path).shape or ()))
+        stats.update(for_statistics(batch, shape, stats.mean, "an observation", path))
+
     def _update_reward(self, reward: np.ndarray) -> None:
-        returns = self.returns
+        returns, reward = self.returns, for_statistics(reward, (self.num_envs,), 0, "a reward")
         if len(returns) == 1:  # here and below: arithmetic on one number is several times quicker than on an array
             returns[0] = returns.item() * self.gamma + float(reward[0])
         else:

@@ -1,10 +1,33 @@
 """From a loss to the gradients that an optimizer consumes."""
 
+import math
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
 from canter import replay
+
+
+class BadLossError(ValueError):
+    """A loss or its gradient is not finite, and its optimizer has not stepped."""
+
+
+def is_invalid_distribution(error: Exception) -> bool:
+    """Whether `torch.distributions` has refused its parameters, as it does when a network puts out NaN."""
+    return str(error).startswith("Expected parameter ")
+
+
+@replay.trusted
+def require_finite(loss: Tensor, name: str, terms: Sequence[tuple[str, Tensor]] = ()) -> None:
+    """Raises `BadLossError` unless `loss` is finite. It names the first of its `terms` that is not, if there is one."""
+    is_finite = loss.detach().abs() < math.inf
+    if not replay.is_recording() and is_finite:
+        return
+    for term, value in terms:
+        replay.require(is_finite | (value.detach().abs() < math.inf), BadLossError, f"The {term} is not finite")
+    replay.require(is_finite, BadLossError, f"The {name} is not finite")
 
 
 @replay.trusted
@@ -16,14 +39,23 @@ def parameters_of(optimizer: Optimizer) -> list[Tensor]:
 
 
 @replay.trusted
-def clipped_backward(loss: Tensor, optimizer: Optimizer, max_norm: Tensor | None) -> None:
-    """Sets `.grad` on the optimizer's parameters, scaled down if need be to a joint norm of `max_norm`."""
+def clipped_backward(loss: Tensor, optimizer: Optimizer, max_norm: Tensor | None, name: str | None = None) -> None:
+    """Sets `.grad` on the optimizer's parameters, scaled down if need be to a joint norm of `max_norm`.
+
+    Given the loss's `name`, raises `BadLossError` unless that norm is finite. One that overflows counts, since the
+    squares that Adam and RMSprop keep would too.
+    """
     parameters = parameters_of(optimizer)
     replay.backward(loss, parameters)
     gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
-    if gradients and max_norm is not None:
-        with torch.no_grad():
-            norm = torch.linalg.vector_norm(torch.stack([torch.linalg.vector_norm(grad) for grad in gradients]))
+    if not gradients or (max_norm is None and name is None):
+        return
+    with torch.no_grad():
+        dense = [grad.coalesce().values() if grad.is_sparse else grad for grad in gradients]
+        norm = torch.linalg.vector_norm(torch.stack([torch.linalg.vector_norm(grad) for grad in dense]))
+        if name is not None:
+            require_finite(norm, f"{name}'s gradient")
+        if max_norm is not None:
             scale = (max_norm / (norm + 1e-6)).clamp(max=1.0)
             for gradient in gradients:
                 gradient.mul_(scale)

@@ -158,16 +158,16 @@ class BaseSAC(OffPolicyActorCritic):
         if self.ent_coef_optimizer is None:
             return {}
         loss = batch_mean(self.ent_coef_loss(batch, choice, hyper), batch.weights)
-        descend(loss, self.ent_coef_optimizer)
+        descend(loss, self.ent_coef_optimizer, name="ent_coef_loss")
         return {"ent_coef_loss": loss.detach()}
 
     def _update(self, batch: Transitions, hyper: Hyper, descend: Descent) -> Outcome:
         statistics = self._prepare(hyper)
         choice = self.choose(batch.observations, batch.action_masks)
-        statistics |= self._fit_ent_coef(batch, choice, hyper, descend)
         with torch.no_grad():
             target = self.compute_target(batch, hyper)
         statistics["critic_loss"], errors = self._fit_critic(batch, self.estimate(batch), target, hyper, descend)
+        statistics |= self._fit_ent_coef(batch, choice, hyper, descend)  # after the loss that most often fails
         statistics["actor_loss"] = self._fit_actor(batch, self.actor_loss(batch, choice, hyper), descend)
         if hyper.updates_target:
             follow(self.critic, self.critic_target, hyper.tau)

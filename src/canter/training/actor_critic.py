@@ -70,12 +70,12 @@ class OffPolicyActorCritic(OffPolicyAlgorithm):
         """Takes a step. Returns the loss, and the new priorities if the batch has any."""
         losses = self.critic_loss(batch, estimate, target, hyper)
         loss = batch_mean(losses, batch.weights)
-        descend(loss, self.critic.optimizer)
+        descend(loss, self.critic.optimizer, name="critic_loss")
         return loss, None if batch.indices is None else self.priorities(estimate.detach(), target, losses.detach())
 
     def _fit_actor(self, batch: Transitions, losses: Tensor, descend: Descent) -> Tensor:
         loss = batch_mean(losses, batch.weights)
-        descend(loss, self.actor.optimizer)
+        descend(loss, self.actor.optimizer, name="actor_loss")
         return loss
 
     def _optimizers(self) -> list[Optimizer]:

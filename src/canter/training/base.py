@@ -31,6 +31,7 @@ from canter.training.callbacks import BaseCallback, CallbackList, MaybeCallback,
 from canter.training.engine import Engine, set_random_seed
 from canter.training.hyper import present_value
 from canter.training.persistence import Persistent
+from canter.training.safeguards import safeguards_of
 from canter.training.sharing import Shareable
 
 Self = TypeVar("Self", bound="BaseAlgorithm")
@@ -82,6 +83,8 @@ class BaseAlgorithm(Persistent, Shareable, Guided, ABC):
     coefficients: ClassVar[tuple[str, ...]] = ()
     """Attributes that the loss gets in `hyper`. A subclass lists only those that it adds."""
     _all_coefficients: ClassVar[tuple[str, ...]] = ()
+    check_finite = True
+    """Whether training stops at an observation, reward, loss or gradient that is not finite, or at a wrong shape."""
     policy: Any
     observation_space: spaces.Space
     action_space: spaces.Space
@@ -242,7 +245,8 @@ class BaseAlgorithm(Persistent, Shareable, Guided, ABC):
         self.env, self.n_envs, self._vec_normalize_env = env, env.num_envs, unwrap_vec_normalize(env)
 
     def _start_episodes(self) -> None:
-        self._last_obs, self._last_episode_starts = self.env.reset(), np.ones(self.env.num_envs, bool)
+        watch = safeguards_of(self).watch(self, self.env, anew=True)
+        self._last_obs, self._last_episode_starts = watch.reset(), np.ones(self.env.num_envs, bool)
         if self._vec_normalize_env is not None:
             self._last_original_obs = self._vec_normalize_env.get_original_obs()
 

@@ -1,7 +1,7 @@
 """Epochs of minibatch gradient steps over one rollout, for any loss."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,11 +13,13 @@ from torch.optim import Optimizer
 from canter import replay
 from canter.data.rollout import as_minibatch, overridden
 from canter.ops import optimizers
-from canter.ops.gradients import clipped_backward
+from canter.ops.gradients import clipped_backward, require_finite
 from canter.replay.step import CPU
 from canter.replay.tree import map_leaves
 from canter.training.engine import Engine
 from canter.training.hyper import Hyper, HyperLayout
+from canter.training.safeguards import Backup, explain_update, safeguards_of
+from canter.training.sealing import is_stock_method
 
 
 class Loss(NamedTuple):
@@ -50,6 +52,10 @@ class _Job:
     statistics: int
     hyper: HyperLayout
     switches: tuple[optimizers.Switches, ...]
+    backup: Backup | None
+    """None if losses are not checked."""
+    terms: tuple[tuple[str, int], ...]
+    """The name and place of each statistic that is a term of the loss."""
 
 
 def fit(
@@ -62,17 +68,34 @@ def fit(
     epochs: int,
     batch_size: int | None,
     device: torch.device,
+    model: Any = None,
+    names: Sequence[str] = (),
 ) -> Fit:
-    """Descends `loss`, which reports this many `statistics`. Gradients are clipped to `hyper["max_grad_norm"]`."""
-    job, in_python, native_step = engine.update_plan(_plan, engine, loss, statistics, optimizer, buffer, hyper, device)
-    values = np.array([*map(hyper.get, job.hyper.names)], np.float32)
-    if in_python:
-        return _fit_from_python(engine, job, values, buffer, epochs, batch_size, device, native_step)
+    """Descends `loss`, which reports this many `statistics`. Gradients are clipped to `hyper["max_grad_norm"]`.
 
+    A minibatch whose loss or gradient is not finite raises `BadLossError`, which goes by the statistics' `names`.
+    """
+    model = model or loss.__self__  # type: ignore[attr-defined]
+    work = engine, loss, statistics, optimizer, buffer, hyper, device, model, names
+    job, in_python, native_step = engine.update_plan(_plan, *work)
+    values = np.array([*map(hyper.get, job.hyper.names)], np.float32)
+    try:
+        if in_python:
+            return _fit_from_python(engine, job, values, buffer, epochs, batch_size, device, native_step)
+        return _fit_at_once(engine, job, values, buffer, epochs, batch_size)
+    except ValueError as error:
+        if (clearer := explain_update(error, model, job.backup, buffer)) is None:
+            raise
+        raise clearer from None
+
+
+def _fit_at_once(
+    engine: Engine, job: _Job, values: np.ndarray, buffer: Any, epochs: int, batch_size: int | None
+) -> Fit:
     rollout, size = buffer.in_units(batch_size)
     rows = len(rollout.returns)
     order = buffer.shuffled_rows(epochs, rows) if size < rows else _unshuffled(epochs, rows)
-    settings = optimizers.read_settings(optimizer)
+    settings = optimizers.read_settings(job.optimizer)
     update = engine.step("update", _all_epochs, grad=True, noise=engine.noise, borrow=True)
     table, evaluated, learned = update(job, type(rollout), size, values, settings, order, *rollout)
     count, per_epoch = int(evaluated), -(-rows // size)
@@ -88,6 +111,8 @@ def _plan(
     buffer: Any,
     hyper: dict[str, Any],
     device: torch.device,
+    model: Any,
+    names: Sequence[str],
 ) -> tuple[_Job, bool, bool]:
     """The job, whether Python has to run between minibatches, and whether the optimizer has a native step."""
     method = overridden(buffer, "get", "_get_samples", "to_torch")
@@ -95,7 +120,9 @@ def _plan(
     engine.note("minibatches", method and f"{type(buffer).__name__}.{method} is not the built-in one")
     engine.note("optimizer", problem)
     switches = () if problem else optimizers.read_switches(optimizer)
-    job = _Job(loss, optimizer, statistics, HyperLayout.of(hyper), switches)
+    absent = "extra_loss" if is_stock_method(model.extra_loss) else None  # and so NaN
+    terms = tuple([(name, place) for place, name in enumerate(names) if name.endswith("_loss") and name != absent])
+    job = _Job(loss, optimizer, statistics, HyperLayout.of(hyper), switches, safeguards_of(model).backup(model), terms)
     return job, bool(method or problem) or device != CPU, not problem
 
 
@@ -105,10 +132,18 @@ def _unshuffled(epochs: int, rows: int) -> np.ndarray:
     return np.tile(np.arange(rows), (epochs, 1))
 
 
-def _descend(loss: Loss, optimizer: Optimizer, hyper: Hyper) -> None:
+def _evaluate(job: _Job, batch: Any, hyper: Hyper) -> Loss:
+    if job.backup is not None:
+        job.backup.take()
+    return job.loss(batch, hyper)
+
+
+def _descend(job: _Job, loss: Loss, hyper: Hyper) -> None:
     if loss.stop is not None:
         replay.stop_if(loss.stop)
-    clipped_backward(loss.total, optimizer, hyper.max_grad_norm)
+    if job.backup is not None:
+        require_finite(loss.total, "loss", [(name, loss.statistics[place]) for name, place in job.terms])
+    clipped_backward(loss.total, job.optimizer, hyper.max_grad_norm, None if job.backup is None else "loss")
 
 
 def _all_epochs(
@@ -121,10 +156,10 @@ def _all_epochs(
     evaluated, learned = order.new_zeros(1), order.new_zeros(())
 
     def minibatch(_: None, chosen: Tensor) -> tuple[None, None]:
-        loss = job.loss(as_minibatch(map_leaves(lambda column: column.index_select(0, chosen), rollout)), hyper)
+        loss = _evaluate(job, as_minibatch(map_leaves(lambda column: column.index_select(0, chosen), rollout)), hyper)
         table.index_copy_(0, evaluated, loss.statistics.detach().to(table.dtype)[None])
         evaluated.add_(1)
-        _descend(loss, job.optimizer, hyper)
+        _descend(job, loss, hyper)
         optimizers.step(job.optimizer, settings, job.switches)
         learned.add_(1)
         return None, None
@@ -144,9 +179,9 @@ def _one_minibatch(
     hyper, statistics = job.hyper.unpack(values, (("padded", padded),)), values.new_zeros(job.statistics)
 
     def attempt(_: Tensor, succeeded: Tensor) -> tuple[Tensor, None]:
-        loss = job.loss(batch, hyper)
+        loss = _evaluate(job, batch, hyper)
         statistics.copy_(loss.statistics.detach())
-        _descend(loss, job.optimizer, hyper)
+        _descend(job, loss, hyper)
         if settings is not None:
             optimizers.step(job.optimizer, settings, job.switches)
         return succeeded, None

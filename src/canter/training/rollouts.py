@@ -15,12 +15,13 @@ from canter.data.rollout import overridden
 from canter.envs.base import finished
 from canter.envs.sealed import may_reuse_arrays
 from canter.envs.stepping import snapshot
-from canter.envs.structure import map_space
+from canter.envs.structure import map_space, unstack
 from canter.nets.device import obs_as_tensor
 from canter.nets.observations import as_batch
 from canter.nets.padding import rows_are_independent
 from canter.ops.schedules import value_at
 from canter.training.callbacks import is_silent, lasting_locals
+from canter.training.safeguards import safeguards_of
 from canter.training.sealing import rollout_is_sealed
 
 if TYPE_CHECKING:
@@ -39,6 +40,9 @@ class Rollout:
         self.n_envs = env.num_envs
         self.act: Callable[..., Any]
         self.act, self.reuses_arrays, self.adds_arrays = model._runtime.rollout_plan(self._plan)
+        self.watch = safeguards_of(model).watch(model, env)
+        self.left: tuple[int, bool] | None = None
+        """Once a callback has called `set_env`: how many steps had been taken, and whether training goes on."""
         self.lasting: Variables = {}
         self.last_step: Variables = {}
         self.shows_steps = False
@@ -53,20 +57,24 @@ class Rollout:
     def run(self) -> bool:
         """False if the callback has stopped training."""
         model, callback = self.model, self.callback
-        if model.use_sde:
-            with replay.supplying(model._runtime.noise):  # eagerly, since the matrices may have to change shape
-                model.policy.reset_noise(self.n_envs)
+        self._reset_noise()
         callback.on_rollout_start()
+        if self.state["_last_obs"] is None:
+            self._enter_environment(0)
 
         silent = is_silent(callback)
         if not silent and (lasting := lasting_locals(callback)) is not None:
             self.shows_steps, self.lasting = True, lasting
             self.lasting.update(self=model, env=self.env, rollout_buffer=self.buffer, n_rollout_steps=self.steps)
+        observer = None if silent else self._observe
         seals = not replay.is_sealed() and rollout_is_sealed(model, self.env, callback, self.buffer)
         if seals:
             replay.seal()
         try:
-            if not collect(self.env, self, range(self.steps), None if silent else self._observe):
+            first: int | None = 0
+            while first is not None and not collect(self.env, self, range(first, self.steps), observer):
+                first = self._after_interruption()
+            if first is None:
                 return False
             values = self._last_values()
         finally:
@@ -80,6 +88,47 @@ class Rollout:
             self._show(self.last_step | {"values": values, "n_steps": self.steps})
         callback.on_rollout_end()
         return True
+
+    def _reset_noise(self) -> None:
+        if self.model.use_sde:
+            with replay.supplying(self.model._runtime.noise):  # eagerly, since the matrices may have to change shape
+                self.model.policy.reset_noise(self.n_envs)
+
+    # `set_env` from a callback
+
+    def _leave_environment(self, step: Variables, obs: Any, go_on: bool) -> None:
+        """Has the step stored as the old environment's last, at which every episode is cut short."""
+        self.state["_last_obs"], self.left = obs, (step["n_steps"] + 1, go_on)
+        self.watch.examine(step, came_sound=True)
+        finals = unstack(self.model.observation_space, step["new_obs"], self.n_envs)
+        step["infos"] = [
+            info if done else {"terminal_observation": final, "TimeLimit.truncated": True}
+            for info, done, final in zip(step["infos"], step["dones"], finals)
+        ]
+        step["dones"] = np.ones(self.n_envs, bool)
+
+    def _after_interruption(self) -> int | None:
+        """The step to go on from, or None if training stops."""
+        if self.left is None:
+            return None
+        (taken, go_on), self.left, self.state["_last_obs"] = self.left, None, None
+        is_futile = self.model.n_envs != self.n_envs and self.state["num_timesteps"] >= self.state["_total_timesteps"]
+        return self._enter_environment(taken) if go_on and not is_futile else None
+
+    def _enter_environment(self, taken: int) -> int:
+        """Returns how many of the steps `taken` the rollout keeps: none, if the number of environments is another."""
+        model = self.model
+        model._start_episodes()
+        self.env, self.reuses_arrays = model.env, may_reuse_arrays(model.env)
+        self.watch, self.lasting["env"] = safeguards_of(model).watch(model, model.env), model.env
+        if model.n_envs == self.n_envs:
+            return taken
+        self.n_envs = self.buffer.n_envs = model.n_envs
+        self.buffer.reset()
+        self._reset_noise()
+        return 0
+
+    # One step
 
     def decide(self, index: int) -> tuple[Any, Variables]:
         state = self.state
@@ -117,8 +166,12 @@ class Rollout:
             self.last_step = step
             if isinstance(distribution := vars(self.state["policy"]).get("action_dist"), replay.HasScratch):
                 distribution.refill_on_demand(functools.partial(self._refill_distribution, step))
+        obs = self.state["_last_obs"]
         go_on = self.callback.on_step()
         self.adds_arrays = not overridden(self.buffer, "add")
+        if self.state["_last_obs"] is None:
+            self._leave_environment(step, obs, go_on)
+            return False
         return go_on
 
     def _refill_distribution(self, step: Variables) -> None:

@@ -38,15 +38,18 @@ class SealedRun(Stretch):
     """
 
     unlogged: list[Report] | None = None
+    logger_is_empty = False
+    """Whether it has lost the update's keys. They are then recorded at once, since some formats keep their order."""
 
     def log(self) -> None:
         self._log_update()
         super().log()
+        self.logger_is_empty = True
 
     def _log_update(self) -> None:
         if self.unlogged is not None:
             self.model._record_update(self.unlogged)
-            self.unlogged = None
+            self.unlogged, self.logger_is_empty = None, False
 
     def iterate(self, gradient_steps: int) -> None:
         """Collects and updates until the seal ends or expires, or training does."""
@@ -69,24 +72,37 @@ class SealedRun(Stretch):
         coin, is_greedy, device = engine.noise.coin.random, model._is_epsilon_greedy, model.device
         draw_bar = None if is_silent(self.callback) else self.callback.on_step
         advance, total = model._update_current_progress_remaining, model._total_timesteps
-        stretch, none_done, last = range(model.train_freq.frequency), bytes(n_envs), min(total, engine.seal_expires)
-        while act is not None and state["num_timesteps"] < last:
+        stretch, watch, passes = range(model.train_freq.frequency), self.watch, self.watch.passes
+        # The engine is asked each time: lowering `seal_expires`, as a signal handler may, ends the run.
+        while act is not None and total > state["num_timesteps"] < engine.seal_expires:
             for _ in stretch:
                 obs = state["_last_obs"]
                 explores = coin() < model.exploration_rate and is_greedy
-                actions = model._random_actions(n_envs, None) if explores else act(obs, device)
-                new_obs, rewards, dones, infos = step(actions)
+                try:
+                    actions = model._random_actions(n_envs, None) if explores else act(obs, device)
+                except ValueError as error:
+                    watch.explain_acting(error)
+                    raise
+                try:
+                    new_obs, rewards, dones, infos = step(actions)
+                except BaseException as error:
+                    watch.stop(error, is_counted=False)
+                    raise
                 state["num_timesteps"] += n_envs
                 if draw_bar:
                     draw_bar()
-                if dones.tobytes() == none_done:
+                if passes(new_obs, rewards, dones):
                     add(obs, new_obs, actions, rewards, dones, infos)
                     state["_last_obs"] = new_obs
                     advance(state["num_timesteps"], total)
                     on_step()
                 else:
-                    self.store(dict(zip(_STORED, (actions, new_obs, rewards, dones, infos))))
+                    unusual = dict(zip(_STORED, (actions, new_obs, rewards, dones, infos)))
+                    watch.examine(unusual)
+                    self.store(unusual)
             if not replay.is_sealed():
                 return True
             self.unlogged = model._take_gradient_steps(updater, gradient_steps, state["batch_size"])
+            if self.logger_is_empty:
+                self._log_update()
         return False

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from gymnasium import spaces
 
 from canter.data.collector import StepLocals, Variables, collect
 from canter.envs.base import finished
@@ -19,6 +20,7 @@ from canter.envs.stepping import snapshot
 from canter.envs.structure import leaf_at, leaves
 from canter.training.callbacks import is_silent, lasting_locals
 from canter.training.hyper import check_count
+from canter.training.safeguards import safeguards_of
 
 if TYPE_CHECKING:
     from canter.training.off_policy import OffPolicyAlgorithm
@@ -85,6 +87,10 @@ class Stretch:
         self.state = vars(model)  # which spares the model's `__setattr__`
         self.n_envs = env.num_envs
         self.reuses_arrays = may_reuse_arrays(env)
+        self.watch, self.has_box_actions = (
+            safeguards_of(model).watch(model, env),
+            isinstance(model.action_space, spaces.Box),
+        )
         self.is_silent = is_silent(callback)
         self.steps = self.episodes = 0
         self.lasting: Variables | None = None
@@ -123,6 +129,8 @@ class Stretch:
         if self.reuses_arrays:  # what the next step overwrites has not been stored yet
             state["_last_obs"] = snapshot(state["_last_obs"])
         actions, buffer_actions = self.model._sample_action(self.learning_starts, self.action_noise, self.n_envs)
+        if self.has_box_actions:  # no distribution has vouched for those of TD3
+            self.watch.examine_actions(buffer_actions)
         return actions, {"actions": actions, "buffer_actions": buffer_actions}
 
     def count(self) -> None:
@@ -135,9 +143,14 @@ class Stretch:
             self.callback.update_locals(StepLocals(step, self.lasting))
         obs = self.state["_last_obs"]
         go_on = self.callback.on_step()
+        if self.has_box_actions:
+            self.watch.examine_actions(step["buffer_actions"], edited=True)
         if self.state["_last_obs"] is None:
+            self.watch.examine(step, came_sound=True)
             self._leave_environment(step, obs)
             raise _EnvironmentReplaced(go_on)
+        if not self.watch.passes_after_edits(self.state["_last_obs"], step["rewards"], step["dones"]):
+            self.watch.examine_present()
         return go_on
 
     def _enter_environment(self) -> None:

@@ -12,10 +12,11 @@ from torch.optim import Optimizer
 from canter import replay
 from canter.data.samples import Transitions
 from canter.ops import optimizers
-from canter.ops.gradients import clipped_backward
+from canter.ops.gradients import clipped_backward, require_finite
 from canter.ops.optimizers import Switches
 from canter.training.hyper import Hyper, HyperLayout
 from canter.training.off_policy_engine import OffPolicyEngine
+from canter.training.safeguards import Backup, explain_update, safeguards_of
 
 
 class Outcome(NamedTuple):
@@ -26,16 +27,24 @@ class Outcome(NamedTuple):
 
 
 class Descent:
-    """`descend(loss, optimizer)` takes one step of that optimizer. No other parameter gets a gradient."""
+    """`descend(loss, optimizer)` takes one step of that optimizer. No other parameter gets a gradient.
+
+    If the loss or its gradient is not finite, it raises `BadLossError` in place of that, calling the loss by `name`.
+    """
 
     def __init__(self, job: "_Job", settings: tuple[Tensor, ...]) -> None:
         self._optimizers, self._switches, self._settings = job.optimizers, job.switches, settings
+        self._checks = job.backup is not None
 
-    def __call__(self, loss: Tensor, optimizer: Optimizer, max_grad_norm: Tensor | None = None) -> None:
+    def __call__(
+        self, loss: Tensor, optimizer: Optimizer, max_grad_norm: Tensor | None = None, *, name: str = "loss"
+    ) -> None:
         if optimizer not in self._optimizers:
             raise ValueError(f"This {type(optimizer).__name__} is not among the model's `_optimizers()`.")
         number = self._optimizers.index(optimizer)
-        clipped_backward(loss, optimizer, max_grad_norm)
+        if self._checks:
+            require_finite(loss, name)
+        clipped_backward(loss, optimizer, max_grad_norm, name if self._checks else None)
         if self._switches:
             optimizers.step(optimizer, self._settings[number].view(-1, optimizers.SETTINGS), self._switches[number])
         else:
@@ -58,6 +67,8 @@ class _Job:
     """For each optimizer; empty unless all can be recorded."""
     sampler: Any
     """None if Python samples."""
+    backup: Backup | None
+    """None if losses are not checked."""
     batch_size: int
     turn: Turn
 
@@ -67,6 +78,8 @@ def _gradient_step(job: _Job, numbers: Tensor, batch: Transitions | None = None)
     sizes = [len(job.hyper.names), *(len(groups) * optimizers.SETTINGS for groups in job.switches)]
     values, *settings, state = numbers.split([*sizes, len(numbers) - sum(sizes)])
     hyper = job.hyper.unpack(values.float(), job.turn)
+    if job.backup is not None:
+        job.backup.take()
     if batch is None:
         batch = job.sampler.sample(state, job.batch_size)
     if batch.discounts is None:
@@ -100,7 +113,10 @@ class Updater:
         stepped: list[Optimizer],
         buffer: Any,
         normalizer: Any,
+        model: Any = None,
     ) -> None:
+        self._model = model = model or update.__self__  # type: ignore[attr-defined]
+        self._backup = safeguards_of(model).backup(model)
         self._buffer, self._normalizer, self.optimizers = buffer, normalizer, stepped
         self._problem = next(filter(None, map(optimizers.why_not_recordable, stepped)), None)
         self._layout = HyperLayout.of(hyper)
@@ -111,7 +127,7 @@ class Updater:
         if sampler is not engine.sampler and not (reason and type(engine.sampler) is str):
             engine.forget("update")  # whose programs would keep the old arrays alive
         engine.sampler = sampler
-        self._constants = update, self._layout, tuple(stepped), switches, None if reason else sampler
+        self._constants = update, self._layout, tuple(stepped), switches, None if reason else sampler, self._backup
         self._step = engine.step("update", _gradient_step, grad=True, noise=engine.noise, borrow=True)
         self._jobs: dict[tuple[int, Turn], tuple[_Job, replay.Shortcut]] = {}
         self.set_numbers(hyper)
@@ -130,16 +146,22 @@ class Updater:
         key = batch_size, turn
         job, shortcut = self._jobs.get(key) or self._jobs.setdefault(key, self._job(*key))
         numbers, batch, buffer = self._numbers, None, self._buffer
-        if job.sampler is None:
-            batch = _as_transitions(buffer.checked(buffer.sample(batch_size, env=self._normalizer)))
-        else:
-            numbers = np.concatenate((numbers, buffer.sampler_state()))
-        if self._problem:
-            keys, statistics, errors = self._step.eagerly(self._problem, job, numbers, batch, device=device)
-        elif batch is None:
-            keys, statistics, errors = shortcut(numbers, device)
-        else:
-            keys, statistics, errors = self._step(job, numbers, batch, device=device)
+        try:
+            if job.sampler is None:
+                batch = _as_transitions(buffer.checked(buffer.sample(batch_size, env=self._normalizer)))
+            else:
+                numbers = np.concatenate((numbers, buffer.sampler_state()))
+            if self._problem:
+                keys, statistics, errors = self._step.eagerly(self._problem, job, numbers, batch, device=device)
+            elif batch is None:
+                keys, statistics, errors = shortcut(numbers, device)
+            else:
+                keys, statistics, errors = self._step(job, numbers, batch, device=device)
+        except ValueError as error:
+            if (clearer := explain_update(error, self._model, self._backup, buffer)) is None:
+                raise
+            self._model._n_updates -= 1  # which counted this step beforehand
+            raise clearer from None
         if batch is not None and batch.indices is not None:
             buffer.update_priorities(batch.indices, errors)
         return keys, statistics

@@ -15,6 +15,7 @@ from canter.data.rollout import RolloutBuffer
 from canter.data.samples import RolloutBufferSamples
 from canter.nets.actor_critic import ActorCriticPolicy
 from canter.nets.distributions import Distribution, kl_divergence
+from canter.ops.gradients import BadLossError
 from canter.ops.losses import value_error
 from canter.ops.natural_gradient import Product, conjugate_gradient_solver, flat_grad, join
 from canter.ops.returns import explained_variance, standardize
@@ -25,15 +26,11 @@ from canter.training.callbacks import MaybeCallback
 from canter.training.hyper import Hyper, HyperLayout, check_count
 from canter.training.minibatches import Loss, fit
 from canter.training.on_policy import ACTION_SPACES, OnPolicyAlgorithm
+from canter.training.safeguards import Backup, explain_update, safeguards_of
 from canter.training.sealing import is_stock_method
 from canter.trpo.region import fisher_product, line_search
 
 Self = TypeVar("Self", bound="TRPO")
-
-_NOT_FINITE = (
-    "TRPO's policy gradient is not finite. The weights are untouched; look for NaN or infinite rewards with "
-    "canter.common.vec_env.VecCheckNan."
-)
 
 
 class _Plan(NamedTuple):
@@ -43,6 +40,7 @@ class _Plan(NamedTuple):
     cg_steps: int
     tries: int
     stock_product: bool
+    backup: Backup | None
 
 
 class TRPO(OnPolicyAlgorithm):
@@ -171,6 +169,8 @@ class TRPO(OnPolicyAlgorithm):
     ) -> tuple[Tensor, tuple[bool, ...]]:
         """Returns what `line_search` does, and which of the policy's parameters are the actor's."""
         hyper, policy = plan.hyper.unpack(values), self.policy
+        if plan.backup is not None:
+            plan.backup.take()
         actions = batch.actions.long().flatten() if isinstance(self.action_space, spaces.Discrete) else batch.actions
         advantages = standardize(batch.advantages) if hyper.normalize_advantage else batch.advantages
 
@@ -192,7 +192,7 @@ class TRPO(OnPolicyAlgorithm):
         slopes = torch.autograd.grad(objective, trainable, retain_graph=True, allow_unused=True)
         actor = [parameter for parameter, slope in zip(trainable, slopes) if slope is not None]
         gradient = join([slope for slope in slopes if slope is not None])
-        replay.require(gradient.isfinite(), ValueError, _NOT_FINITE)
+        replay.require(gradient.isfinite(), BadLossError, "The policy_objective's gradient is not finite")
 
         curvature = self._curvature(present, old, actor, plan, hyper)
         direction = conjugate_gradient_solver(curvature, gradient, plan.cg_steps)
@@ -214,7 +214,9 @@ class TRPO(OnPolicyAlgorithm):
             for parameter in actor:
                 parameter.requires_grad_(False)
             work = self.rollout_buffer, {"max_grad_norm": None}, self.n_critic_updates, self.batch_size, self.device
-            return fit(self._runtime, self._critic_loss, 1, self.policy.optimizer, *work).statistics
+            return fit(
+                self._runtime, self._critic_loss, 1, self.policy.optimizer, *work, self, ["value_loss"]
+            ).statistics
         finally:
             for parameter in actor:
                 parameter.requires_grad_(True)
@@ -224,8 +226,8 @@ class TRPO(OnPolicyAlgorithm):
         self._check_options(hyper)
         engine.set_training_mode(policy, True)
         self._update_learning_rate(policy.optimizer)
-        layout = HyperLayout.of(hyper)
-        plan = _Plan(layout, self.cg_max_steps, self.line_search_max_iter, is_stock_method(self.hessian_vector_product))
+        layout, is_stock = HyperLayout.of(hyper), is_stock_method(self.hessian_vector_product)
+        plan = _Plan(layout, self.cg_max_steps, self.line_search_max_iter, is_stock, safeguards_of(self).backup(self))
         values = np.array([hyper[name] for name in layout.names], np.float32)
         improve = engine.step("trust region", self._improve_actor, grad=True, noise=engine.noise, borrow=True)
 
@@ -233,7 +235,12 @@ class TRPO(OnPolicyAlgorithm):
         for batch in buffer.get(None):
             if self.sub_sampling_factor > 1:
                 batch = map_leaves(lambda column: column[:: self.sub_sampling_factor].contiguous(), batch)
-            outcome, is_actors = improve(plan, values, batch, device=self.device)
+            try:
+                outcome, is_actors = improve(plan, values, batch, device=self.device)
+            except ValueError as error:
+                if (clearer := explain_update(error, self, plan.backup, buffer)) is None:
+                    raise
+                raise clearer from None
             outcomes.append(outcome)
         trainable = [parameter for parameter in policy.parameters() if parameter.requires_grad]
         value_losses = self._fit_critic(list(itertools.compress(trainable, is_actors)))

@@ -97,6 +97,32 @@ def _fault_in_observation(parts: Parts, obs: Any, rows: int | None, env: int | N
     return None
 
 
+class _PeersStatistics:
+    """Those of Stable-Baselines3's `VecNormalize`, which takes a bad step in. Each update gives them new arrays."""
+
+    def __init__(self, layers: list[Any]) -> None:
+        self.layers = layers
+        self._before: list[tuple[Any, Any]] = []
+        self._now = self._before
+        self.note()
+
+    def note(self) -> None:
+        held = [vars(layer).get(name) for layer in self.layers for name in ("obs_rms", "ret_rms")]
+        tracked = [part for one in held if one for part in (one.values() if isinstance(one, dict) else [one])]
+        self._before, self._now = self._now, [(vars(part), vars(part).copy()) for part in tracked]
+
+    def around(self, passes: Callable[..., bool]) -> Any:
+        def noting(*step: Any) -> bool:
+            self.note()
+            return passes(*step)
+
+        return noting
+
+    def restore(self) -> None:
+        for attributes, old in self._before:
+            attributes.update(old)
+
+
 class Watch:
     """Checks what one vector environment returns. A step goes through `passes`, and only if that fails, `examine`.
 
@@ -118,11 +144,16 @@ class Watch:
         self.passes = self.passes_after_edits = _quick_test(self._parts, self.n_envs)
         for unscaled, parts in self._normalizers:
             self.passes = _with_unscaled(self.passes, _quick_test(parts, self.n_envs), unscaled)
+        self._undo = _PeersStatistics([layer for layer in normalizers if VecNormalize not in type(layer).__mro__])
+        if self._undo.layers:
+            self.passes = self._undo.around(self.passes)
 
     def reset(self) -> Any:
         """The environment's first observations, checked."""
         try:
+            self._undo.note()
             obs = self.env.reset()
+            self._undo.note()
         except BaseException as error:
             if isinstance(error, BadStepError):
                 error.when = "from reset() at"
@@ -202,6 +233,7 @@ class Watch:
     def _refusal(self, fault: BadStepError) -> BadStepError:
         if fault.problem.startswith(("a NaN", "an infinite", "an overflowing")):
             fault.advice += _OFF_SWITCH
+        self._undo.restore()
         return self.stop(fault)
 
 

@@ -63,7 +63,7 @@ class DummyVecEnv(VecEnv):
     def step_wait(self) -> VecEnvStepReturn:
         actions, rewards, dones, infos = self.actions, self.buf_rews, self.buf_dones, self.buf_infos
         buffer, save = self._observations, self._save_obs
-        plain = buffer.plain if getattr(save, "__func__", None) is _SAVE_OBS else None
+        plain = buffer.plain_floats if getattr(save, "__func__", None) is _SAVE_OBS else None
         dones.fill(False)
         for index, env in enumerate(self.envs):
             observation, rewards[index], infos[index], reset_info = step_env(env, index, actions[index], buffer)

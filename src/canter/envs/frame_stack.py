@@ -10,8 +10,9 @@ from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 
 from canter.envs.base import VecEnv, VecEnvObs, VecEnvStepReturn, VecEnvWrapper, finished
+from canter.envs.faults import check_cast, misshapen
 from canter.envs.spaces import is_image_space, is_image_space_channels_first
-from canter.envs.structure import children, is_nested
+from canter.envs.structure import Path, children, is_nested
 
 ChannelsOrder = str | Mapping[Any, Any] | None
 
@@ -76,8 +77,12 @@ class StackedObservations:
 
     def reset(self, observation: VecEnvObs) -> VecEnvObs:
         """Start every stack again from a batch of first observations."""
-        if self.sub_stacked_observations:
-            return self._nest({key: sub.reset(observation[key]) for key, sub in self.sub_stacked_observations.items()})
+        return self._restart(observation)
+
+    def _restart(self, observation: VecEnvObs, path: Path = ()) -> VecEnvObs:
+        if subs := self.sub_stacked_observations:
+            return self._nest({key: sub._restart(observation[key], (*path, key)) for key, sub in subs.items()})
+        self._check(observation, path)
         self.stacked_obs.fill(0)
         self.stacked_obs[self._newest] = observation
         return self.stacked_obs.copy()
@@ -99,19 +104,23 @@ class StackedObservations:
             return self._nest({key: sub._ending_in(index, observation[key]) for key, sub in subs.items()})
         return np.concatenate((self.stacked_obs[self._kept][index], observation), self.repeat_axis)
 
-    def _push(self, observations: VecEnvObs, ended: list[int]) -> VecEnvObs:
+    def _check(self, observations: Any, path: Path) -> None:
+        shape = (len(self.stacked_obs), *(self.observation_space.shape or ()))
+        if np.shape(observations) != shape:
+            raise misshapen("an observation", np.shape(observations), shape, path)
+        check_cast(observations, self.stacked_obs.dtype, path)
+
+    def _push(self, observations: VecEnvObs, ended: list[int], path: Path = ()) -> VecEnvObs:
         if subs := self.sub_stacked_observations:
-            return self._nest({key: sub._push(observations[key], ended) for key, sub in subs.items()})
+            return self._nest({key: sub._push(observations[key], ended, (*path, key)) for key, sub in subs.items()})
+        self._check(observations, path)
         state = self.stacked_obs
         if ended:
             state[ended] = 0
         # Moving the whole array along is one copy, where slices of the last axis would be one for each pixel.
         stacked = np.empty(state.shape, state.dtype)
         stacked.reshape(-1)[: state.size - self._shift] = state.reshape(-1)[self._shift :]
-        newest = stacked[self._newest]
-        if np.shape(observations) != newest.shape:
-            raise ValueError(f"Expected observations of shape {newest.shape} to stack, not {np.shape(observations)}.")
-        newest[...] = observations
+        stacked[self._newest] = observations
         state[...] = stacked
         return stacked
 

@@ -16,6 +16,7 @@ from canter.envs.async_vector import supervise
 from canter.envs.atari.games import is_vector_of_games
 from canter.envs.base import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn, finished
 from canter.envs.dummy import DummyVecEnv
+from canter.envs.faults import check_cast
 from canter.envs.lookup import is_wrapped
 from canter.envs.stepping import snapshot
 from canter.envs.structure import leaf_at, leaves, map_space, stack
@@ -99,6 +100,7 @@ class GymnasiumVecEnv(VecEnv):
         super().__init__(env.num_envs, *self._single_spaces())
         self.metadata = {**env.metadata, "autoreset_mode": AutoresetMode.SAME_STEP}
         self.spec = env.spec
+        self._dtypes = [(path, leaf.dtype) for path, leaf in leaves(self.observation_space) if leaf.shape is not None]
 
     def _single_spaces(self) -> tuple[spaces.Space, spaces.Space]:
         return self.env.single_observation_space, self.env.single_action_space
@@ -153,7 +155,9 @@ class GymnasiumVecEnv(VecEnv):
             info["TimeLimit.truncated"] = timed_out
         return observations, rewards, dones, infos
 
-    def _copy(self, observations: Any) -> VecEnvObs:
+    def _copy(self, observations: Any, env: int | None = None) -> VecEnvObs:
+        for path, dtype in self._dtypes:
+            check_cast(leaf_at(observations, path), dtype, path, env)
         return map_space(
             lambda leaf, part: np.array(part, object if leaf.shape is None else leaf.dtype),
             self.observation_space,
@@ -168,7 +172,7 @@ class GymnasiumVecEnv(VecEnv):
                     f"{self.env} resets in the same step, but left the last observation of env {index} out of "
                     "infos['final_obs']. Add it there, or make the environment with another autoreset mode."
                 )
-            last, final_info = self._copy(info.pop("final_obs")), info.pop("final_info", None)
+            last, final_info = self._copy(info.pop("final_obs"), index), info.pop("final_info", None)
             # The outer info is the reset's, but for the statistics that a vector wrapper adds to it.
             statistics = {"episode": info.pop("episode")} if "episode" in info else {}
             self.reset_infos[index] = info

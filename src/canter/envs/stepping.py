@@ -8,7 +8,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from canter.envs.contract import CHECK_HINT, bad_step, checked_reset, env_name
+from canter.envs.contract import bad_step, checked_reset, env_name
+from canter.envs.faults import BadStepError, as_reward, check_cast, same_shape
 from canter.envs.masks import FINAL_MASK, KEEPS_FINAL_MASK
 from canter.envs.structure import Path, describe, is_nested, leaf_at, leaves, nest
 
@@ -51,6 +52,8 @@ class ObservationBuffer:
         self.shapeless = [path for path, leaf in leaves(space) if leaf.shape is None]
         self.plain = None if is_nested(space) or self.shapeless else self.arrays[()]
         self.plain_shape = space.shape
+        self.plain_floats = self.plain if self.plain is not None and self.plain.dtype.kind == "f" else None
+        """`plain`, if a NaN that is assigned to it stays one."""
 
     @staticmethod
     def size(space: spaces.Space, num_envs: int) -> int:
@@ -63,8 +66,9 @@ class ObservationBuffer:
         return sum(math.ceil(size / _ALIGNMENT) * _ALIGNMENT for size in sizes)
 
     def write(self, index: int, observation: Any, env: gym.Env) -> None:
-        """Store the observation of environment `index`. Raises ValueError if it does not fit the space's shapes."""
+        """Store the observation of environment `index`. Raises `BadStepError` if it does not fit the space."""
         if self.plain is not None and getattr(observation, "shape", None) == self.plain_shape:
+            check_cast(observation, self.plain.dtype, (), index)
             self.plain[index] = observation
             return
         for path, array in self.arrays.items():
@@ -72,12 +76,16 @@ class ObservationBuffer:
                 value = leaf_at(observation, path)
             except (LookupError, TypeError):
                 problem = f"an observation without {describe(path)}, which its space has"
-                raise ValueError(f"{env_name(env, index)} returned {problem}. {CHECK_HINT}") from None
+                raise BadStepError(problem, index, path, who=env_name(env, index)) from None
             try:
-                array[index] = snapshot(value) if path in self.shapeless else _fitted(value, array.shape[1:])
-            except (ValueError, TypeError) as error:
-                problem = f"an unusable {describe(path, 'observation')}: {error}"
-                raise ValueError(f"{env_name(env, index)} returned {problem}. {CHECK_HINT}") from None
+                value = snapshot(value) if path in self.shapeless else _fitted(value, array.shape[1:])
+                check_cast(value, array.dtype, path, index)
+                array[index] = value
+            except BadStepError:
+                raise
+            except (ValueError, TypeError, OverflowError) as error:
+                problem = f"an unusable {describe(path, 'observation')}"
+                raise BadStepError(problem, index, path, str(error), env_name(env, index)) from None
 
     def row(self, index: int) -> Any:
         """A copy of one environment's observation."""
@@ -97,8 +105,7 @@ def _fitted(value: Any, shape: tuple[int, ...]) -> Any:
     found = () if type(value) is int else np.shape(value)
     if found == shape:
         return value
-    rank = max(len(found), len(shape))
-    if (1,) * (rank - len(found)) + found != (1,) * (rank - len(shape)) + shape:
+    if not same_shape(found, shape):
         raise ValueError(f"its shape is {found}, but the observation space has shape {shape}")
     return np.reshape(value, shape)
 
@@ -116,12 +123,20 @@ def step_env(
 
     Returns (observation, reward, info, reset info); the last is None while the episode goes on.
     """
-    result = env.step(action)
+    try:
+        result = env.step(action)
+    except BadStepError as error:  # a Monitor does not know its index
+        error.env = index
+        raise
     try:
         observation, reward, terminated, truncated, info = result
         entries = info.items()
     except (ValueError, TypeError, AttributeError):
         raise bad_step(env, result, index) from None
+    try:
+        reward = float(reward)
+    except (TypeError, ValueError, OverflowError):
+        reward = as_reward(reward, index)
     info = snapshot(dict(entries)) if info else {}
     if not (terminated or truncated):
         info["TimeLimit.truncated"] = False
@@ -131,6 +146,5 @@ def step_env(
         info[FINAL_MASK] = np.array(env.get_wrapper_attr("action_masks")())
     buffer.write(index, observation, env)
     info["terminal_observation"] = buffer.row(index)
-    reward = snapshot(reward)
     observation, reset_info = checked_reset(env, {}, index)
     return observation, reward, info, snapshot(reset_info)

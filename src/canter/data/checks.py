@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from canter.envs.base import finished
-from canter.envs.faults import BadStepError, is_finite, misshapen, not_finite, same_shape
+from canter.envs.faults import BadStepError, is_finite, misshapen, not_finite, not_numbers, same_shape
 from canter.envs.lookup import is_kind, vec_layers
 from canter.envs.normalize import VecNormalize
 from canter.envs.structure import Path, describe, leaf_at, leaves
@@ -62,17 +62,14 @@ def _fault_in(
     value: Any, shape: tuple[int, ...], noun: str, rows: int | None, key: Path = (), root: str = "obs", env: Any = None
 ) -> BadStepError | None:
     """In a batch of this many `rows`, or else in the one value of `env`."""
-    wanted, one = shape if rows is None else (rows, *shape), "an" if noun[0] in "aeiou" else "a"
+    wanted = shape if rows is None else (rows, *shape)
     try:
         array = value if type(value) is np.ndarray else np.asarray(value)
     except (TypeError, ValueError) as error:
-        return misshapen(f"{one} {noun}", f"not an array ({error})", wanted, key, env)
+        return misshapen(noun, f"not an array ({error})", wanted, key, env)
     if array.dtype.kind not in "biufc":
-        for place, item in np.ndenumerate(array):
-            if not isinstance(item, int | float | np.number | np.bool_):
-                index = place[0] if place and len(array) == rows else env
-                detail = f"{describe(key, root) if key else 'it'} holds {item!r:.80}, which is not a number"
-                return BadStepError(f"an unusable {noun}", index, key, detail)
+        if fault := not_numbers(array, noun, key, env):
+            return fault
         array = array.astype(np.float64)
     if array.shape != wanted:
         if rows is not None and noun == "observation":  # which a policy takes only with its axis of environments
@@ -80,7 +77,7 @@ def _fault_in(
         else:
             fits = same_shape(array.shape, wanted)
         if not fits:
-            return misshapen(f"{one} {noun}", array.shape, wanted, key, 0 if rows == 1 else env)
+            return misshapen(noun, array.shape, wanted, key, 0 if rows == 1 else env)
         array = array.reshape(wanted)
     return None if array.dtype.kind != "f" or is_finite(array) else not_finite(array, noun, key, env, root)
 

@@ -63,9 +63,18 @@ def not_finite(batch: np.ndarray, noun: str, key: Path = (), env: int | None = N
     return BadStepError(f"{kind} {noun}", env, key, detail if is_telling else "")
 
 
+def not_numbers(batch: np.ndarray, noun: str, key: Path = (), env: int | None = None) -> BadStepError | None:
+    """The error for the first item that is no number, such as None, in a batch or in the one value of `env`."""
+    for place, item in np.ndenumerate(batch):
+        if not isinstance(item, int | float | np.number | np.bool_):
+            detail = f"{describe(key) if key else 'it'} holds {item!r:.80}, which is not a number"
+            return BadStepError(f"an unusable {noun}", place[0] if env is None and place else env, key, detail)
+    return None
+
+
 def misshapen(noun: str, found: Any, wanted: tuple[int, ...], key: Path = (), env: int | None = None) -> BadStepError:
-    subject = describe(key) if key else "it"
-    return BadStepError(f"{noun} of the wrong shape", env, key, f"{subject} is {found}, and should be {wanted}")
+    problem = f"{'an' if noun[0] in 'aeiou' else 'a'} {noun} of the wrong shape"
+    return BadStepError(problem, env, key, f"{describe(key) if key else 'it'} is {found}, and should be {wanted}")
 
 
 def as_reward(reward: Any, env: int | None = None) -> float:
@@ -94,7 +103,9 @@ def for_statistics(batch: Any, shape: tuple[int, ...], stand_in: Any, noun: str,
             raise misshapen(noun, array.shape, shape, key)
         array = array.reshape(shape)
     if array.dtype.hasobject:
-        array = array.astype(np.float64)  # None becomes NaN
+        if fault := not_numbers(array, noun, key):
+            raise fault
+        array = array.astype(np.float64)
     return array if is_finite(array) else np.where(np.abs(array) <= _LARGEST, array, stand_in)
 
 

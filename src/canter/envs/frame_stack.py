@@ -107,7 +107,7 @@ class StackedObservations:
     def _check(self, observations: Any, path: Path) -> None:
         shape = (len(self.stacked_obs), *(self.observation_space.shape or ()))
         if np.shape(observations) != shape:
-            raise misshapen("an observation", np.shape(observations), shape, path)
+            raise misshapen("observation", np.shape(observations), shape, path)
         check_cast(observations, self.stacked_obs.dtype, path)
 
     def _push(self, observations: VecEnvObs, ended: list[int], path: Path = ()) -> VecEnvObs:

@@ -128,10 +128,10 @@ class VecNormalize(VecEnvWrapper):
 
     def _take_in(self, stats: RunningMeanStd, batch: np.ndarray, path: Path = ()) -> None:
         shape = (self.num_envs, *(leaf_at(self.venv.observation_space, path).shape or ()))
-        stats.update(for_statistics(batch, shape, stats.mean, "an observation", path))
+        stats.update(for_statistics(batch, shape, stats.mean, "observation", path))
 
     def _update_reward(self, reward: np.ndarray) -> None:
-        returns, reward = self.returns, for_statistics(reward, (self.num_envs,), 0, "a reward")
+        returns, reward = self.returns, for_statistics(reward, (self.num_envs,), 0, "reward")
         if len(returns) == 1:  # here and below: arithmetic on one number is several times quicker than on an array
             returns[0] = returns.item() * self.gamma + float(reward[0])
         else:

@@ -1,8 +1,12 @@
 import ctypes
+import gc
 import os
+import signal
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +14,7 @@ import torch
 
 from canter import replay
 from canter.replay import cache, compiler, jit
+from tests.replay.fences import in_child, needs_fork
 from tests.replay.oracle import make_step
 
 PROGRAM = """
@@ -114,3 +119,123 @@ def test_graphs_that_differ_in_one_constant_do_not_share_code(folder):
     for factor in (0.0, -0.0, 2, 2.5):
         result = make_step(lambda x, factor=factor: x * factor)(np.ones(2, np.int64))
         assert repr(result.tolist()) == repr([factor] * 2)
+
+
+def compile_and_run(factor):
+    """Through both kinds of entry, the graph's and the code's. Whether the code was found."""
+    gc.collect(0)  # a program that is still alive would lend its code
+    step = make_step(lambda x: x * factor)
+    assert step(np.ones(3)).tolist() == [factor] * 3
+    step.runtime.forget(step.name)
+    return step.outcome.program.was_cached
+
+
+def flip_a_bit(paths):
+    for path in paths:
+        data = bytearray(path.read_bytes())
+        data[len(data) // 2] ^= 4
+        path.write_bytes(data)
+
+
+def rotate(paths):
+    contents = [path.read_bytes() for path in paths]
+    for path, data in zip(paths, contents[1:] + contents[:1]):
+        path.write_bytes(data)
+
+
+def replaced_by(make):
+    return lambda paths: [(path.unlink(), make(path)) for path in paths]
+
+
+def largest_half(paths):
+    return sorted(paths, key=lambda path: path.stat().st_size)[len(paths) // 2 :]
+
+
+DAMAGE = {
+    "flipped bit": flip_a_bit,
+    "flipped bit in the code alone": lambda paths: flip_a_bit(largest_half(paths)),
+    "missing code": lambda paths: [path.unlink() for path in largest_half(paths)],
+    "truncated": lambda paths: [os.truncate(path, path.stat().st_size - 1) for path in paths],
+    "empty": lambda paths: [os.truncate(path, 0) for path in paths],
+    "swapped": rotate,
+    "directory": replaced_by(Path.mkdir),
+}
+if os.name == "posix":
+    DAMAGE["a terabyte"] = lambda paths: [os.truncate(path, 1 << 40) for path in paths]
+    DAMAGE["pipe"] = replaced_by(os.mkfifo)
+    DAMAGE["link to itself"] = replaced_by(lambda path: path.symlink_to(path))
+
+
+@pytest.fixture
+def warm_process(request):
+    """The compiler's own code is loaded before the folder is set, so that only the test's entries are there."""
+    make_step(torch.neg)(np.zeros(1))
+    return request.getfixturevalue("folder")
+
+
+@pytest.mark.parametrize("name", DAMAGE)
+def test_any_damage_costs_only_time(warm_process, name):
+    assert [compile_and_run(factor) for factor in (3.25, 4.25, 3.25)] == [False, False, True]
+    DAMAGE[name](sorted(warm_process.iterdir()))
+    assert [compile_and_run(factor) for factor in (3.25, 4.25)] == [False, False]
+    assert compile_and_run(3.25) == (name != "directory")
+    assert not list(warm_process.glob("*.part"))
+
+
+@needs_fork
+def test_a_read_only_cache_is_used_and_an_unreadable_entry_costs_only_time(warm_process, monkeypatch):
+    with tempfile.TemporaryDirectory() as name:  # somewhere that another user can reach
+        monkeypatch.setenv("CANTER_CACHE_DIR", name)
+        compile_and_run(5.25)
+        readable = list(Path(name).iterdir())
+        compile_and_run(6.25)
+        for path in Path(name).iterdir():
+            path.chmod(0o444 if path in readable else 0)
+        os.chmod(name, 0o555)
+
+        def run():
+            if not os.geteuid():  # whom permissions do not bind
+                os.seteuid(65534)
+            with pytest.raises(PermissionError):
+                Path(name, "new").touch()
+            assert [compile_and_run(factor) for factor in (5.25, 6.25, 7.25, 7.25)] == [True, False, False, False]
+
+        assert in_child(run) == 0
+
+
+@needs_fork
+@pytest.mark.parametrize("killed", [False, True])
+def test_a_full_disk_or_a_kill_in_mid_write_costs_only_time(warm_process, monkeypatch, killed):
+    def run():
+        import resource
+
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL if killed else signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+        assert not compile_and_run(8.25)
+
+    assert in_child(run) == -signal.SIGXFSZ * killed
+    left = list(warm_process.iterdir())
+    assert [path.stat().st_size for path in left] == [100] * killed
+    assert [compile_and_run(8.25), compile_and_run(8.25)] == [False, True]
+
+    for path in left:
+        assert path.exists()  # for all that anyone can tell, it is still being written
+        os.utime(path, (0, 0))
+    monkeypatch.setattr(cache, "_room", {})
+    compile_and_run(9.25)
+    assert not list(warm_process.glob("*.part"))
+
+
+def test_the_folder_stays_within_its_size_and_keeps_what_is_in_use(folder, monkeypatch):
+    monkeypatch.setattr(cache, "MOST_BYTES", 400_000)
+    folder.mkdir()
+    (users := folder / "weights.bin").write_bytes(b"mine")
+    os.utime(users, (0, 0))
+    keys = [f"{number:064x}" for number in range(150)]
+    for number, key in enumerate(keys):
+        cache.write_entry(key, bytes(8000))
+        os.utime(folder / f"{key}.bin", (number, number))
+        assert cache.read_entry(keys[0])
+        assert sum(path.stat().st_size for path in folder.iterdir()) <= cache.MOST_BYTES
+    assert users.exists() and not cache.read_entry(keys[1]) and all(map(cache.read_entry, keys[-30:]))

@@ -29,7 +29,7 @@ from canter.envs.spaces import check_shape_equal, is_image_space
 from canter.envs.stepping import snapshot
 from canter.envs.structure import Path, describe, is_nested, leaf_at, leaves, with_leaf, with_leaves
 from canter.store.archive import open_archive, save_archive
-from canter.store.errors import ArchiveError
+from canter.store.errors import ArchiveError, building
 from canter.store.paths import PathOrFile
 
 KIND = "VecNormalize"
@@ -224,9 +224,11 @@ class VecNormalize(VecEnvWrapper):
 
         :param load_path: what `save` wrote, here or in Stable-Baselines3, or a model saved under a VecNormalize.
         """
-        loaded = cls._from_data(values := read_normalization(load_path), venv)
-        if (left_out := values.get("left_out")) and type(loaded) is VecNormalize and not unsaved_scaling(loaded):
-            warn_of_unsaved_scaling(left_out)
+        values = read_normalization(load_path)
+        with building(load_path, "a VecNormalize for this environment"):
+            loaded = cls._from_data(values, venv)
+            if (left_out := values.get("left_out")) and type(loaded) is VecNormalize and not unsaved_scaling(loaded):
+                warn_of_unsaved_scaling(left_out)
         return loaded
 
     @classmethod
@@ -332,7 +334,8 @@ def _moments(stats: RunningMeanStd) -> dict[str, Any]:
 def _restore(stats: RunningMeanStd, moments: dict[str, Any]) -> None:
     if not np.shape(moments["mean"]) == np.shape(moments["var"]) == np.shape(stats.mean):
         raise ArchiveError(f"The saved statistics have the shape {np.shape(moments['mean'])}, not {stats.mean.shape}.")
-    stats.mean, stats.var, stats.count = np.array(moments["mean"]), np.array(moments["var"]), moments["count"]
+    stats.mean, stats.var = (np.array(moments[name], np.float64) for name in ("mean", "var"))
+    stats.count = float(moments["count"])
 
 
 def _chosen_leaves(space: spaces.Space, keys: Sequence[Any] | None) -> dict[Path, spaces.Box]:

@@ -22,7 +22,9 @@ from canter.nets.observations import as_batch
 from canter.nets.preprocessing import encoding_of, preprocess_obs
 from canter.ops.schedules import ConstantSchedule, Schedule
 from canter.replay.tree import map_leaves
-from canter.store.archive import load_archive, save_archive
+from canter.store.archive import open_archive, save_archive
+from canter.store.errors import building
+from canter.store.limits import networks_limited
 from canter.store.paths import PathOrFile
 from canter.store.pickled.models import current_actor_critic
 
@@ -210,13 +212,16 @@ class BaseModel(nn.Module, Guided):
         :param custom_objects: constructor arguments to use in place of the file's, by name.
         :param trust: let the file run code, which is needed only if it holds pickles.
         """
-        saved = load_archive(path, "policy", trust=trust, custom_objects=custom_objects, expected=_EXPECTED_BASES)
-        arguments = saved["arguments"]
-        if (made := saved.get("extractor")) and arguments["features_extractor"] is None:
-            arguments["features_extractor"] = made["class"](arguments["observation_space"], **made["kwargs"])
-        model = cls(**arguments)
-        if made:
-            model.features_extractor_class, model.features_extractor_kwargs = made["class"], made["kwargs"]
-        weights = saved["state_dict"]
-        model.load_state_dict(current_actor_critic(weights, model) if "is_peers_actor_critic" in saved else weights)
+        with open_archive(path, "policy", trust=trust) as archive, building(archive.name, f"a {cls.__name__}"):
+            saved = {key: archive.read(key, custom_objects, _EXPECTED_BASES) for key in archive.names}
+            arguments = saved["arguments"]
+            with networks_limited(archive.allowance):
+                if (made := saved.get("extractor")) and arguments["features_extractor"] is None:
+                    arguments["features_extractor"] = made["class"](arguments["observation_space"], **made["kwargs"])
+                model = cls(**arguments)
+            if made:
+                model.features_extractor_class, model.features_extractor_kwargs = made["class"], made["kwargs"]
+            weights = saved["state_dict"]
+            is_peers = "is_peers_actor_critic" in saved
+            model.load_state_dict(current_actor_critic(weights, model) if is_peers else weights)
         return model.to(get_device(device))

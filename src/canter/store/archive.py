@@ -4,6 +4,7 @@ import contextlib
 import functools
 import io
 import json
+import math
 import os
 import zipfile
 from collections.abc import Collection, Iterator, Mapping
@@ -11,22 +12,22 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-import torch
 
 from canter.store.atomic import atomic_write
-from canter.store.decode import Decoder
+from canter.store.decode import Decoder, Ledger
 from canter.store.encode import Encoder
-from canter.store.errors import ArchiveError
+from canter.store.errors import ArchiveError, NewerFormatError, name_of
+from canter.store.errors import reporting as reporting
+from canter.store.limits import FREE_ROOM, Allowance
 from canter.store.paths import PathOrFile, check_file
-from canter.store.tensors import read_entries
+from canter.store.tensors import Entries, read_entries, spans_of
+from canter.store.zips import Members
 from canter.version import __version__
 
 FORMAT_VERSION = 1
 MAX_JSON_BYTES = 64 << 20
 MAX_JSON_ITEMS = 4_000_000
 MAX_JSON_DEPTH = 128
-MAX_EXPANSION = 20  # members may add up to this many times the file's size,
-FREE_EXPANSION = 16 << 20  # or to this many bytes, whichever is more
 
 _MANIFEST, _TENSORS, _PICKLE = "canter.json", "tensors.safetensors", "pickles/{:d}.pkl"
 _PICKLE_HEADS = [bytes([0x80, protocol]) for protocol in range(2, 6)]
@@ -94,7 +95,7 @@ def load_archive(
 def open_archive(source: PathOrFile, *kinds: str, trust: bool = False, padded: bool = False) -> Iterator["Archive"]:
     """Open a file, be it Stable-Baselines3's, in order to read only some of its values, or in a certain order.
 
-    :param kinds: what it may hold.
+    :param kinds: what it may hold; with none, anything.
     :param padded: the file may hold `PartlyFilled` arrays, and so ask for more memory than its size.
     """
     with contextlib.ExitStack() as stack:
@@ -102,13 +103,17 @@ def open_archive(source: PathOrFile, *kinds: str, trust: bool = False, padded: b
             file: IO[bytes] = stack.enter_context(open(source, "rb"))
         else:
             file = check_file(source, "r")
-        name = getattr(file, "name", None)
-        name = name if isinstance(name, str) else f"the {type(file).__name__} given"
-        with reporting(name):
+        with reporting(name := name_of(file)):
             archive = _open(file if file.seekable() else io.BytesIO(file.read()), name, kinds, trust, padded)
-            if archive.kind not in kinds:
+            if kinds and archive.kind not in kinds:
                 raise ArchiveError(f"it holds a {archive.kind}, not a {kinds[0]}")
         yield archive
+
+
+def verify_archive(source: PathOrFile, *kinds: str) -> None:
+    """`Archive.verify` for a file that is not open. One that is missing raises `FileNotFoundError`."""
+    with open_archive(source, *kinds) as archive:
+        archive.verify()
 
 
 def _open(file: IO[bytes], name: str, kinds: tuple[str, ...], trust: bool, padded: bool) -> "Archive":
@@ -118,7 +123,7 @@ def _open(file: IO[bytes], name: str, kinds: tuple[str, ...], trust: bool, padde
     file.seek(start := start if start < size else 0)
     head = file.read(4)
     file.seek(start)
-    if head[:2] in _PICKLE_HEADS:
+    if kinds and head[:2] in _PICKLE_HEADS:
         if "policy" in kinds and head == b"\x80\x02\x8a\x0a":  # torch.save, before torch 1.6
             return peers.open_torch_file(file, size, name, trust)
         if _PICKLED_KINDS.isdisjoint(kinds):
@@ -127,26 +132,17 @@ def _open(file: IO[bytes], name: str, kinds: tuple[str, ...], trust: bool, padde
         if archive.kind not in kinds:
             raise ArchiveError(f"it looks like a pickle of something other than a {kinds[0]}")
         return archive
-    try:
-        members = zipfile.ZipFile(file)
-    except zipfile.BadZipFile:
-        causes = {b"": "it is empty", b"PK": "it is truncated, or its end is damaged"}
-        cause = causes.get(head[:2], "canter did not write it")
-        raise ArchiveError(f"it wasn't a zip-file: {cause}") from None
-
-    names = set(members.namelist())
-    check_expansion(members, size)
+    members = Members(file, size)
+    names = members.sizes.keys()
     if _MANIFEST in names:
-        return Archive(members, name, trust, padded)
+        return Archive(members, size, name, trust, padded)
     if "_stable_baselines3_version" in names or {"data", "policy.pth"} <= names:
         return peers.PeerModel(members, size, name, trust)
     if {"data", "parameters"} <= names:
         raise ArchiveError("it holds the TensorFlow model of Stable-Baselines 2, which has to be trained again")
     if not any(member.endswith("/data.pkl") for member in names):
         raise ArchiveError(f"it is a zip with no {_MANIFEST}, so canter did not write it")
-    if head[:2] == b"PK" and min(info.header_offset for info in members.infolist()) > start:
-        raise ArchiveError("it is truncated")  # what zipfile found is the end of a torch file inside it
-    if "policy" not in kinds:
+    if kinds and "policy" not in kinds:
         raise ArchiveError(f"it is a pickle from torch.save (as a Stable-Baselines3 policy is), not a {kinds[0]}")
     return peers.open_torch_file(file, size, name, trust)
 
@@ -157,26 +153,42 @@ class Archive:
     :ivar name: the file's name, for messages.
     :ivar names: the top-level keys.
     :ivar is_foreign: whether Stable-Baselines3 wrote it.
+    :ivar size: the file's, in bytes.
+    :ivar padded: the top-level keys under which there may be `PartlyFilled` arrays. A reader can narrow them.
     """
 
     is_foreign = False
     kind: str
+    padded: Collection[str] = ()
 
-    def __init__(self, members: zipfile.ZipFile, name: str, trust: bool, padded: bool) -> None:
-        self.name, self._members, self._trust, self._padded = name, members, trust, padded
+    def __init__(self, members: Members, size: int, name: str, trust: bool, padded: bool) -> None:
+        self.name, self.size, self.trust, self._members = name, size, trust, members
         with members.open(_MANIFEST) as stream:
-            manifest = read_json(stream, members.getinfo(_MANIFEST).file_size)
-        if manifest["format"] != "canter":
+            manifest = read_json(stream, members.sizes[_MANIFEST])
+        if not isinstance(manifest, dict) or manifest.get("format") != "canter":
             raise ArchiveError("it was not written by canter")
         if manifest["version"] > FORMAT_VERSION:
-            raise ArchiveError(
+            raise NewerFormatError(
                 f"it is in format version {manifest['version']}, from a newer canter "
                 f"({manifest.get('written_by')}). This one ({__version__}) reads up to version {FORMAT_VERSION}: "
                 "upgrade it."
             )
         self.kind, self._nodes = manifest["kind"], dict(manifest["values"])
         self.names: Collection[str] = self._nodes.keys()
-        self._taken: set[str] = set()
+        self.padded = self.names if padded else ()
+        self._ledger = Ledger(self.allowance(FREE_ROOM))
+
+    def allowance(self, free: float) -> Allowance:
+        """A new account of the memory that this file may ask for, which has no limit if the file is trusted."""
+        return Allowance(self.size, math.inf if self.trust else free)
+
+    def verify(self) -> None:
+        """Raise `ArchiveError` unless every byte is as it was written. It builds nothing, and takes a few MB."""
+        with reporting(self.name):
+            with self._members.open(_TENSORS) as stream:
+                spans_of(*self._tensor_header(stream))
+            for name in self._members.sizes.keys() - {_MANIFEST, _TENSORS}:
+                self._members.verify(name)
 
     def read(
         self, key: str, custom_objects: Mapping[str, Any] | None = None, expected: Mapping[str, type] | None = None
@@ -192,9 +204,10 @@ class Archive:
     def _decode(self, key: str, custom_objects: Mapping[str, Any], expected: Mapping[str, type]) -> Any:
         decoder = Decoder(
             entries=lambda: self._entries,
-            copy=lambda number: self._read_member(_PICKLE.format(number)),
-            taken=self._taken,
-            trust=self._trust,
+            copy=lambda number: self._members.read(_PICKLE.format(number)),
+            ledger=self._ledger,
+            padded=key in self.padded,
+            trust=self.trust,
             custom_objects=custom_objects,
             expected=expected,
             top_keys=self._nodes,
@@ -202,44 +215,20 @@ class Archive:
         return decoder.decode(self._nodes[key], (key,))
 
     @functools.cached_property
-    def _entries(self) -> dict[str, torch.Tensor]:
+    def _entries(self) -> Entries:
         with self._members.open(_TENSORS) as stream:
-            header_size = int.from_bytes(stream.read(8), "little")
-            header = read_json(stream, header_size)
-            size = self._members.getinfo(_TENSORS).file_size - 8 - header_size
-            return read_entries(stream, header, size, self._padded)
+            return read_entries(stream, *self._tensor_header(stream), bool(self.padded))
 
-    def _read_member(self, name: str) -> bytes:
-        with self._members.open(name) as stream:
-            return stream.read(self._members.getinfo(name).file_size)  # `read()` would inflate past a false size
-
-
-@contextlib.contextmanager
-def reporting(name: str, where: str = "") -> Iterator[None]:
-    """Put a file's name on every error. Bad bytes can upset zipfile, NumPy, torch or Gymnasium in any way."""
-    try:
-        yield
-    except ArchiveError as error:
-        raise type(error)(f"Cannot load {name}: {error}") from error.__cause__
-    except (MemoryError, Warning):
-        raise
-    except Exception as error:
-        raise ArchiveError(f"Cannot load {name}: it is damaged{where} ({type(error).__name__}: {error})") from error
+    def _tensor_header(self, stream: IO[bytes]) -> tuple[dict[str, Any], int]:
+        """The header, and how many bytes follow it."""
+        header_size = int.from_bytes(stream.read(8), "little")
+        return read_json(stream, header_size), self._members.sizes[_TENSORS] - 8 - header_size
 
 
 def _member(name: str) -> zipfile.ZipInfo:
     info = zipfile.ZipInfo(name)  # undated and uncompressed: weights hardly shrink, and deflating them is slow
     info.external_attr = 0o100644 << 16
     return info
-
-
-def check_expansion(members: zipfile.ZipFile, size: int) -> None:
-    """That a zip of this many bytes keeps within the limits."""
-    if any(info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for info in members.infolist()):
-        raise ArchiveError("it was compressed again by a method other than deflate")  # those expand without bound
-    expanded, limit = sum(info.file_size for info in members.infolist()), max(FREE_EXPANSION, MAX_EXPANSION * size)
-    if expanded > limit:
-        raise ArchiveError(f"its {size:,} bytes would expand to {expanded:,}, past the limit of {limit:,}")
 
 
 def read_json(stream: IO[bytes], size: int) -> Any:

@@ -1,10 +1,12 @@
 """JSON nodes back to Python values. Nothing that the file names is called or imported unless it is trusted."""
 
 import enum
+import itertools
+import math
 import pickle
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +16,32 @@ from gymnasium import spaces
 
 from canter.ops.schedules import ConstantSchedule, FloatSchedule, LinearSchedule, TableSchedule
 from canter.store.classes import DEFAULT_BASES, find_class, obstacle_to
-from canter.store.encode import BIT_GENERATORS, FACTORIES, LONGEST_RANGE, MAX_SEED_POOL, TAG, Node, Place
-from canter.store.errors import ArchiveError, UntrustedError
+from canter.store.encode import BIT_GENERATORS, FACTORIES, LONGEST_RANGE, MAX_INT_BITS, MAX_SEED_POOL, TAG, Node, Place
+from canter.store.errors import ArchiveError, NewerFormatError, UntrustedError
+from canter.store.limits import Allowance
 from canter.store.lost import LostSchedule
+from canter.store.tensors import Entries
 
 _PLAIN_TYPES = (bool, int, float)
 MAX_EQUAL_HASHES = 256
+MAX_CLASSES = 500  # a search for one can take milliseconds
+_ROW_BYTES = 128  # of the Python object that a loop over an array makes for each row
+_LONGEST_PLACE = 1000
+_HOLDERS = ("numpy.array", "tuple", "dict", "ordered_dict", "default_dict", "named_tuple")
 _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset, "size": torch.Size}
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """What all the decoders of one file have handed out.
+
+    :ivar room: for values that can take more memory than their bytes do, once they are copied or looped over.
+    :ivar taken: the entries that have been decoded.
+    """
+
+    room: Allowance
+    taken: set[str] = field(default_factory=set)
+    classes: dict[tuple[Any, ...], type | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -29,14 +50,15 @@ class Decoder:
 
     :param entries: gives each tensor entry's bytes, reading them on the first call.
     :param copy: gives a pickle by its number.
-    :param taken: the entries already decoded as arrays, by any decoder of this file.
+    :param padded: an array may be longer than what the file holds of it.
     :param custom_objects: replacements, by a key's name or by its dotted place.
     :param top_keys: names that mean a top-level value, and so replace nothing nested.
     """
 
-    entries: Callable[[], Mapping[str, torch.Tensor]]
+    entries: Callable[[], Entries]
     copy: Callable[[int], bytes]
-    taken: set[str]
+    ledger: Ledger
+    padded: bool
     trust: bool
     custom_objects: Mapping[str, Any]
     expected: Mapping[str, type]
@@ -50,6 +72,8 @@ class Decoder:
         if TAG not in node:
             return {key: self._child(child, place, key) for key, child in node.items()}
         family, _, name = node[TAG].rpartition(".")
+        if self.padded and node[TAG] not in _HOLDERS:  # anything else may copy its arrays
+            return replace(self, padded=False).decode(node, place)
         readers = {
             "": self._python,
             "numpy": self._numpy,
@@ -59,7 +83,9 @@ class Decoder:
         }
         value = readers[family](name, node, place) if family in readers else None
         if value is None and node[TAG] != "pickle":
-            raise ArchiveError(f"{'.'.join(place)} is a {node[TAG]!r}, which only a newer release of canter can read")
+            raise NewerFormatError(
+                f"{'.'.join(place)} is a {node[TAG]!r}, which only a newer release of canter can read"
+            )
         return value
 
     def _child(self, node: Node, parent: Place, key: Any) -> Any:
@@ -78,20 +104,35 @@ class Decoder:
     def _fields(self, node: Node, place: Place, *names: str) -> list[Any]:
         return [self.decode(node[name], place) for name in names]
 
+    def _entry(self, name: str) -> torch.Tensor:
+        entries = self.entries()
+        if name in entries.padded and not self.padded:
+            raise ValueError(f"the array {name!r} is longer than what is stored of it")
+        if name in self.ledger.taken:
+            self.ledger.room.spend(len(entries.tensors[name]), "a tensor that it names many times")
+        self.ledger.taken.add(name)
+        return entries.tensors[name]
+
     def _take(self, entry: str) -> np.ndarray:
-        # Spaces, generators and tables copy their arrays, so a small file that named one entry many times could
-        # fill the memory. Tensors are never copied, and may be shared.
-        if entry in self.taken:
+        if entry in self.ledger.taken:  # only tensors are ever written once for several places
             raise ValueError(f"the array {entry!r} is used twice")
-        self.taken.add(entry)
-        return self.entries()[entry].numpy()
+        return self._entry(entry).numpy()
+
+    def _shape(self, node: Node) -> list[int]:
+        """An empty array has no bytes to answer for its rows, which can still be looped over."""
+        if 0 in (shape := checked(node["shape"], list)) and not self.padded:
+            rows = math.prod(checked(size, int) for size in itertools.takewhile(bool, shape[:64]))
+            self.ledger.room.spend(rows * _ROW_BYTES, "the rows of an empty array")
+        return shape
 
     # Each family returns None for a tag that it does not know.
 
     def _python(self, tag: str, node: Node, place: Place) -> Any:
         match tag:
             case "int":
-                return int(node["hex"], 16)
+                if (number := int(node["hex"], 16)).bit_length() > MAX_INT_BITS:
+                    raise ArchiveError(f"{place[0]} has an integer of more than the limit of {MAX_INT_BITS:,} bits")
+                return number
             case "float":
                 return float(node["text"])
             case "complex":
@@ -144,10 +185,10 @@ class Decoder:
                 dtype = _numpy_dtype(self.decode(node["descr"], place))
                 if dtype.itemsize == 0:
                     raise ValueError("an array's items have no size")
-                return self._take(node["entry"]).view(dtype).reshape(node["shape"])
+                return self._take(node["entry"]).view(dtype).reshape(self._shape(node))
             case "objects":
                 items = self._items(node["items"], place)
-                return np.fromiter(items, object, len(items)).reshape(node["shape"])
+                return np.fromiter(items, object, len(items)).reshape(self._shape(node))
             case "generator":
                 return _numpy_generator(*self._fields(node, place, "state", "seeds"))
         return None
@@ -155,9 +196,9 @@ class Decoder:
     def _torch(self, tag: str, node: Node, place: Place) -> Any:
         match tag:
             case "tensor" | "parameter":
-                raw, dtype = self.entries()[node["entry"]], _torch_dtype(node["dtype"])
+                raw, dtype = self._entry(node["entry"]), _torch_dtype(node["dtype"])
                 flat = raw.view(dtype) if len(raw) else torch.empty(0, dtype=dtype, device="cpu")
-                tensor = flat.view(node["shape"]).detach()
+                tensor = flat.view(self._shape(node)).detach()
                 if tag == "parameter":
                     return torch.nn.Parameter(tensor, node["requires_grad"])
                 return tensor.requires_grad_(node["requires_grad"])
@@ -213,7 +254,10 @@ class Decoder:
         return None
 
     def _class(self, node: Node, place: Place, base: type | None) -> Any:
-        cls = find_class(node["name"], node.get("token"), (base,) if base else DEFAULT_BASES)
+        found, search = self.ledger.classes, (node["name"], node.get("token"), (base,) if base else DEFAULT_BASES)
+        if len(found) >= MAX_CLASSES and search not in found and not self.trust:
+            raise ArchiveError(f"it names more than the limit of {MAX_CLASSES} classes")
+        cls = found[search] = found.get(search) or find_class(*search)
         if (cls and self.trust) or not (obstacle := obstacle_to(cls, base)):
             return cls
         return self._unpickle(node, place, f"the class {node['name']}, {obstacle}")
@@ -232,14 +276,14 @@ class Decoder:
 
 def replacement_for(place: Place, key: Any, custom_objects: Collection[str], top_keys: Collection[str]) -> str | None:
     """The key of `custom_objects` that stands for a nested value, if any does."""
-    if ".".join(place) in custom_objects:
+    if sum(map(len, place)) <= _LONGEST_PLACE and ".".join(place) in custom_objects:
         return ".".join(place)
     return key if isinstance(key, str) and key in custom_objects and key not in top_keys else None
 
 
 def base_for(place: Place, expected: Mapping[str, type]) -> type | None:
     """A list of classes takes the base of the key that holds the list."""
-    return expected.get(next((part for part in reversed(place) if not part.isdigit()), ""))
+    return expected.get(next((part for part in reversed(place) if not part[:20].isdigit()), ""))
 
 
 def _problem(place: Place, what: str) -> tuple[str, str]:

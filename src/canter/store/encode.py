@@ -33,6 +33,7 @@ FACTORIES = {kind.__name__: kind for kind in (bool, int, float, str, list, dict,
 LONGEST_RANGE = 1 << 16  # whatever is given one may loop over it
 TAG = "$"
 MAX_NESTING = 32
+MAX_INT_BITS = 1 << 15  # dividing longer ones, as a range or a seed does, takes quadratic time
 MAX_SEED_POOL = 64
 BIT_GENERATORS: dict[str, type[np.random.BitGenerator]] = {
     name: getattr(np.random, name) for name in ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
@@ -85,7 +86,7 @@ class Encoder:
     # would come back without its behaviour.
 
     def _scalar(self, value: Any, place: Place) -> Node:
-        if type(value) is int:
+        if type(value) is int and value.bit_length() <= MAX_INT_BITS:
             return value if value.bit_length() < 64 else tagged("int", hex=hex(value))
         if type(value) is float:
             return value if math.isfinite(value) else tagged("float", text=repr(value))
@@ -215,7 +216,7 @@ class Encoder:
         if type(schedule) is not TableSchedule:
             name = str(getattr(schedule, "__name__", type(schedule).__name__))
             try:
-                table = tabulate(lambda progress: _snapshot(schedule)(progress), name)
+                table = tabulate(lambda progress: snapshot_of_schedule(schedule)(progress), name)
             except Exception:  # not a function of progress alone; the weights are worth saving all the same
                 return self._pickle(schedule, place)
         else:
@@ -254,7 +255,7 @@ def _takes_progress(value: Any) -> bool:
         return False
 
 
-def _snapshot(schedule: Schedule) -> Schedule:
+def snapshot_of_schedule(schedule: Schedule) -> Schedule:
     """A shallow copy, so that sampling a schedule that counts its own calls does not move it on."""
     if not isinstance(schedule, types.FunctionType):
         return copy.copy(schedule)

@@ -7,7 +7,7 @@ takes to save or load. The layout is a length, a JSON header and the raw values,
 import json
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -88,26 +88,48 @@ def _bytes_of(array: Array) -> np.ndarray:
     return dense.as_strided((dense.numel(),), (1,)).view(torch.uint8).numpy()
 
 
-def read_entries(stream: IO[bytes], header: dict[str, Any], size: int, padded: bool) -> dict[str, torch.Tensor]:
-    """Read the ``size`` bytes that follow the header, as one flat uint8 tensor for each entry.
+class Entries(NamedTuple):
+    """One flat uint8 tensor for each entry, and the names of those that are longer than what the file holds."""
+
+    tensors: dict[str, torch.Tensor]
+    padded: set[str]
+
+
+def spans_of(header: dict[str, Any], size: int) -> dict[str, int]:
+    """Each entry's length, in the order in which they fill the ``size`` bytes that follow the header."""
+    spans = sorted((entry["data_offsets"], name) for name, entry in header.items() if name != "__metadata__")
+    lengths, position = {}, 0
+    for (begin, end), name in spans:
+        if not (type(begin) is type(end) is int and position == begin <= end <= size):
+            raise ValueError(f"the tensor {name!r} does not lie where the header says")
+        lengths[name], position = end - begin, end
+    if position != size:
+        raise ValueError("there are bytes after the last tensor")
+    return lengths
+
+
+def read_entries(stream: IO[bytes], header: dict[str, Any], size: int, padded: bool) -> Entries:
+    """Read the ``size`` bytes that follow the header.
 
     :param padded: give each `PartlyFilled` array its whole size. Otherwise a file gets no more memory than it fills.
     """
     rooms = header.get("__metadata__", {}) if padded else {}
-    spans = sorted((entry["data_offsets"], name) for name, entry in header.items() if name != "__metadata__")
-    entries, position = {}, 0
-    for (begin, end), name in spans:
-        if not position == begin <= end <= size:
-            raise ValueError(f"the tensor {name!r} does not lie where the header says")
-        if _ROOM + name in rooms:  # NumPy's zeros take no memory until they are written
-            entries[name] = torch.from_numpy(np.zeros(max(int(rooms[_ROOM + name]), end - begin), np.uint8))
+    entries = Entries({}, set())
+    for name, length in spans_of(header, size).items():
+        if (room := int(rooms.get(_ROOM + name, 0))) > length:
+            tensor = torch.from_numpy(np.zeros(room, np.uint8))  # NumPy's zeros take no memory until they are written
+            entries.padded.add(name)
         else:
-            entries[name] = torch.empty(end - begin, dtype=torch.uint8, device="cpu")
-        view = entries[name].numpy()[: end - begin].data
-        for start in range(0, len(view), _CHUNK):
+            tensor = _empty(length)
+        entries.tensors[name], view = tensor, tensor.numpy()[:length].data
+        for start in range(0, length, _CHUNK):
             part = view[start : start + _CHUNK]
             part[:] = stream.read(len(part))
-        position = end
-    if position != size:  # the zip checksum is only verified at the last byte
-        raise ValueError("there are bytes after the last tensor")
     return entries
+
+
+def _empty(size: int) -> torch.Tensor:
+    try:
+        return torch.empty(size, dtype=torch.uint8, device="cpu")
+    except RuntimeError as error:
+        raise MemoryError(f"a tensor has {size:,} bytes") from error

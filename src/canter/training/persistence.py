@@ -16,12 +16,13 @@ from canter.envs.spaces import check_for_correct_spaces
 from canter.legacy import guided, hint
 from canter.store.archive import Archive, open_archive, save_archive
 from canter.store.attributes import recursive_getattr, recursive_setattr
-from canter.store.errors import ArchiveError
+from canter.store.errors import ArchiveError, building
 from canter.store.lost import find_lost
 from canter.store.optimizers import describe_optimizer, load_optimizer_state, rebuild_optimizer
 from canter.store.paths import PathOrFile, path_for_loading, path_for_saving
 from canter.store.pickled.models import current_moments, current_weights
 from canter.store.state import global_generators_kept
+from canter.training.load_limits import within_limits
 from canter.training.statistics import CarriesStatistics
 from canter.training.system import format_system_info, get_system_info
 
@@ -95,7 +96,10 @@ class Persistent(CarriesStatistics):
             for name, state in states.items():
                 _load_state(_part(self, name), state, exact_match)
             return
-        with open_archive(path_for_loading(load_path_or_dict), _KIND, trust=trust) as archive:
+        with (
+            open_archive(path_for_loading(load_path_or_dict), _KIND, trust=trust) as archive,
+            building(archive.name, f"this {type(self).__name__}'s parameters"),
+        ):
             states = archive.read(":parameters")
             _check_names(self, states, exact_match)
             _restore_states(self, archive, states, exact_match, {})
@@ -161,7 +165,11 @@ class Persistent(CarriesStatistics):
         :param kwargs: options to change, such as ``learning_rate`` or ``backend``.
         """
         custom_objects = custom_objects or {}
-        with open_archive(path_for_loading(path), _KIND, trust=trust) as archive, global_generators_kept():
+        with (
+            open_archive(path_for_loading(path), _KIND, trust=trust) as archive,
+            building(archive.name, f"a {cls.__name__}"),
+            global_generators_kept(),
+        ):
             if print_system_info:
                 print(f"This system:\n{get_system_info(print_info=False)[1]}")
                 print(f"The system that saved the model:\n{format_system_info(archive.read(':system'))}")
@@ -174,7 +182,7 @@ class Persistent(CarriesStatistics):
             # `_setup_model` would seed the whole process, and make the schedule anew from `learning_rate`.
             attributes = vars(model)
             seed, attributes["seed"] = attributes.get("seed"), None
-            with _stand_in_for_lost_rate(attributes):
+            with _stand_in_for_lost_rate(attributes), within_limits(archive, model, {*custom_objects, *kwargs}):
                 model._setup_model()
             attributes["seed"] = seed
             if "lr_schedule" in saved and "learning_rate" not in {*custom_objects, *kwargs}:

@@ -16,10 +16,11 @@ from canter.data.replay import ReplayBuffer, files
 from canter.envs import normalize
 from canter.nets.device import get_device
 from canter.store.archive import open_archive, read_json, reporting, save_archive
+from canter.store.errors import building
+from canter.store.limits import Allowance
 from canter.store.paths import PathOrFile, path_for_loading, path_for_saving
 from canter.store.pickled.archives import read_entry
 from canter.store.pickled.models import PICKLED, SCHEDULES
-from canter.store.pickled.parse import Allowance
 from canter.training.action_noise import ActionNoise, noise_as_data, noise_from_data
 from canter.training.base import BaseAlgorithm
 from canter.training.system import format_system_info, get_system_info
@@ -88,11 +89,13 @@ def load_from_pkl(path: PathOrFile, verbose: int = 0, *, trust: bool = False) ->
     with open_archive(path_for_loading(path, "pkl"), *kinds, trust=trust, padded=True) as archive:
         if archive.kind == files.KIND:
             return files.read_buffer(archive, "auto", trust)
-        values = {name: archive.read(name) for name in archive.names}
-    if archive.kind == _OBJECT:
-        return values["value"]
-    if left_out := vars(wrapper := normalize.detached_normalization(values)).get("_left_out"):
-        normalize.warn_of_unsaved_scaling(left_out)
+        archive.padded = ()
+        if archive.kind == _OBJECT:
+            return archive.read("value")
+        with building(archive.name, "a VecNormalize"):
+            wrapper = normalize.detached_normalization({name: archive.read(name) for name in archive.names})
+            if left_out := vars(wrapper).get("_left_out"):
+                normalize.warn_of_unsaved_scaling(left_out)
     return wrapper
 
 
@@ -126,7 +129,8 @@ def load_from_zip_file(
     :param device: where the tensors of state dicts and variables go.
     :param trust: as for `load`; so is `custom_objects`.
     """
-    with open_archive(path_for_loading(load_path), "model", trust=trust) as archive:
+    device = get_device(device)
+    with open_archive(path_for_loading(load_path), "model", trust=trust) as archive, reporting(archive.name):
         if print_system_info:
             print(f"The system that saved the model:\n{format_system_info(archive.read(':system'))}")
         names = [name for name in archive.names if load_data and not name.startswith(":")]
@@ -134,7 +138,7 @@ def load_from_zip_file(
         data = files.with_buffer_read(data, trust)
         if "action_noise" in data:
             data["action_noise"] = noise_from_data(data["action_noise"])
-        parameters, variables = (_moved(archive.read(key), get_device(device)) for key in (":parameters", ":variables"))
+        parameters, variables = (_moved(archive.read(key), device) for key in (":parameters", ":variables"))
     return data or None, parameters, variables
 
 

@@ -23,6 +23,7 @@ from canter.envs.normalize import (
 from canter.export import hub
 from canter.export.card import Results, model_card
 from canter.store.archive import open_archive
+from canter.store.errors import building
 from canter.training.evaluation import as_evaluation_env, evaluate_policy, find_normalizers
 from canter.training.statistics import statistics_unchecked
 
@@ -147,7 +148,8 @@ def download(
 
 def adopt_statistics(model: Any, path: Path) -> None:
     """Makes the statistics in a file those that a loaded model carries."""
-    vars(model)["_normalization"] = frozen_normalization(read_normalization(path), model.action_space)
+    with building(path, "a VecNormalize"):
+        vars(model)["_normalization"] = frozen_normalization(read_normalization(path), model.action_space)
     model._check_statistics(repr(str(path)), stacklevel=4)
 
 

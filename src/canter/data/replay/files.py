@@ -12,6 +12,7 @@ import torch
 from canter import replay
 from canter.data.buffers import BaseBuffer
 from canter.data.replay.buffer import ReplayBuffer
+from canter.data.replay.file_checks import check_saved, filled_rows
 from canter.data.replay.following import FollowingRows
 from canter.data.replay.frames import FrameStack, Stacks, make_stacks
 from canter.data.replay.her import HerReplayBuffer
@@ -27,7 +28,8 @@ from canter.envs.structure import leaves, map_space, nest
 from canter.nets.device import get_device
 from canter.replay.tree import leaves_of, map_leaves, with_leaves
 from canter.store.archive import Archive, open_archive, reporting, save_archive
-from canter.store.errors import ArchiveError, UntrustedError
+from canter.store.decode import checked
+from canter.store.errors import ArchiveError, NewerFormatError, UntrustedError
 from canter.store.paths import PathOrFile, path_for_loading, path_for_saving
 from canter.store.tensors import PartlyFilled
 
@@ -35,6 +37,7 @@ KIND = "replay buffer"
 VERSION = 1
 _SUFFIX = "pkl"
 _EPISODES = ("ep_start", "ep_length")
+_PADDED = (*ARRAYS, *MASKS, *_EPISODES, ":shared", "_priority_trees")
 _NOT_SAVED = ("device", "_runtime", "_noise")
 _PEER = "stable_baselines3.common.buffers"
 
@@ -44,7 +47,7 @@ def save_buffer(buffer: Any, path_or_file: PathOrFile) -> None:
     state = dict(buffer.__getstate__() if hasattr(buffer, "__getstate__") else vars(buffer))
     state = {name: value for name, value in state.items() if name not in _NOT_SAVED and not _stands_in(value)}
     if all(name in state for name in ("pos", "full", "buffer_size")):
-        rows = state["buffer_size"] if state["full"] else state["pos"] + bool(state.get("optimize_memory_usage"))
+        rows = filled_rows(state)
         if isinstance(buffer, ReplayBuffer):
             _take_apart(state, rows)
         if "copy_info_dict" in state and isinstance(state.get("infos"), np.ndarray):
@@ -118,9 +121,11 @@ def read_buffer(
     archive: Archive, device: torch.device | str, trust: bool, custom_objects: Mapping[str, Any] | None = None
 ) -> Any:
     """The buffer in a file that is open."""
-    if not archive.is_foreign and (version := archive.read(":version")) != VERSION:
-        raise ArchiveError(f"Cannot load {archive.name}: it is in buffer format {version}, from a newer canter.")
-    cls = _read_class(archive, custom_objects)
+    archive.padded = _PADDED if archive.padded else ()
+    with reporting(archive.name):
+        if not archive.is_foreign and (version := checked(archive.read(":version"), int)) != VERSION:
+            raise NewerFormatError(f"it is in buffer format {version}, from a newer canter.")
+        cls = checked(_read_class(archive, custom_objects), type)
     names = [name for name in archive.names if name not in (":version", ":class", ":foreign")]
     if archive.is_foreign and "_buffer" in names:
         names = [name for name in names if name not in UNUSED_IN_OLD_HER]
@@ -128,6 +133,8 @@ def read_buffer(
     with reporting(archive.name):
         if archive.is_foreign and issubclass(cls, ReplayBuffer):
             state = from_peer(cls, state)
+        if issubclass(cls, ReplayBuffer) or ":infos" in state:
+            check_saved(state, ARRAYS + MASKS + _EPISODES * issubclass(cls, HerReplayBuffer), archive)
         return _rebuild(cls, state, device if isinstance(device, torch.device) else get_device(device), trust)
 
 
@@ -167,12 +174,13 @@ def _rebuild(cls: Any, state: dict[str, Any], device: torch.device, trust: bool)
 
 
 def _put_together(state: dict[str, Any]) -> None:
-    space, steps = state["observation_space"], (state["buffer_size"], state["n_envs"])
+    """Only the filled rows are touched."""
+    space, steps, rows = state["observation_space"], (state["buffer_size"], state["n_envs"]), filled_rows(state)
     if ":shared" in state:
         firsts, seconds = leaves_of(state["observations"]), leaves_of(state["next_observations"])
         for entry in state.pop(":shared"):
             number, pool, tables = entry["leaf"], Pool(entry["pool"]), tuple(entry["slots"])
-            pool.recount(*tables)
+            pool.recount(*(table[:rows] for table in tables))
             leaf = leaves(space)[number][1]
             if entry["stack"]:
                 shape, stack = steps + get_obs_shape(leaf), FrameStack(*entry["stack"])
@@ -181,17 +189,14 @@ def _put_together(state: dict[str, Any]) -> None:
                 seconds[number] = FollowingRows(firsts[number], pool, *tables)
         state["observations"], state["next_observations"] = nest(space, firsts), nest(space, seconds)
     if (saved := state["_priority_trees"]) is not None:
-        if not (np.all(saved["leaves"] >= 0) and np.isfinite(saved["leaves"].sum()) and 0 < saved["highest"] < np.inf):
-            raise ValueError("a priority is negative or not finite")
         state["_priority_trees"] = priorities = Priorities(steps[0] * steps[1])
-        priorities.leaves[:], priorities.sums[0] = saved["leaves"], saved["highest"]
-        priorities.refresh(0, priorities.count)
+        filled = min(rows * steps[1], priorities.count)
+        priorities.leaves[:filled], priorities.sums[0] = saved["leaves"][:filled], saved["highest"]
+        priorities.refresh(0, filled)
 
 
 def _check(buffer: ReplayBuffer) -> None:
     """That the parts of a file agree with each other."""
-    if not (type(buffer.pos) is int or isinstance(buffer.pos, np.integer)) or not 0 <= buffer.pos <= buffer.buffer_size:
-        raise ValueError(f"its position, {buffer.pos}, is not in the buffer")
     for name in _by_row(buffer):
         for array in leaves_of(getattr(buffer, name)):
             if len(array) < buffer.size() or array.shape[1] != buffer.n_envs:

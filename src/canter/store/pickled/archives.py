@@ -7,7 +7,6 @@ import io
 import re
 import sys
 import warnings
-import zipfile
 from collections.abc import Mapping
 from typing import IO, Any
 
@@ -16,14 +15,16 @@ import numpy as np
 from canter.ops.schedules import ConstantSchedule
 from canter.store.archive import Archive, read_json
 from canter.store.decode import checked
-from canter.store.errors import ArchiveError, UntrustedError
+from canter.store.errors import ArchiveError, UntrustedError, reporting
+from canter.store.limits import Allowance
 from canter.store.pickled import models
 from canter.store.pickled.arrays import parse_torch_file
 from canter.store.pickled.functions import Version, read_function
 from canter.store.pickled.models import PICKLED, STATISTICS_APART
 from canter.store.pickled.names import look_up, name_of_class, own_name
-from canter.store.pickled.parse import Allowance, Call, fields, parse
+from canter.store.pickled.parse import Call, fields, parse
 from canter.store.pickled.values import Builder
+from canter.store.zips import Members
 
 _VARIABLES = ("pytorch_variables.pth", "tensors.pth")
 _BESIDE_ATTRIBUTES = (":algorithm", ":system", ":parameters", ":variables", ":requires_grad", STATISTICS_APART)
@@ -57,12 +58,12 @@ class PeerModel(Archive):
     is_foreign = True
     kind = "model"
 
-    def __init__(self, members: zipfile.ZipFile, size: int, name: str, trust: bool) -> None:
-        self.name, self._trust, self._members, self._allowance = name, trust, members, Allowance(size)
+    def __init__(self, members: Members, size: int, name: str, trust: bool) -> None:
+        self.name, self.size, self.trust, self._members, self._allowance = name, size, trust, members, Allowance(size)
         self._data: dict[str, Any] = {}
-        if "data" in members.namelist():
+        if "data" in members.sizes:
             with members.open("data") as stream:
-                data = read_json(stream, members.getinfo("data").file_size)
+                data = read_json(stream, members.sizes["data"])
             self._data = {models.RENAMED.get(key, key): entry for key, entry in data.items() if key[:1] != ":"}
         version = self._note("_stable_baselines3_version")
         self.release = tuple(map(int, re.findall(r"\d{1,4}", version)[:2])) or (1, 0)
@@ -75,19 +76,24 @@ class PeerModel(Archive):
         kept = [key for key in self._data if not models.is_dropped(key, self._data, self._lineage)]
         self.names = dict.fromkeys([*kept, *_BESIDE_ATTRIBUTES])
 
+    def verify(self) -> None:
+        with reporting(self.name):
+            for name in self._members.sizes:
+                self._members.verify(name)
+
     def _note(self, member: str) -> str:
-        if member not in self._members.namelist():
+        if member not in self._members.sizes:
             return ""
         with self._members.open(member) as stream:
             return stream.read(_LONGEST_NOTE).decode(errors="replace")
 
     def _torch_file(self, member: str) -> dict[str, Any]:
-        root, storages = parse_torch_file(io.BytesIO(self._read_member(member)), self._allowance)
-        return checked(Builder(self._allowance, storages, trust=self._trust).build(root, (member,)), dict)
+        root, storages = parse_torch_file(io.BytesIO(self._members.read(member)), self._allowance)
+        return checked(Builder(self._allowance, storages, trust=self.trust).build(root, (member,)), dict)
 
     @functools.cached_property
     def _parameters(self) -> dict[str, Any]:
-        members = [name for name in set(self._members.namelist()) if name.endswith(".pth") and name not in _VARIABLES]
+        members = [name for name in self._members.sizes if name.endswith(".pth") and name not in _VARIABLES]
         members.sort(key=lambda name: (name != "policy.pth", name))
         return {name.removesuffix(".pth"): self._torch_file(name) for name in members}
 
@@ -116,16 +122,16 @@ class PeerModel(Archive):
             case ":parameters":
                 return self._parameters
             case ":variables":
-                files = [self._torch_file(name) for name in _VARIABLES if name in self._members.namelist()]
+                files = [self._torch_file(name) for name in _VARIABLES if name in self._members.sizes]
                 variables = {name: value for file in files for name, value in file.items() if value is not None}
                 repeated = "weights" if "n_delta" in self._data else "ent_coef_tensor"  # ARS's policy, or `ent_coef`
                 return {name: value for name, value in variables.items() if name != repeated}
             case ":requires_grad":
                 return {}
             case "replay_buffer" if _is_buffer(root := parse_entry(self._data[key], self._allowance)):
-                return PeerBuffer(root, self._allowance, None, self.name, self._trust)  # for `read_buffer`
+                return PeerBuffer(root, self._allowance, None, self.name, self.trust)  # for `read_buffer`
         options = {"custom_objects": custom_objects, "expected": expected, "top_keys": self._data}
-        value = read_entry(key, self._data[key], self._allowance, trust=self._trust, python=self._python, **options)
+        value = read_entry(key, self._data[key], self._allowance, trust=self.trust, python=self._python, **options)
         return self._brought_up_to_date(key, value, custom_objects)
 
     def _brought_up_to_date(self, key: str, value: Any, custom_objects: Mapping[str, Any]) -> Any:
@@ -156,17 +162,20 @@ class _Tree(Archive):
     _nodes: dict[str, Any]
 
     def __init__(self, root: Any, allowance: Allowance, storages: Any, name: str, trust: bool) -> None:
-        self.name, self._trust, self._root, self._allowance, self._storages = name, trust, root, allowance, storages
+        self.name, self.trust, self._root, self._allowance, self._storages = name, trust, root, allowance, storages
         self._nodes = self._top_nodes()
-        self.names = self._nodes.keys()
+        self.names, self.size = self._nodes.keys(), allowance.size
+
+    def verify(self) -> None:
+        """It has been parsed to its end, and a pickle has no checksum."""
 
     def _top_nodes(self) -> dict[str, Any]:
         return {"value": self._root}
 
     def _decode(self, key: str, custom_objects: Mapping[str, Any], expected: Mapping[str, type]) -> Any:
         options: dict[str, Any] = {"custom_objects": custom_objects, "expected": expected, "top_keys": self._nodes}
-        python = sys.version_info[:2] if self._trust else None  # the file does not say, so the caller vouches for it
-        return self._value(key, Builder(self._allowance, self._storages, trust=self._trust, python=python, **options))
+        python = sys.version_info[:2] if self.trust else None  # the file does not say, so the caller vouches for it
+        return self._value(key, Builder(self._allowance, self._storages, trust=self.trust, python=python, **options))
 
     def _value(self, key: str, builder: Builder) -> Any:
         return builder.build(self._nodes[key], (key,))

@@ -3,16 +3,16 @@
 import io
 import math
 import re
-import zipfile
 from collections.abc import Callable
 from typing import IO, Any
 
 import numpy as np
 import torch
 
-from canter.store.archive import check_expansion
 from canter.store.errors import ArchiveError
-from canter.store.pickled.parse import Allowance, Call, Name, called, parse, read_exactly
+from canter.store.limits import Allowance
+from canter.store.pickled.parse import Call, Name, called, parse, read_exactly
+from canter.store.zips import Members
 
 Storages = Callable[[str], bytearray]
 """Gives the bytes of a storage by its key."""
@@ -65,13 +65,11 @@ def parse_torch_file(stream: IO[bytes], allowance: Allowance) -> tuple[Any, Stor
 
 
 def _parse_zip(stream: IO[bytes], allowance: Allowance) -> tuple[Any, Storages]:
-    with zipfile.ZipFile(stream) as members:
-        check_expansion(members, allowance.size)
-        contents = {}
-        for info in members.infolist():
-            allowance.spend(info.file_size)
-            with members.open(info) as member:
-                contents[info.filename.partition("/")[2]] = read_exactly(member, info.file_size)
+    members, contents = Members(stream, allowance.size), {}
+    for name, size in members.sizes.items():
+        allowance.spend(size)
+        with members.open(name) as member:
+            contents[name.partition("/")[2]] = read_exactly(member, size)
     if contents.get("byteorder", b"little") != b"little":
         raise ArchiveError("its tensors were saved on a big-endian machine")
     return parse(io.BytesIO(contents["data.pkl"]), allowance), lambda key: contents[f"data/{key}"]

@@ -11,11 +11,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import IO, Any
 
-from canter.store.archive import FREE_EXPANSION, MAX_EXPANSION
 from canter.store.errors import ArchiveError
+from canter.store.limits import FREE_OBJECTS, Allowance
 
-FREE_OBJECTS = 100_000
-BYTES_PER_OBJECT = 4  # counting each place where the pickle remembers one too
 _LONGEST_NAME = 1000
 _CHUNK = 1 << 22
 _MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg", "gym": "gymnasium", "sb3_contrib": "stable_baselines3"}
@@ -80,25 +78,6 @@ def fields(node: Any) -> dict[str, Any]:
     if node.by_key is None:
         node.by_key = {key: value for key, value in zip(node.items[::2], node.items[1::2]) if type(key) is str}
     return node.by_key
-
-
-class Allowance:
-    """What one file may ask for, over all the pickles in it and in them."""
-
-    def __init__(self, size: int) -> None:
-        self.size, self.spent, self.objects = size, 0, 0
-        self._most_bytes = max(FREE_EXPANSION, MAX_EXPANSION * size)
-        self._most_objects = FREE_OBJECTS + size // BYTES_PER_OBJECT
-
-    def spend(self, count: int) -> None:
-        self.spent += count
-        if self.spent > self._most_bytes:
-            raise ArchiveError(f"its {self.size:,} bytes would expand past the limit of {self._most_bytes:,}")
-
-    def count_object(self) -> None:
-        self.objects += 1
-        if self.objects > self._most_objects:
-            raise ArchiveError(f"its {self.size:,} bytes make more than the limit of {self._most_objects:,} objects")
 
 
 def read_exactly(stream: IO[bytes], count: int) -> bytearray:

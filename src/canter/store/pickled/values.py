@@ -18,11 +18,12 @@ from canter.store.classes import DEFAULT_BASES, obstacle_to
 from canter.store.decode import base_for, checked, hashable, replacement_for, untrusted
 from canter.store.encode import FACTORIES, LONGEST_RANGE, Place
 from canter.store.errors import ArchiveError, UntrustedError
+from canter.store.limits import Allowance
 from canter.store.lost import LostSchedule
 from canter.store.pickled import arrays
 from canter.store.pickled.functions import Version, as_line, read_function
 from canter.store.pickled.names import counterpart, look_up, name_of_class, own_name
-from canter.store.pickled.parse import DICT, Allowance, Call, Name, called, fields
+from canter.store.pickled.parse import DICT, Call, Name, called, fields
 
 MAX_DEPTH = 64
 _NODE_BYTES = 8

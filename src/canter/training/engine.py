@@ -12,6 +12,7 @@ from torch import nn
 
 from canter import replay
 from canter.nets.device import get_device
+from canter.training.safeguards import Safeguards
 
 STEPS_PER_SEAL = 2048
 """A seal is renewed this often, which is when a change made by another thread or a signal handler is noticed."""
@@ -23,6 +24,7 @@ class Engine(replay.Runtime):
     def __init__(self, backend: str | None = None, device: torch.device | str = "auto") -> None:
         super().__init__(backend)
         self.noise = replay.Noise()
+        self.safeguards = Safeguards()
         self.chooses_device = device == "auto"
         self.device_reason = ""
         self.skips_next_log = False

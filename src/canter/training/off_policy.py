@@ -20,7 +20,8 @@ from canter.envs.spaces import check_for_correct_spaces
 from canter.nets.adopt import adopt_policy
 from canter.nets.policies import BasePolicy
 from canter.ops.schedules import Schedule
-from canter.store.paths import PathOrFile
+from canter.store.errors import building
+from canter.store.paths import PathOrFile, path_for_loading
 from canter.training.action_noise import ActionNoise, noise_as_data, noise_from_data
 from canter.training.callbacks import BaseCallback, MaybeCallback
 from canter.training.exploration import Exploring
@@ -231,6 +232,10 @@ class OffPolicyAlgorithm(Exploring):
         if (present := getattr(self, "replay_buffer", None)) is None:  # deleted, to make room
             present = self._make_buffer()  # whose pages are never touched
         buffer = load_buffer(path, device=self.device, trust=trust)
+        with building(path_for_loading(path, "pkl"), "this model's replay buffer"):
+            self._take_buffer(buffer, present, truncate_last_traj)
+
+    def _take_buffer(self, buffer: Any, present: Any, truncate_last_traj: bool) -> None:
         check_for_correct_spaces(buffer, self.observation_space, self.action_space)
         if truncate_last_traj and hasattr(buffer, "truncate_last_trajectory"):
             buffer.truncate_last_trajectory()
@@ -239,7 +244,7 @@ class OffPolicyAlgorithm(Exploring):
             if not (buffer._n_steps_is_the_users or present._n_steps_is_the_users):
                 buffer.n_steps, buffer.gamma = present.n_steps, present.gamma
             if present.prioritized and not buffer.prioritized:
-                warnings.warn("The saved buffer has prioritized=False, so it is sampled uniformly.", stacklevel=2)
+                warnings.warn("The saved buffer has prioritized=False, so it is sampled uniformly.", stacklevel=3)
         self.replay_buffer = buffer
         self._fit_buffer_to_env()
 
@@ -359,7 +364,9 @@ class OffPolicyAlgorithm(Exploring):
         stepped = self._optimizers()
         self._update_learning_rate(stepped[0] if len(stepped) == 1 else stepped)
         hyper = self._hyperparameters()
-        return Updater(self._runtime, self._update, hyper, stepped, self.replay_buffer, self._vec_normalize_env)
+        return Updater(
+            self._runtime, self._update, hyper, stepped, self.replay_buffer, self._vec_normalize_env, model=self
+        )
 
     def _steady_rate(self) -> float | None:
         """The learning rate, if neither it nor any coefficient of the update follows a schedule."""

@@ -326,6 +326,8 @@ class OnPolicyAlgorithm(BaseAlgorithm):
             epochs,
             batch_size,
             self.device,
+            model=self,
+            names=self._statistics + _SHARED_STATISTICS,
         )
         self._n_updates += result.epochs
         return result

@@ -4,6 +4,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
+from pathlib import Path
 from typing import Any, cast
 
 import gymnasium as gym
@@ -140,6 +141,17 @@ class VecEnv(Guided, ABC):
         owners = [type(layer) for layer in vec_layers(self) if _owns(layer, name)]
         hidden = owners if already_found else owners[1:]
         return f"{hidden[0].__module__}.{hidden[0].__name__}" if hidden else None
+
+    def _capture_state(self, folder: Path) -> Any:
+        """For a checkpoint that comes upon this environment, as among a callback's attributes."""
+        from canter.envs.resume import capture_env  # which builds on this module
+
+        return capture_env(self, folder)
+
+    def _restore_state(self, data: Any, folder: Path) -> None:
+        from canter.envs.resume import restore_env
+
+        restore_env(self, data, folder)
 
     def _reset_seeds(self) -> None:
         self._seeds = [None] * self.num_envs

@@ -8,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from canter.envs.base import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
+from canter.envs.calls import call_env, set_env_attr
 from canter.envs.contract import require_gymnasium
 from canter.envs.keyed import flat_key
 from canter.envs.lookup import is_wrapped
@@ -87,12 +88,12 @@ class DummyVecEnv(VecEnv):
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
         for env in self._get_target_envs(indices):
-            setattr(env, attr_name, value)
+            set_env_attr(env, attr_name, value)
 
     def env_method(
         self, method_name: str, *method_args: Any, indices: VecEnvIndices = None, **method_kwargs: Any
     ) -> list[Any]:
-        return [method(*method_args, **method_kwargs) for method in self.get_attr(method_name, indices)]
+        return [call_env(env, method_name, method_args, method_kwargs) for env in self._get_target_envs(indices)]
 
     def env_is_wrapped(self, wrapper_class: type[gym.Wrapper], indices: VecEnvIndices = None) -> list[bool]:
         return [is_wrapped(env, wrapper_class) for env in self._get_target_envs(indices)]

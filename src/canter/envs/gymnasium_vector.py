@@ -15,6 +15,7 @@ from gymnasium.wrappers.vector import NormalizeObservation, NormalizeReward
 from canter.envs.async_vector import supervise
 from canter.envs.atari.games import is_vector_of_games
 from canter.envs.base import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn, finished
+from canter.envs.calls import JOURNAL, call_env
 from canter.envs.dummy import DummyVecEnv
 from canter.envs.faults import check_cast
 from canter.envs.lookup import is_wrapped
@@ -84,6 +85,9 @@ class GymnasiumVecEnv(VecEnv):
     Unless it resets in the same step itself, the environments that finish are reset at once through
     `options["reset_mask"]`. So the step that next-step mode spends on a reset, ignoring its action, never happens.
     """
+
+    _has_journals = False
+    _not_state = ("_has_journals",)
 
     def __init__(self, env: VectorEnv) -> None:
         self.env = env
@@ -246,13 +250,17 @@ class GymnasiumVecEnv(VecEnv):
         self, method_name: str, *method_args: Any, indices: VecEnvIndices = None, **method_kwargs: Any
     ) -> list[Any]:
         if isinstance(self._core, SyncVectorEnv):
-            return [method(*method_args, **method_kwargs) for method in self.get_attr(method_name, indices)]
+            chosen = [self._core.envs[index] for index in self._get_indices(indices)]
+            return [call_env(env, method_name, method_args, method_kwargs) for env in chosen]
         order = self._require_all(indices)
         if not self._has_sub_envs:
             return [getattr(self._core, method_name)(*method_args, **method_kwargs)] * self.num_envs
         if not all(self._core.call("has_wrapper_attr", method_name)):
             raise AttributeError(f"The environments of {self.env} have no method {method_name!r}.")
-        results = self._core.call(method_name, *method_args, **method_kwargs)
+        if self._has_journals:
+            results = self._core.call(JOURNAL, method_name, method_args, method_kwargs)
+        else:
+            results = self._core.call(method_name, *method_args, **method_kwargs)
         return [results[index] for index in order]
 
     def env_is_wrapped(self, wrapper_class: type[gym.Wrapper], indices: VecEnvIndices = None) -> list[bool]:

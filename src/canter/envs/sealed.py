@@ -8,6 +8,7 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 from canter.envs.atari import wrappers as atari
 from canter.envs.atari.games import is_single_game, is_vector_of_games
 from canter.envs.atari.vector import VecLivesAndSigns
+from canter.envs.calls import JOURNAL
 from canter.envs.check_nan import VecCheckNan
 from canter.envs.dummy import DummyVecEnv
 from canter.envs.frame_stack import VecFrameStack
@@ -27,7 +28,7 @@ _METHODS = frozenset({"step", "reset", "step_async", "step_wait", "observation",
 def runs_no_user_code(env: Any) -> bool:
     """True only if stepping it runs none of the user's code in this process, and so cannot change a model."""
     cls = type(env)
-    if not _METHODS.isdisjoint(getattr(env, "__dict__", _METHODS)):
+    if _has_own_methods(env):
         return False
     if cls in _WRAPPERS:
         return runs_no_user_code(env.env)
@@ -40,6 +41,15 @@ def runs_no_user_code(env: Any) -> bool:
     if cls is SubprocVecEnv or is_single_game(env) or is_vector_of_games(env):
         return True
     return isinstance(env, gym.Env) and cls.__module__.startswith("gymnasium.envs.")
+
+
+def _has_own_methods(env: Any) -> bool:
+    attributes = getattr(env, "__dict__", None)
+    if attributes is None or JOURNAL not in attributes:
+        return attributes is None or not _METHODS.isdisjoint(attributes)
+    journal = attributes[JOURNAL]
+    owners = [getattr(attributes[name], "__self__", None) for name in _METHODS.intersection(attributes)]
+    return journal.covers_own_methods or any(owner is not journal for owner in owners)
 
 
 def may_reuse_arrays(env: Any) -> bool:

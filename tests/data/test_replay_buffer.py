@@ -13,7 +13,8 @@ from canter import replay
 from canter.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 from canter.common.env_util import make_vec_env
 from canter.common.vec_env import VecNormalize
-from canter.data.replay import memory, pool
+from canter.data import memory
+from canter.data.replay import pool
 from canter.data.samples import ReplayBufferSamples
 from tests.data.naive import ACTIONS, VECTOR, Naive, fill, image, sampling_step, seeded, steps
 

@@ -11,8 +11,8 @@ from gymnasium import spaces
 from torch import Tensor
 
 from canter.data.buffers import BaseBuffer, built_in, overridden
+from canter.data.memory import allocating, reserve
 from canter.data.replay import observations as storage
-from canter.data.replay.memory import warn_unless_it_fits
 from canter.data.replay.priorities import Priorities
 from canter.data.replay.reader import Reader
 from canter.data.replay.regroup import regroup
@@ -50,6 +50,8 @@ class ReplayBuffer(BaseBuffer, Guided):
     action_masks: Any = None
     next_action_masks: Any = None
     _always_discounts = False
+    _own_bytes = 0
+    """What a built-in subclass stores for each step."""
     _n_steps_is_the_users = False
     """Whether a subclass has an attribute of that name for n-step returns of its own, which must not be taken twice."""
     _reader: Reader | None = None
@@ -94,17 +96,16 @@ class ReplayBuffer(BaseBuffer, Guided):
             action_dtype = np.promote_types(action_dtype, np.float32)
         action_dtype = np.dtype(self._maybe_cast_dtype(action_dtype))
         choices = _choices(action_space) if masked else 0
-        per_step = self.action_dim * action_dtype.itemsize + 12 + 2 * choices + 64 * prioritized
+        per_step = self.action_dim * action_dtype.itemsize + 12 + 2 * choices + 64 * prioritized + self._own_bytes
         needed = sum(layout.bytes_when_full() for layout in layouts) + math.prod(steps) * per_step
-        warn_unless_it_fits(needed, could_halve=not all(layout.once or layout.stack for layout in layouts))
-
-        pairs = [layout.allocate() for layout in layouts]
-        self.observations, self.next_observations = (nest(observation_space, parts) for parts in zip(*pairs))
-        self.actions = np.zeros((*steps, self.action_dim), action_dtype)
-        self.rewards, self.dones, self.timeouts = (np.zeros(steps, np.float32) for _ in range(3))
-        if masked:
-            self.action_masks, self.next_action_masks = (np.zeros((*steps, choices), bool) for _ in range(2))
-        self._priority_trees = Priorities(math.prod(steps)) if prioritized else None
+        with allocating("the replay buffer", needed, storage.ways_to_shrink(layouts)):
+            pairs = [layout.allocate() for layout in layouts]
+            self.observations, self.next_observations = (nest(observation_space, parts) for parts in zip(*pairs))
+            self.actions = reserve((*steps, self.action_dim), action_dtype)
+            self.rewards, self.dones, self.timeouts = (np.zeros(steps, np.float32) for _ in range(3))
+            if masked:
+                self.action_masks, self.next_action_masks = (np.zeros((*steps, choices), bool) for _ in range(2))
+            self._priority_trees = Priorities(math.prod(steps)) if prioritized else None
         self._added = 0
         self._ranked = (0, 0, 0)
         """`_added`, `pos` and `size()` when priorities were last given to new steps."""

@@ -91,6 +91,10 @@ class Stacks(VirtualArray):
         slots[:] = chosen
 
     @property
+    def tables(self) -> tuple[np.ndarray, ...]:
+        return (self._other_slots, self.slots) if self.is_next else (self.slots, self._other_slots)
+
+    @property
     def nbytes(self) -> int:
         return self.slots.nbytes if self.is_next else super().nbytes
 

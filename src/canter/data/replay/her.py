@@ -14,6 +14,7 @@ from canter.data.replay.buffer import DEFAULT_GAMMA
 from canter.data.replay.observations import FrameStacks
 from canter.data.replay.priorities import Priorities
 from canter.data.replay.variants import DictReplayBuffer
+from canter.envs.faults import BadStepError, is_finite
 from canter.envs.stepping import snapshot
 from canter.envs.structure import map_space
 from canter.ops.schedules import Schedule
@@ -52,6 +53,8 @@ class HerReplayBuffer(DictReplayBuffer):
     :param goal_selection_strategy: "future", "final" or "episode".
     :param copy_info_dict: keep each step's info for `compute_reward`, which otherwise gets empty ones.
     """
+
+    _own_bytes = 24
 
     def __init__(
         self,
@@ -271,6 +274,11 @@ class HerReplayBuffer(DictReplayBuffer):
                 f"compute_reward gave shape {rewards.shape} for a batch of {steps.size} goals. "
                 "It must work on batches, and give one reward for each."
             )
+        if not is_finite(rewards):  # here, since VecNormalize would clip an infinity
+            row, env = (int(part[np.argmin(np.isfinite(rewards))]) for part in places)
+            detail = f"the goal was relabelled for row {row} of the replay buffer"
+            who = f"compute_reward, for a transition of env {env},"
+            raise BadStepError("a reward that is not finite", env, detail=detail, who=who)
         return rewards
 
     def _achieved(self, rows: np.ndarray, envs: np.ndarray) -> Any:

@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
+from canter.data.memory import bytes_in, fits, warn_unless_it_fits
+from canter.data.replay.anatomy import BUILT_IN, Anatomy
 from canter.data.replay.buffer import DEFAULT_GAMMA, ReplayBuffer
 from canter.data.replay.her import HerReplayBuffer
 from canter.data.replay.stacking import find_frame_stacks
@@ -60,7 +62,19 @@ def make_replay_buffer(
             buffer.gamma = gamma  # not passed, since a subclass may pass one of its own along with its **kwargs
         if buffer.n_steps != buffer._n_steps_given and not isinstance(buffer, NStepReplayBuffer):
             buffer._n_steps_is_the_users = True
+    if not cls.__module__.startswith("canter."):
+        _check_memory(buffer)
     return adopt(buffer)
+
+
+def _check_memory(buffer: Any) -> None:
+    """For the arrays that `ReplayBuffer.__init__` knows nothing of. If its own do not fit, it has said so."""
+    anatomy, attributes = Anatomy(buffer), vars(buffer)
+    needed = bytes_in([*attributes.values(), *anatomy.arrays.values()])
+    own = bytes_in(value for name, value in attributes.items() if name not in BUILT_IN)
+    if not isinstance(buffer, ReplayBuffer) or fits(needed - own):
+        options = f"Lower buffer_size, or have {type(buffer).__name__} store less"
+        warn_unless_it_fits("the replay buffer", needed, options)
 
 
 def _cannot(cls: type, name: str, value: Any, reason: str) -> TypeError:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from canter import replay
+from canter.data.memory import allocating, reserve
 
 SPARE_SHARE = 0.1
 """Room for one more item every ten steps, which is what episodes of that length need."""
@@ -28,7 +29,10 @@ class Pool:
 
     :ivar items: uint8 [slot, byte]. It is replaced by a larger array when it runs out.
     :ivar counts: the references to each slot that has ever been used.
+    :ivar edits: how often rows have been assigned to, other than by `add`.
     """
+
+    edits = 0
 
     def __init__(self, items: np.ndarray) -> None:
         self.items = items
@@ -50,7 +54,10 @@ class Pool:
 
     def _grow(self) -> None:
         old = self.items
-        larger = np.zeros((len(old) + len(old) // 2 + 1, old.shape[1]), np.uint8)
+        what = "the replay buffer's store of observations to grow, as fewer of them repeat than it has room for"
+        options = "Lower buffer_size, or check that consecutive observations share frames as frame_stack says"
+        with allocating(what, old.nbytes, options, "more while it moves"):
+            larger = reserve((len(old) + len(old) // 2 + 1, old.shape[1]), np.uint8)
         replay.unseal()  # whoever keeps a sampler for as long as a seal lasts must ask for it again
         larger[: len(old)] = old
         self.items = larger
@@ -71,6 +78,18 @@ class Pool:
             raise ValueError("a step refers to a frame that is not stored")
         counts = np.bincount(slots)
         self.counts, self._free = counts.tolist(), np.flatnonzero(counts == 0).tolist()
+
+    def bookkeeping(self) -> dict[str, Any]:
+        """What the tables of slots do not tell, for `resume`."""
+        return {"used": len(self.counts), "free": np.array(self._free, np.int32)}
+
+    def resume(self, tables: list[np.ndarray], used: int, free: np.ndarray) -> None:
+        """`recount`, after which slots are given out in the same order as they would have been."""
+        self.recount(*tables)
+        self.counts += [0] * (min(used, len(self.items)) - len(self.counts))
+        if sorted(free.tolist()) != [slot for slot, count in enumerate(self.counts) if not count]:
+            raise ValueError("the frames that are free are not those that no step refers to")
+        self._free = free.tolist()
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"items": self.items[: len(self.counts)], "capacity": len(self.items)}

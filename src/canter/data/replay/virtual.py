@@ -30,6 +30,11 @@ class VirtualArray(NDArrayOperatorsMixin, ABC):
     def write(self, row: int, values: np.ndarray) -> None:
         """Stores one row, which has this array's dtype and the shape [env, ...]."""
 
+    @property
+    def tables(self) -> tuple[np.ndarray, ...]:
+        """All the tables of slots that refer to the pool."""
+        return (self.slots,)
+
     def as_row(self, values: Any) -> np.ndarray:
         values = np.asarray(values, self.dtype)
         if values.shape == self.shape[1:]:
@@ -66,6 +71,7 @@ class VirtualArray(NDArrayOperatorsMixin, ABC):
         return block[key]
 
     def __setitem__(self, key: Any, values: Any) -> None:
+        self.pool.edits += 1
         if type(key) is int:
             self.write(range(len(self))[key], self.as_row(values))
             return

@@ -15,6 +15,7 @@ from canter.training.callbacks import MaybeCallback
 from canter.training.hyper import Hyper
 from canter.training.minibatches import Loss
 from canter.training.on_policy import ACTION_SPACES, Evaluation, OnPolicyAlgorithm
+from canter.training.resume import Folder
 
 Self = TypeVar("Self", bound="A2C")
 
@@ -113,5 +114,9 @@ class A2C(OnPolicyAlgorithm):
         tb_log_name: str = "A2C",
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
+        *,
+        checkpoint_dir: Folder | None = None,
+        checkpoint_every: int | None = None,
     ) -> Self:
-        return super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
+        usual = total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar
+        return super().learn(*usual, checkpoint_dir=checkpoint_dir, checkpoint_every=checkpoint_every)

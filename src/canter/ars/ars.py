@@ -22,6 +22,7 @@ from canter.ops.schedules import FloatSchedule, Schedule, value_at
 from canter.training.base import BaseAlgorithm
 from canter.training.callbacks import BaseCallback, MaybeCallback, is_silent, lasting_locals
 from canter.training.hyper import check_count
+from canter.training.resume import Folder
 from canter.training.sealing import only_draws
 
 Self = TypeVar("Self", bound="ARS")
@@ -250,13 +251,15 @@ class ARS(BaseAlgorithm):
         reset_num_timesteps: bool = True,
         async_eval: AsyncEval | None = None,
         progress_bar: bool = False,
+        *,
+        checkpoint_dir: Folder | None = None,
+        checkpoint_every: int | None = None,
     ) -> Self:
         """As `BaseAlgorithm.learn`. With `async_eval` its workers play the episodes, and are closed at the end."""
         self._async_eval = async_eval
         try:
-            return super().learn(
-                total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar
-            )
+            usual = total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar
+            return super().learn(*usual, checkpoint_dir=checkpoint_dir, checkpoint_every=checkpoint_every)
         finally:
             del self._async_eval
             if async_eval is not None:

@@ -19,6 +19,7 @@ from canter.training.action_noise import ActionNoise
 from canter.training.actor_critic import DelayedActorCritic, lowest
 from canter.training.callbacks import MaybeCallback
 from canter.training.hyper import Hyper
+from canter.training.resume import Folder
 from canter.training.updates import Descent, Outcome
 
 Self = TypeVar("Self", bound="CrossQ")
@@ -138,5 +139,9 @@ class CrossQ(DelayedActorCritic, BaseSAC):
         tb_log_name: str = "CrossQ",
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
+        *,
+        checkpoint_dir: Folder | None = None,
+        checkpoint_every: int | None = None,
     ) -> Self:
-        return super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
+        usual = total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar
+        return super().learn(*usual, checkpoint_dir=checkpoint_dir, checkpoint_every=checkpoint_every)

@@ -12,6 +12,7 @@ from canter.td3.policies import TD3Policy
 from canter.training.action_noise import ActionNoise
 from canter.training.callbacks import MaybeCallback
 from canter.training.parameter_noise import AdaptiveParamNoiseSpec
+from canter.training.resume import Folder
 
 Self = TypeVar("Self", bound="DDPG")
 
@@ -90,5 +91,9 @@ class DDPG(TD3):
         tb_log_name: str = "DDPG",
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
+        *,
+        checkpoint_dir: Folder | None = None,
+        checkpoint_every: int | None = None,
     ) -> Self:
-        return super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
+        usual = total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar
+        return super().learn(*usual, checkpoint_dir=checkpoint_dir, checkpoint_every=checkpoint_every)

@@ -18,6 +18,7 @@ from canter.ops.targets import categorical_projection, td_target
 from canter.training.callbacks import MaybeCallback
 from canter.training.hyper import Hyper
 from canter.training.parameter_noise import AdaptiveParamNoiseSpec
+from canter.training.resume import Folder
 
 Self = TypeVar("Self", bound="DQN")
 
@@ -166,5 +167,9 @@ class DQN(BaseDQN):
         tb_log_name: str = "DQN",
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
+        *,
+        checkpoint_dir: Folder | None = None,
+        checkpoint_every: int | None = None,
     ) -> Self:
-        return super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
+        usual = total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar
+        return super().learn(*usual, checkpoint_dir=checkpoint_dir, checkpoint_every=checkpoint_every)

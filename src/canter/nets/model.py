@@ -82,6 +82,8 @@ class BaseModel(nn.Module, Guided):
     _kept_arguments: ClassVar[tuple[str, ...]] = ()
     """The constructor's further arguments, which are attributes of the same names."""
 
+    _not_state = ("_runtime", "_training_switch")
+
     def __init__(
         self,
         observation_space: spaces.Space,

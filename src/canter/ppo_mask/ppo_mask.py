@@ -13,6 +13,7 @@ from canter.ops.schedules import Schedule
 from canter.ppo import PPO
 from canter.ppo_mask.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 from canter.training.callbacks import BaseCallback, MaybeCallback
+from canter.training.resume import Folder
 
 Self = TypeVar("Self", bound="MaskablePPO")
 
@@ -98,6 +99,10 @@ class MaskablePPO(PPO):
         reset_num_timesteps: bool = True,
         use_masking: bool = True,
         progress_bar: bool = False,
+        *,
+        checkpoint_dir: Folder | None = None,
+        checkpoint_every: int | None = None,
     ) -> Self:
         self.use_masking = use_masking
-        return super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
+        usual = total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar
+        return super().learn(*usual, checkpoint_dir=checkpoint_dir, checkpoint_every=checkpoint_every)

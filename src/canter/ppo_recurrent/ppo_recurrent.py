@@ -11,6 +11,7 @@ from canter.nets.recurrent import RECURRENT_POLICIES
 from canter.ops.schedules import Schedule
 from canter.ppo import PPO
 from canter.training.callbacks import MaybeCallback
+from canter.training.resume import Folder
 
 Self = TypeVar("Self", bound="RecurrentPPO")
 
@@ -67,5 +68,9 @@ class RecurrentPPO(PPO):
         tb_log_name: str = "RecurrentPPO",
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
+        *,
+        checkpoint_dir: Folder | None = None,
+        checkpoint_every: int | None = None,
     ) -> Self:
-        return super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
+        usual = total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar
+        return super().learn(*usual, checkpoint_dir=checkpoint_dir, checkpoint_every=checkpoint_every)

@@ -18,6 +18,7 @@ from canter.qrdqn.policies import CnnPolicy, MlpPolicy, MultiInputPolicy, QRDQNP
 from canter.training.callbacks import MaybeCallback
 from canter.training.hyper import Hyper
 from canter.training.parameter_noise import AdaptiveParamNoiseSpec
+from canter.training.resume import Folder
 
 Self = TypeVar("Self", bound="QRDQN")
 
@@ -159,5 +160,9 @@ class QRDQN(BaseDQN):
         tb_log_name: str = "QRDQN",
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
+        *,
+        checkpoint_dir: Folder | None = None,
+        checkpoint_every: int | None = None,
     ) -> Self:
-        return super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
+        usual = total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar
+        return super().learn(*usual, checkpoint_dir=checkpoint_dir, checkpoint_every=checkpoint_every)

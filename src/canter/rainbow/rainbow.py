@@ -11,6 +11,7 @@ from canter.dqn.policies import DQNPolicy
 from canter.ops.schedules import Schedule
 from canter.training.callbacks import MaybeCallback
 from canter.training.parameter_noise import AdaptiveParamNoiseSpec
+from canter.training.resume import Folder
 
 Self = TypeVar("Self", bound="Rainbow")
 
@@ -109,5 +110,9 @@ class Rainbow(DQN):
         tb_log_name: str = "Rainbow",
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
+        *,
+        checkpoint_dir: Folder | None = None,
+        checkpoint_every: int | None = None,
     ) -> Self:
-        return super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
+        usual = total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar
+        return super().learn(*usual, checkpoint_dir=checkpoint_dir, checkpoint_every=checkpoint_every)

@@ -13,6 +13,7 @@ from canter.sac.base import BaseSAC
 from canter.sac.policies import CnnPolicy, MlpPolicy, MultiInputPolicy, SACPolicy
 from canter.training.action_noise import ActionNoise
 from canter.training.callbacks import MaybeCallback
+from canter.training.resume import Folder
 
 Self = TypeVar("Self", bound="SAC")
 
@@ -108,5 +109,9 @@ class SAC(BaseSAC):
         tb_log_name: str = "SAC",
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
+        *,
+        checkpoint_dir: Folder | None = None,
+        checkpoint_every: int | None = None,
     ) -> Self:
-        return super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
+        usual = total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar
+        return super().learn(*usual, checkpoint_dir=checkpoint_dir, checkpoint_every=checkpoint_every)

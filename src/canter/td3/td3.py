@@ -18,6 +18,7 @@ from canter.training.actor_critic import DelayedActorCritic, lowest
 from canter.training.callbacks import MaybeCallback
 from canter.training.hyper import Hyper
 from canter.training.parameter_noise import AdaptiveParamNoiseSpec
+from canter.training.resume import Folder
 from canter.training.updates import Descent, Outcome
 
 Self = TypeVar("Self", bound="TD3")
@@ -159,5 +160,9 @@ class TD3(DelayedActorCritic):
         tb_log_name: str = "TD3",
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
+        *,
+        checkpoint_dir: Folder | None = None,
+        checkpoint_every: int | None = None,
     ) -> Self:
-        return super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
+        usual = total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar
+        return super().learn(*usual, checkpoint_dir=checkpoint_dir, checkpoint_every=checkpoint_every)

@@ -31,6 +31,7 @@ from canter.training.callbacks import BaseCallback, CallbackList, MaybeCallback,
 from canter.training.engine import Engine, set_random_seed
 from canter.training.hyper import present_value
 from canter.training.persistence import Persistent
+from canter.training.resume import Folder, Run, checkpointed
 from canter.training.safeguards import safeguards_of
 from canter.training.sharing import Shareable
 
@@ -85,6 +86,11 @@ class BaseAlgorithm(Persistent, Shareable, Guided, ABC):
     _all_coefficients: ClassVar[tuple[str, ...]] = ()
     check_finite = True
     """Whether training stops at an observation, reward, loss or gradient that is not finite, or at a wrong shape."""
+    _not_state: ClassVar[tuple[str, ...]] = (
+        *("_runtime", "_logger", "_custom_logger", "env", "_vec_normalize_env", "_normalization", "device"),
+        *("rollout_buffer", "replay_buffer", "verbose", "tensorboard_log", "start_time"),
+    )
+    """What a checkpoint holds elsewhere, or what belongs to the process."""
     policy: Any
     observation_space: spaces.Space
     action_space: spaces.Space
@@ -397,6 +403,9 @@ class BaseAlgorithm(Persistent, Shareable, Guided, ABC):
         tb_log_name: str = "run",
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
+        *,
+        checkpoint_dir: Folder | None = None,
+        checkpoint_every: int | None = None,
     ) -> Self:
         """Trains for at least `total_timesteps` steps, counted over all environments, and returns the model.
 
@@ -405,23 +414,41 @@ class BaseAlgorithm(Persistent, Shareable, Guided, ABC):
         :param tb_log_name: the name of the run's folder under `tensorboard_log`.
         :param reset_num_timesteps: start counting from 0, with new episodes. If false, carry on.
         :param progress_bar: show steps, return, speed and time left.
+        :param checkpoint_dir: save the whole run there now and then, and on SIGTERM or Ctrl-C. If the folder holds
+            this run already, go on from where that was, to the same result as without the interruption.
+        :param checkpoint_every: steps between checkpoints; by default they are taken by the clock.
         """
-        total_timesteps, ready = self._setup_learn(
-            total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
-        )
-        variables = locals() | {"callback": ready, "iteration": 0}
+        arguments = {"total_timesteps": total_timesteps, "log_interval": log_interval}
+        arguments["reset_num_timesteps"] = reset_num_timesteps
+        with checkpointed(self, checkpoint_dir, checkpoint_every, arguments) as run:
+            if not run.is_past:
+                total_timesteps, callback = self._setup_learn(
+                    total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
+                )
+                variables = locals() | {"iteration": 0}
+                del variables["run"], variables["arguments"]
+                self._train_until(total_timesteps, callback, log_interval, run, variables)
+        return self
+
+    def _train_until(
+        self, last_step: int, callback: BaseCallback, log_interval: int | None, run: Run, variables: dict[str, Any]
+    ) -> None:
         try:
-            ready.on_training_start(variables, globals())
-            iteration, self._runtime.seal_expires = 1, 0
-            while self.num_timesteps < total_timesteps and self._iterate(ready, iteration, log_interval):
+            run.begin(callback)
+            callback.on_training_start(variables, globals())
+            iteration, self._runtime.seal_expires, goes_on = run.start(), 0, True
+            while self.num_timesteps < last_step and (goes_on := self._iterate(callback, iteration, log_interval)):
                 iteration += 1
+                run.reach(iteration)
+            replay.unseal()
+            run.finish(iteration, bool(goes_on))
         except BaseException:
             replay.unseal()
-            ready.on_training_aborted()
+            if not run.is_between_iterations:  # the environments may be a step ahead of the model, or need a reset
+                self._last_obs = None
+            callback.on_training_aborted()
             raise
-        replay.unseal()
-        ready.on_training_end()
-        return self
+        callback.on_training_end()
 
     @guided
     def predict(

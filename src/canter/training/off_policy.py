@@ -28,6 +28,7 @@ from canter.training.exploration import Exploring
 from canter.training.hyper import Hyper, check_count, discount_value
 from canter.training.off_policy_engine import OffPolicyEngine
 from canter.training.parameter_noise import AdaptiveParamNoiseSpec
+from canter.training.resume import Folder
 from canter.training.sealed_run import SealedRun, can_run_sealed
 from canter.training.sealing import is_constant, off_policy_is_sealed
 from canter.training.transitions import (
@@ -451,9 +452,13 @@ class OffPolicyAlgorithm(Exploring):
         tb_log_name: str = "run",
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
+        *,
+        checkpoint_dir: Folder | None = None,
+        checkpoint_every: int | None = None,
     ) -> Self:
         """See `BaseAlgorithm.learn`. Here `log_interval` counts episodes."""
-        return super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
+        usual = total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar
+        return super().learn(*usual, checkpoint_dir=checkpoint_dir, checkpoint_every=checkpoint_every)
 
     # Saving
 

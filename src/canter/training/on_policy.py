@@ -28,6 +28,7 @@ from canter.training.engine import is_small
 from canter.training.hyper import Hyper, check_count, discount_value
 from canter.training.informed_rollouts import InformedRollout
 from canter.training.minibatches import Fit, Loss, fit
+from canter.training.resume import Folder
 from canter.training.rollouts import Rollout
 from canter.training.sealing import on_policy_is_sealed
 
@@ -381,5 +382,9 @@ class OnPolicyAlgorithm(BaseAlgorithm):
         tb_log_name: str = "OnPolicyAlgorithm",
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
+        *,
+        checkpoint_dir: Folder | None = None,
+        checkpoint_every: int | None = None,
     ) -> Self:
-        return super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
+        usual = total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar
+        return super().learn(*usual, checkpoint_dir=checkpoint_dir, checkpoint_every=checkpoint_every)

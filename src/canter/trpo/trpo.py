@@ -26,7 +26,8 @@ from canter.training.callbacks import MaybeCallback
 from canter.training.hyper import Hyper, HyperLayout, check_count
 from canter.training.minibatches import Loss, fit
 from canter.training.on_policy import ACTION_SPACES, OnPolicyAlgorithm
-from canter.training.safeguards import Backup, explain_update, safeguards_of
+from canter.training.resume import Folder
+from canter.training.safeguards import Backup, explain_update
 from canter.training.sealing import is_stock_method
 from canter.trpo.region import fisher_product, line_search
 
@@ -227,7 +228,7 @@ class TRPO(OnPolicyAlgorithm):
         engine.set_training_mode(policy, True)
         self._update_learning_rate(policy.optimizer)
         layout, is_stock = HyperLayout.of(hyper), is_stock_method(self.hessian_vector_product)
-        plan = _Plan(layout, self.cg_max_steps, self.line_search_max_iter, is_stock, safeguards_of(self).backup(self))
+        plan = _Plan(layout, self.cg_max_steps, self.line_search_max_iter, is_stock, engine.safeguards.backup(self))
         values = np.array([hyper[name] for name in layout.names], np.float32)
         improve = engine.step("trust region", self._improve_actor, grad=True, noise=engine.noise, borrow=True)
 
@@ -263,5 +264,9 @@ class TRPO(OnPolicyAlgorithm):
         tb_log_name: str = "TRPO",
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
+        *,
+        checkpoint_dir: Folder | None = None,
+        checkpoint_every: int | None = None,
     ) -> Self:
-        return super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
+        usual = total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar
+        return super().learn(*usual, checkpoint_dir=checkpoint_dir, checkpoint_every=checkpoint_every)

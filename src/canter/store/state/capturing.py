@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from canter.replay import Noise
 from canter.store.classes import class_name
 from canter.store.encode import FACTORIES
 from canter.store.state.generators import generator_state, is_generator
@@ -124,7 +125,7 @@ class _Walk:
             return {"kind": "enum", "class": class_name(cls), "member": value.name}
         if isinstance(value, tuple) and hasattr(cls, "_fields"):
             return {"kind": "record", "class": class_name(cls), "items": list(map(self.refer, value))}
-        if isinstance(value, np.dtype | torch.device | range | slice):
+        if isinstance(value, np.dtype | torch.device | range | slice) or _is_machinery(cls):
             return {"kind": "apart"}
         if is_walked(cls, self.packages) and not issubclass(cls, tuple(_CONTAINERS)):
             return self.of_object(value)
@@ -165,6 +166,11 @@ class _Walk:
             "requires_grad": is_trained,
             "grad": None if grad is None or grad.layout != torch.strided else grad.detach().clone(),
         }
+
+
+def _is_machinery(cls: type) -> bool:
+    """Programs and guards are made again when they are needed."""
+    return cls.__module__.startswith("canter.replay.") and cls is not Noise
 
 
 def _is_foreign(view: np.ndarray) -> bool:

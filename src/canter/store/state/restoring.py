@@ -6,6 +6,7 @@ import warnings
 from collections import defaultdict, deque
 from collections.abc import Iterable
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,8 @@ def restore(obj: Any, state: dict[str, Any], folder: Path, *, apart: Iterable[ob
     """Puts what `capture` gave into `obj`. Each part that cannot be put back is named in a `ResumeWarning`."""
     with setting_apart(apart):
         walk = _Walk(state["nodes"], folder, obj)
-        if walk.value(state["root"], obj, type(obj).__name__, must_stay=True) is not obj:
+        place = "" if type(obj) is SimpleNamespace else type(obj).__name__
+        if walk.value(state["root"], obj, place, must_stay=True) is not obj:
             walk.problems.append(f"{type(obj).__name__} is of another class than the one that was saved")
         walk.finish()
 
@@ -70,7 +72,9 @@ class _Walk:
         for optimizer in self.optimizers:
             Optimizer.__setstate__(optimizer, {})  # which makes the tables of hooks
         if self.problems:
-            shown = "; ".join(self.problems[:5]) + ("; and more" if self.problems[5:] else "")
+            shown = "; ".join(problem.lstrip(".") for problem in self.problems[:5]) + (
+                "; and more" if self.problems[5:] else ""
+            )
             warnings.warn(f"The run goes on, but not exactly: {shown}.", ResumeWarning, stacklevel=3)
 
     def settle(self, number: int, value: Any) -> Any:

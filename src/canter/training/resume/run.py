@@ -1,0 +1,278 @@
+"""One call of `learn` with a checkpoint folder: where it starts from, and when it saves."""
+
+import contextlib
+import math
+import time
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from canter import replay
+from canter.envs.resume import track
+from canter.log.resume import reopen_logger
+from canter.store.archive import save_archive
+from canter.store.encode import Encoder
+from canter.store.state import ResumeWarning, global_generators_kept, restore_global_generators
+from canter.training.hyper import check_count
+from canter.training.resume.folder import (
+    HEAD,
+    STATE,
+    VERSION,
+    CheckpointFolder,
+    Folder,
+    Saved,
+    newest_checkpoint,
+    read_head,
+)
+from canter.training.resume.lock import FolderLock
+from canter.training.resume.settings import (
+    ResumeError,
+    Settings,
+    callback_settings,
+    conditions_of,
+    differences,
+    settings_of,
+)
+from canter.training.resume.signals import DeferredSignals
+from canter.training.resume.snapshot import Snapshots
+
+INTERVAL = 15.0
+"""Seconds between checkpoints, unless they would then take more than `SHARE` of the time."""
+SHARE = 0.01
+
+
+class Run:
+    """A call of `learn` that saves nothing."""
+
+    is_past = False
+    """Whether an earlier process finished this call, and went on to another."""
+    is_between_iterations = False
+
+    def begin(self, callback: Any) -> None:
+        """Runs before the callback is told that training starts."""
+
+    def start(self) -> int:
+        """Runs after that. Returns the number of the first iteration."""
+        return 1
+
+    def reach(self, iteration: int) -> None:
+        """Runs before each further iteration."""
+
+    def finish(self, iteration: int, is_complete: bool) -> None:
+        """Runs when the steps are all taken, or a callback has stopped training."""
+
+
+@contextlib.contextmanager
+def checkpointed(model: Any, folder: Folder | None, every: int | None, arguments: Mapping[str, Any]) -> Iterator[Run]:
+    """Holds the folder while `learn` runs. `arguments` are those of `learn` that bear on the result."""
+    if every is not None:
+        every = check_count(
+            "checkpoint_every", int(every) if isinstance(every, float) and every.is_integer() else every
+        )
+        if folder is None:
+            raise ValueError("checkpoint_every needs a checkpoint_dir to save into.")
+    if folder is None or model.env is None:  # for which `_setup_learn` has an error
+        yield Run()
+        return
+    with FolderLock(folder):
+        run = _CheckpointedRun(model, Path(folder).resolve(), every, arguments)
+        with run.signals, run.running():
+            yield run
+            run.memory.calls, run.memory.folder = run.call, run.folder
+
+
+@dataclass
+class _Memory:
+    """What one model has done in one folder, in this process."""
+
+    calls: int = 0
+    """Of `learn`, that have returned."""
+    folder: CheckpointFolder | None = None
+    """As the last of them left it."""
+    settings: tuple[Settings, Settings] | None = None
+    """At the start and at the end of a call that raised."""
+
+
+class _CheckpointedRun(Run):
+    def __init__(self, model: Any, path: Path, every: int | None, arguments: Mapping[str, Any]) -> None:
+        self.model, self.engine, self.every, self.arguments = model, model._runtime, every, arguments
+        self.memory: _Memory = self.engine.run_folders.setdefault(path, _Memory())
+        self.call, self.signals = self.memory.calls + 1, DeferredSignals(self._can_wait)
+        known, self.memory.folder = self.memory.folder, None
+        is_unchanged = known is not None and known.last is not None and known.last.path == newest_checkpoint(path)
+        self.folder = known if known is not None and is_unchanged else CheckpointFolder(path)
+        self.due_step = self.due_time = math.inf
+        self.saved_iteration = self.iteration = 0
+        self.iteration_began, self.is_slow = math.inf, False
+        self.unsaveable: set[str] = set()
+        with global_generators_kept():
+            self.settings = self._first_settings(settings_of(model, arguments))
+        self.resumed = self.folder.last if is_unchanged else self.folder.find_whole()
+        self.state: dict[str, Any] | None = None
+        if self.resumed is not None and self.resumed.head["call"] < self.call:
+            self.resumed = None
+        if self.resumed is not None and self.resumed.head["call"] > self.call:
+            self._pass_over()
+            return
+        if self.resumed is not None:
+            self._compare(self.resumed)
+            self.state = self.resumed.state()
+        track(model.env)
+
+    def _first_settings(self, settings: Settings) -> Settings:
+        """Where this very model is at the same call again, as after Ctrl-C, callbacks may have changed it since."""
+        if self.memory.settings is None:
+            return settings
+        first, last = self.memory.settings
+        untouched = {name for name in settings | first if last.get(name) == settings.get(name)}
+        return {n: v for n, v in first.items() if n in untouched} | {
+            n: v for n, v in settings.items() if n not in untouched
+        }
+
+    def _compare(self, saved: Saved) -> None:
+        self._refuse(differences(saved.head["settings"], self.settings))
+        if changed := differences(saved.head["conditions"], conditions_of(self.model)):
+            warnings.warn(
+                f"The run in {self.folder.path} goes on, but its last bits may differ: {'; '.join(changed)}.",
+                ResumeWarning,
+                stacklevel=2,
+            )
+
+    def _refuse(self, changed: list[str]) -> None:
+        if changed:
+            raise ResumeError(
+                f"{self.folder.path} holds a run with other settings: {'; '.join(changed)}. Put them back to go on "
+                "with it, or choose another folder. To train on under new settings, `load` its newest checkpoint."
+            )
+
+    def _pass_over(self) -> None:
+        self.is_past = True
+        result = read_head(self.folder.result_path(self.call))
+        self._refuse(differences(result.head["settings"], self.settings))
+        self.model._before_learning()
+        Snapshots(self.model, None, self.folder.parts).put_result(result.state())
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """Keeps `_setup_learn` from making a new logger, with a TensorBoard folder of its own."""
+        model = self.model
+        self.reopens_logger = self.resumed is not None and not self.is_past and not model._custom_logger
+        if self.reopens_logger and self.state is not None:
+            model.logger.close()
+            model.set_logger(reopen_logger(self.state["logger"], model.verbose))
+        try:
+            yield
+            self.memory.settings = None
+        except BaseException:
+            with contextlib.suppress(Exception), global_generators_kept():
+                self.memory.settings = self.settings, settings_of(model, self.arguments)
+            raise
+        finally:
+            self.engine.seal_limit = math.inf
+            self._free_logger()
+
+    def _free_logger(self) -> None:
+        if self.reopens_logger:
+            self.model._custom_logger = self.reopens_logger = False
+
+    def begin(self, callback: Any) -> None:
+        self._free_logger()
+        self.snapshots = Snapshots(self.model, callback, self.folder.parts)
+        self.callback_settings = callback_settings(self.snapshots.callbacks)
+        if self.resumed is not None:
+            self._refuse(differences(self.resumed.head["callbacks"], self.callback_settings, in_both=True))
+
+    def start(self) -> int:
+        if self.resumed is None or self.state is None:
+            self._save(1)
+            return 1
+        model, state, head, self.state = self.model, self.state, self.resumed.head, None
+        goes_on = self.snapshots.put(state)
+        if head["buffer"] is not None:
+            self.folder.buffers.restore(model.replay_buffer, head["buffer"])
+        self.engine.continue_from(state["programs"])
+        restore_global_generators(state["generators"])
+        if not goes_on:
+            model.set_env(model.env)
+        if model.verbose >= 1:
+            print(f"Resuming from step {head['step']:,}, in {self.resumed.path}")
+        self._plan(head["iteration"], 0.0)
+        return head["iteration"]
+
+    def reach(self, iteration: int) -> None:
+        now, self.iteration = time.monotonic(), iteration
+        self.is_slow, self.iteration_began = now - self.iteration_began > INTERVAL, now
+        if now >= self.due_time or self.model.num_timesteps >= self.due_step:
+            self._save(iteration)
+
+    def finish(self, iteration: int, is_complete: bool) -> None:
+        """A stop by a callback is in the middle of an iteration. The next process goes on from before it."""
+        self.is_slow = False
+        with global_generators_kept():
+            self._write(self.folder.result_path(self.call), self._head(iteration, None), self.snapshots.take_result())
+        if is_complete and iteration != self.saved_iteration:
+            self._save(iteration)
+
+    def _can_wait(self) -> bool:
+        """A scheduler kills soon after its SIGTERM. A slow iteration that began at a checkpoint is given up."""
+        self.due_time = self.engine.seal_expires = 0
+        return not (self.is_slow and self.iteration == self.saved_iteration)
+
+    def _head(self, iteration: int, buffer: Any) -> dict[str, Any]:
+        return {
+            "version": VERSION,
+            "call": self.call,
+            "step": self.model.num_timesteps,
+            "iteration": iteration,
+            "settings": self.settings,
+            "callbacks": self.callback_settings,
+            "conditions": conditions_of(self.model),
+            "buffer": buffer,
+        }
+
+    def _save(self, iteration: int) -> None:
+        began, buffer = time.monotonic(), vars(self.model).get("replay_buffer")
+        replay.unseal()  # a user's `_capture_state` or schedule may run
+        with global_generators_kept() as generators:
+            head = self._head(iteration, None if buffer is None else self.folder.buffers.save(buffer))
+            saved = Saved(self.folder.next_path(), head)
+            self._write(
+                saved.path, head, self.snapshots.take() | {"generators": generators, "programs": self.engine.history()}
+            )
+        self.folder.keep(saved)
+        self._plan(iteration, time.monotonic() - began)
+
+    def _plan(self, iteration: int, cost: float) -> None:
+        self.saved_iteration = self.iteration = iteration
+        self.iteration_began = time.monotonic()
+        if self.every is None:
+            self.due_time = self.iteration_began + max(INTERVAL, cost / SHARE)
+        else:
+            self.due_time, self.due_step = math.inf, (self.model.num_timesteps // self.every + 1) * self.every
+        self.engine.seal_expires, self.engine.seal_limit = 0, self.due_step
+        self.is_between_iterations = True
+        self.signals.deliver()
+        self.is_between_iterations = False
+
+    def _write(self, path: Path, head: dict[str, Any], state: dict[str, Any]) -> None:
+        """A model file with two more keys. An attribute that `save` would refuse is left out, and ends no run."""
+        model = self.model
+        values = model._saved_values(self.unsaveable, None)
+        try:
+            save_archive(path, "model", values | {HEAD: head, STATE: state}, schedules=model._schedule_names)
+        except TypeError:
+            refused = {name for name, value in values.items() if not _can_encode(name, value)}
+            if refused <= self.unsaveable:
+                raise
+            self.unsaveable |= refused
+            self._write(path, head, state)
+
+
+def _can_encode(name: str, value: Any) -> bool:
+    try:
+        Encoder().top(name, value, False)
+    except TypeError:
+        return False
+    return True

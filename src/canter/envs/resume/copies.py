@@ -8,17 +8,17 @@ from typing import Any
 
 from gymnasium.wrappers import PassiveEnvChecker, RecordVideo
 
+from canter.envs.calls import JOURNAL
 from canter.envs.lookup import is_kind
-from canter.envs.monitor import Monitor
+from canter.envs.monitor import Monitor, capture_monitor, restore_monitor
 from canter.envs.resume.simulators import is_emulator, set_simulator_state, simulator_state
-from canter.envs.resume.survey import NOT_STATE, Survey, saves_itself
+from canter.envs.resume.survey import NOT_STATE, RECORDS, Survey, is_monitor, saves_itself
 from canter.store.state import ResumeWarning, capture, capture_attributes, restore, restore_attributes
 
 Copy = dict[str, Any]
 
 _HUSHED_MONITOR = {"results_writer": None, "allow_early_resets": True}
 _HUSHED_VIDEO = {"episode_trigger": None, "step_trigger": None, "recording": False}
-_HISTORY = ("episode_returns", "episode_lengths", "episode_times", "t_start", *_HUSHED_MONITOR)
 _NOWHERE = Path()
 
 
@@ -31,8 +31,11 @@ def take_copy(layers: Sequence[Any], survey: Survey, folder: Path | None) -> Cop
             states.append(None)
         elif folder and saves_itself(layer):
             states.append(capture(layer, folder, apart=apart))
+        elif folder and is_monitor(layer):  # Stable-Baselines3's
+            states.append(capture_monitor(layer, folder))
         else:
-            skip = (*NOT_STATE, *_HISTORY) if folder is None and is_kind(layer, Monitor) else NOT_STATE
+            skip = [*NOT_STATE, *(RECORDS + tuple(_HUSHED_MONITOR) if is_monitor(layer) else ())]
+            skip += ["step", "reset"] if JOURNAL in vars(layer) else []
             states.append(capture_attributes(layer, folder or _NOWHERE, skip=skip, apart=apart))
     simulators = {place: simulator_state(simulator) for place, simulator in survey.simulators.items()}
     return {"layers": states, "simulators": simulators}
@@ -47,7 +50,9 @@ def put_copy(
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ResumeWarning)
         for layer, state in reversed(list(zip(layers, copy["layers"], strict=True))):
-            if state is not None:
+            if folder and is_monitor(layer) and not saves_itself(layer):
+                restore_monitor(layer, state, folder)
+            elif state is not None:
                 put = restore if folder and saves_itself(layer) else restore_attributes
                 put(layer, state, folder or _NOWHERE, apart=survey.apart)
     for layer, name, value in held:  # the next reset has to find the bodies that it is to destroy

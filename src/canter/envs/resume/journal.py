@@ -23,8 +23,8 @@ PAUSE = 300
 SHORT_TAPE = 128 << 10
 LONG_TAPE = 32 << 20
 """Bytes for all the environments of a VecEnv together, where nothing shorter would do."""
-LONGEST_HISTORY_S = 600.0
-"""For this much of a run an environment that may hide state is played again from its very start."""
+SHORT_HISTORY_S, LONG_HISTORY_S = 10.0, 600.0
+"""For how much of a run an environment is played again from its very start: longer if it may hide state."""
 _PROBED = {STEP: 32, RESET: 8}
 """How many of the first calls are watched for draws from the process's generators."""
 _PURE = frozenset({"compute_reward", "compute_terminated", "compute_truncated"})
@@ -86,7 +86,6 @@ class Journal:
             "tape": self.tape.as_data(),
             "marks": {name: dict(vars(mark)) for name, mark in self.marks.items()},
             "doubts": sorted(self.doubts),
-            "is_wary": self.is_wary,
             "age": time.monotonic() - self._began,
         }
 
@@ -134,7 +133,7 @@ class Journal:
 
     def _careful_step(self, action: Any) -> Any:
         mark = None
-        is_due = time.monotonic() >= self._next_mark
+        is_due = time.monotonic() >= self._next_mark or self._probes[STEP] in (_PROBED[STEP], 1)
         if is_due:
             began, survey = time.thread_time(), self.look_around()
             mark = self._mark(survey) if self.can_copy else None
@@ -248,11 +247,9 @@ class Journal:
     def _trim(self) -> None:
         marks, long = self.marks, max(SHORT_TAPE, LONG_TAPE // self.share)
         limit = long if self.is_wary or not self.can_copy else SHORT_TAPE
-        if "origin" in marks and len(marks) > 1:
-            is_old = time.monotonic() - self._began > LONGEST_HISTORY_S and "episode" in marks
-            if is_old or self.tape.size_from((0, 0)) > (
-                limit if self.is_wary or "episode" not in marks else SHORT_TAPE
-            ):
+        if "origin" in marks and "episode" in marks:
+            seconds, size = (LONG_HISTORY_S, long) if self.is_wary else (SHORT_HISTORY_S, SHORT_TAPE)
+            if time.monotonic() - self._began > seconds or self.tape.size_from((0, 0)) > size:
                 del marks["origin"]
         for name, mark in list(marks.items()):
             if self.tape.size_from(mark.start) > (long if name == "step" else limit):

@@ -23,6 +23,7 @@ class Outcome(NamedTuple):
     """Why its episode cannot go on."""
     caveat: str | None = None
     """Why it may yet stray from the run that was interrupted."""
+    is_another: bool = False
 
 
 def track_one(env: Any, share: int) -> bool:
@@ -51,7 +52,9 @@ def capture_one(env: Any, folder: Path, has_own_process: bool) -> dict[str, Any]
 def restore_one(env: Any, data: dict[str, Any], folder: Path, share: int) -> Outcome:
     layers = layers_of(env)
     if (classes := [type(layer).__name__ for layer in layers]) != data["classes"]:
-        return Outcome(f"is now {' around '.join(classes)}, and was {' around '.join(data['classes'])}")
+        return Outcome(
+            f"is now {' around '.join(classes)}, and was {' around '.join(data['classes'])}", is_another=True
+        )
     with global_generators_kept():
         if data["journal"] is None:
             outcome = _restore_by_copy(layers, data, folder)
@@ -114,7 +117,7 @@ class _Recovery:
         # State that no copy holds is right only in a fresh environment, so any other attempt would spoil the first.
         ways: list[Callable[[], bool]] = [self._whole_history, self._last_episodes, self._copy]
         reasons = []
-        for way in ways if self.past["is_wary"] else reversed(ways):
+        for way in ways:
             try:
                 with hushed(self.layers):
                     if not way():
@@ -135,8 +138,9 @@ class _Recovery:
             else:
                 return Outcome()
         _put_last_copy(self.layers, self.data, self.folder)
-        held = f"holds a {self.data['sealed'][0]}" if self.data["sealed"] else "is new to the journal"
-        return Outcome(reasons[0] if reasons else f"{held}, and its episode is too long to be played again")
+        if reasons:
+            return Outcome(reasons[-1])
+        return Outcome(f"holds a {self.data['sealed'][0]}, and its episode is too long to be played again")
 
     def _whole_history(self) -> bool:
         if (origin := self.marks.get("origin")) is None:
@@ -144,7 +148,7 @@ class _Recovery:
         live = self.journal.tape
         if not self.tape.calls and self.data["sealed"]:
             self._require_untouched(origin)
-        elif self.past["is_wary"] and self._is_on_course(origin, live):
+        elif self._is_on_course(origin, live):
             self.player.play((0, 0), self.tape.end, live.end)
         else:
             self.player.play_from(origin, self.tape.end)

@@ -60,7 +60,8 @@ def restore_env(venv: Any, data: dict[str, Any], folder: Path) -> Any | None:
         return _start_anew(venv, stack, [f"it is now {now} of {stack.count}, and was {then} of {data['count']}"])
     outcomes = stack.apply(restore_one, [(each, folder, stack.count) for each in data["envs"]])
     names = [f"env {index} ({each['classes'][-1]})" for index, each in enumerate(data["envs"])]
-    problems = put_copy(stack.layers, data["layers"], folder, others=stack.others)
+    is_another = any(outcome.is_another for outcome in outcomes)
+    problems = [] if is_another else put_copy(stack.layers, data["layers"], folder, others=stack.others)
     failures = [f"{name} {outcome.failure}" for name, outcome in zip(names, outcomes) if outcome.failure]
     if stack.obstacle or failures:
         return _start_anew(venv, stack, [stack.obstacle] if stack.obstacle else failures)

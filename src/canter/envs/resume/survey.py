@@ -17,19 +17,22 @@ from canter.envs.calls import JOURNAL
 from canter.envs.lookup import is_kind
 from canter.envs.monitor import Monitor
 from canter.envs.resume.simulators import is_box2d, is_emulator, is_mujoco
+from canter.envs.vec_monitor import VecMonitor
 from canter.store.state.generators import is_generator
 from canter.store.state.kinds import IMMUTABLE, attributes_of, code_name, is_code, is_walked, package_of
 
 NOT_STATE = frozenset(
     {JOURNAL, "spec", "_cached_spec", "_saved_kwargs", "_ezpickle_args", "_ezpickle_kwargs", "metadata", "_metadata"}
-    | {"mujoco_renderer", "fullpath", "video_folder"}
+    | {"mujoco_renderer", "fullpath", "video_folder", "class_attributes"}
 )
 """How a layer was made, and where its files are."""
+RECORDS = ("episode_returns", "episode_lengths", "episode_times", "t_start", "results_writer", "_history_copies")
+"""What a monitor has collected, which has no bearing on an episode."""
 TABLES = frozenset({"pandas", "scipy", "networkx", "xarray", "polars", "pyarrow", "PIL"})
 """Packages whose objects are data that a checkpoint does not copy, and that environments mostly only read."""
 _OUTPUTS = frozenset({"logging", "_thread", "re", "csv", "_csv", "pygame", "matplotlib", "tqdm", "rich", "typing"})
 _CONTAINERS = (list, tuple, set, frozenset, deque, dict, OrderedDict, defaultdict, Counter)
-_LEAVES = (torch.Tensor, enum.Enum, np.dtype, np.ufunc, np.memmap, torch.device, range, slice)
+_LEAVES = (torch.Tensor, enum.Enum, np.dtype, np.ufunc, np.memmap, torch.device, range, slice, type(...))
 _LARGE_BOX = 1024
 
 
@@ -46,6 +49,10 @@ def is_inert(value: Any) -> bool:
     if isinstance(value, io.IOBase):
         return value.closed or not value.readable()
     return package_of(type(value)) in _OUTPUTS
+
+
+def is_monitor(layer: Any) -> bool:
+    return is_kind(layer, Monitor) or is_kind(layer, VecMonitor)
 
 
 def saves_itself(value: Any) -> bool:
@@ -84,9 +91,7 @@ class Survey:
         self.apart += journals
         self._journals = set(map(id, journals))
         for number, layer in reversed(list(enumerate(layers))):
-            if is_kind(layer, Monitor) and package_of(type(layer)) == "canter":
-                self.functions += [value for value in vars(layer).values() if self._is_function(value)]
-            elif saves_itself(layer) and not isinstance(layer, Monitor):
+            if saves_itself(layer) and not is_monitor(layer):
                 self.self_saving.append(layer)
             elif type(layer) is not PassiveEnvChecker:
                 self._look_through(number, layer)
@@ -99,7 +104,7 @@ class Survey:
         return is_code(value) and id(getattr(value, "__self__", None)) not in self._journals
 
     def _look_through(self, number: int, layer: Any) -> None:
-        for name, value in attributes_of(layer, NOT_STATE).items():
+        for name, value in attributes_of(layer, {*NOT_STATE, *RECORDS} if is_monitor(layer) else NOT_STATE).items():
             if type(value) in IMMUTABLE:
                 continue
             if (is_mujoco(value) or is_emulator(value)) and id(value) not in map(id, self.simulators.values()):

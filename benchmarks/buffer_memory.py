@@ -2,6 +2,7 @@
 
 python benchmarks/buffer_memory.py memory [STEPS]   fills an Atari-sized buffer, saves it and loads it (Linux)
 python benchmarks/buffer_memory.py time             `add` and `sample`, beside Stable-Baselines3's
+python benchmarks/buffer_memory.py checkpoints KIND STEPS   incremental saves of `mujoco`, `prioritised` or `atari`
 """
 
 import itertools
@@ -21,6 +22,7 @@ from canter.common import buffers
 from canter.common.envs import BitFlippingEnv
 from canter.common.vec_env import DummyVecEnv
 from canter.data.replay import load_buffer, save_buffer
+from canter.data.replay.increments import BufferCheckpoints
 from canter.her import HerReplayBuffer
 
 VECTOR, SCREENS = spaces.Box(-1, 1, (17,)), spaces.Box(0, 255, (4, 84, 84), np.uint8)
@@ -65,6 +67,45 @@ def measure_memory(steps: int) -> None:
         start = time.perf_counter()
         load_buffer(path, device="cpu").sample(32)
         print(f"loaded in {time.perf_counter() - start:.1f} s; the peak was {gigabytes('VmHWM') - before:.2f} GB")
+
+
+def measure_checkpoints(kind: str, steps: int, between: int = 5000) -> None:
+    def build() -> Any:
+        if kind == "atari":
+            return buffers.ReplayBuffer(steps, SCREENS, ACTIONS, "cpu", frame_stack=4)
+        observations, actions = spaces.Box(-1, 1, (17,), np.float64), spaces.Box(-1, 1, (6,))  # HalfCheetah's
+        return buffers.ReplayBuffer(steps, observations, actions, "cpu", prioritized=kind == "prioritised")
+
+    def add(count: int) -> None:
+        for obs, next_obs, action, *rest in itertools.islice(stream, count):
+            buffer.add(obs, next_obs, action if kind == "atari" else rng.random((1, 6)), *rest)
+        if buffer.prioritized:
+            buffer.update_priorities(rng.integers(steps, size=between), rng.random(between))
+
+    def timed(function: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[float, Any]:
+        start = time.perf_counter()
+        result = function(*args, **kwargs)
+        return time.perf_counter() - start, result
+
+    buffer, rng = build(), np.random.default_rng(0)
+    stream = screen_steps(transposed=False) if kind == "atari" else vector_steps()
+    add(steps)
+    with tempfile.TemporaryDirectory() as name:
+        checkpoints, times = BufferCheckpoints(folder := Path(name)), []
+        first, data = timed(checkpoints.save, buffer)
+        for _ in range(12):
+            add(between)
+            older, (seconds, data) = data, timed(checkpoints.save, buffer)
+            times.append(seconds + timed(checkpoints.prune, [older, data])[0])
+        sizes = [path.stat().st_size for path in folder.iterdir()]
+        print(
+            f"all at once {first:.2f} s; after {between:,} steps {np.median(times):.3f} s, at most {max(times):.3f} s"
+        )
+        thorough, data = timed(checkpoints.save, buffer, thorough=True)
+        print(f"{len(sizes)} files of {sum(sizes) / 1e9:.2f} GB; a thorough save {thorough:.3f} s")
+        buffer = build()
+        verify, restore = timed(checkpoints.verify, data)[0], timed(checkpoints.restore, buffer, data)[0]
+        print(f"verify {verify:.2f} s, restore {restore:.2f} s")
 
 
 def microseconds(function: Callable[[], Any], calls: int) -> float:
@@ -133,5 +174,7 @@ if __name__ == "__main__":
         measure_time()
     elif sys.argv[1:2] == ["memory"]:
         measure_memory(int(sys.argv[2]) if sys.argv[2:] else 1_000_000)
+    elif sys.argv[1:2] == ["checkpoints"] and len(sys.argv) == 4:
+        measure_checkpoints(sys.argv[2], int(sys.argv[3]))
     else:
         sys.exit(__doc__)

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from canter.common.envs import BitFlippingEnv
 from canter.common.vec_env import DummyVecEnv, SubprocVecEnv, VecNormalize
+from canter.envs.faults import BadStepError
 from canter.her import GoalSelectionStrategy, HerReplayBuffer
 from tests.data.naive import ACTIONS, fill, seeded, steps
 
@@ -171,3 +172,12 @@ def test_what_is_missing_is_named():
         HerReplayBuffer(10, GOAL, ACTIONS, None)
     with pytest.raises(ValueError, match="goal_selection_strategy"):
         make(goal_selection_strategy="past")
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_relabelled_reward_that_is_not_finite_is_refused(bad):
+    buffer = make(n_envs=2, copy_info_dict=True)
+    fill(buffer, goal_steps(2), 20)
+    buffer.infos[3, 1]["bonus"] = bad
+    with pytest.raises(BadStepError, match=r"compute_reward, for a transition of env 1.*row 3 of the replay buffer"):
+        buffer.sample(1000)

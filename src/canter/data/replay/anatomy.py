@@ -14,6 +14,7 @@ from canter.data.replay.pool import Pool
 from canter.data.replay.priorities import Priorities
 from canter.data.replay.reader import ARRAYS, MASKS
 from canter.store.limits import MAX_STEPS, check_count
+from canter.store.state.kinds import attributes_of
 
 BY_ROW = ("observations", "next_observations", "actions", *MASKS, "infos")
 """The attributes that can be large, and that `add` writes only at `pos`, or in the row after."""
@@ -36,10 +37,12 @@ class Anatomy:
         self.pools: dict[str, tuple[Pool, list[str]]] = {}
         self._names: dict[int, str] = {}
         self._trees: dict[str, Priorities] = {}
-        self._present = attributes = vars(buffer)
+        self._present, attributes = vars(buffer), attributes_of(buffer)
         names = dict.fromkeys(name for name in (*BUILT_IN, *attributes) if name in attributes)
         self.nodes = {
-            name: self._node(attributes[name], name, name) for name in names if _is_bulk(attributes[name], name)
+            name: self._node(attributes[name], name, name)
+            for name in names
+            if name in self._present and _is_bulk(attributes[name], name)
         }
 
     def _node(self, value: Any, name: str, attribute: str) -> Node:
@@ -115,6 +118,7 @@ def _is_bulk(value: Any, attribute: str) -> bool:
     if isinstance(value, dict) or type(value) is tuple:
         parts = value.values() if isinstance(value, dict) else value
         is_plain = attribute in BUILT_IN or type(value) in (dict, tuple)
+        is_plain &= type(value) is tuple or all(type(key) in (str, int) for key in value)
         return is_plain and bool(value) and all(_is_bulk(part, attribute) for part in parts)
     if type(value) in (np.ndarray, np.memmap):
         if value.dtype.hasobject:

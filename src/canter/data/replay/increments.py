@@ -20,7 +20,7 @@ from canter.data.replay.changes import Cursor, mark_changes, note_reach
 from canter.data.replay.journal import Journal, delete_others
 from canter.store.archive import reporting
 from canter.store.errors import ArchiveError
-from canter.store.state import capture_attributes, restore_attributes
+from canter.store.state import capture, capture_attributes, restore, restore_attributes
 
 VERSION = 1
 SEARCH_SHARE = 0.01
@@ -64,7 +64,6 @@ class BufferCheckpoints:
         for blocks in arrays.values():
             blocks.ledger.array = weakref.ref(blocks.array)
         self._cursor, self._saves, self._saved_at = cursor, self._saves + 1, time.monotonic()
-        apart = [*self._apart, *anatomy.arrays.values(), *(vars(buffer)[name] for name in anatomy.nodes)]
         return {
             "version": VERSION,
             "class": type(buffer).__qualname__,
@@ -74,8 +73,15 @@ class BufferCheckpoints:
             "arrays": {name: ledger.as_data() for name, ledger in ledgers.items()},
             "nodes": anatomy.nodes,
             "pools": anatomy.pool_states(),
-            "attributes": capture_attributes(buffer, self.folder, skip=[*_NOT_STATE, *anatomy.nodes], apart=apart),
+            "attributes": self._capture_rest(buffer, anatomy),
         }
+
+    def _capture_rest(self, buffer: Any, anatomy: Anatomy) -> Data:
+        skip = [*_NOT_STATE, *anatomy.nodes]
+        apart = [*self._apart, *anatomy.arrays.values(), *map(vars(buffer).get, skip)]
+        if hasattr(buffer, "_capture_state"):
+            return capture(buffer, self.folder, apart=apart)
+        return capture_attributes(buffer, self.folder, skip=skip, apart=apart)
 
     def verify(self, data: Data) -> None:
         """Reads all that `data` needs, and raises `ArchiveError`, with the file's name, unless it is whole."""
@@ -102,7 +108,8 @@ class BufferCheckpoints:
                 blocks.settle()
                 blocks.ledger.array = weakref.ref(blocks.array)
             anatomy.assemble(data["nodes"], {name: blocks.array for name, blocks in arrays.items()}, data["pools"])
-        restore_attributes(buffer, data["attributes"], self.folder, apart=self._apart)
+        restore_rest = restore if hasattr(buffer, "_restore_state") else restore_attributes
+        restore_rest(buffer, data["attributes"], self.folder, apart=self._apart)
         vars(buffer).pop("_reader", None)
         replay.unseal()  # whoever keeps a sampler for as long as a seal lasts must ask for it again
         self._journal, self._ledgers = journal, {name: blocks.ledger for name, blocks in arrays.items()}

@@ -130,9 +130,10 @@ def test_an_interrupt_or_an_error_at_any_moment_leaves_the_users_settings(flush)
         for attempt in range(400):
             records = attempt < 6
             with pytest.raises(KeyboardInterrupt):
-                signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-6, 0.02 if records else 2e-4))
-                while True:
+                signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-6, 0.02 if records else 2e-4), 5)
+                while True:  # Python drops an exception that is raised in a finaliser, hence the repeat
                     learner.step(X)
+            signal.setitimer(signal.ITIMER_REAL, 0)
             assert settings() == before
             if attempt == 6:
                 learner.step(X)

@@ -7,6 +7,7 @@ and `step` choosing between a program and eager PyTorch.
 from canter.replay.control import backward, refuse, require, scan, stop_if, unrecorded, watch
 from canter.replay.current import OncePerSeal, is_recording, is_sealed, seal, unseal
 from canter.replay.noise import Noise, draw, supplying
+from canter.replay.replayer import aligned
 from canter.replay.runtime import Backend, BackendReport, Piece, Runtime, resolve_backend
 from canter.replay.safety.origins import trusted
 from canter.replay.scratch import HasScratch, Scratch
@@ -24,6 +25,7 @@ __all__ = [
     "Scratch",
     "Shortcut",
     "Step",
+    "aligned",
     "backward",
     "draw",
     "is_recording",

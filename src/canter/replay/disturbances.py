@@ -29,16 +29,20 @@ class HeldSignals:
 
     @contextlib.contextmanager
     def holding(self) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            stack.callback(self.deliver)
+        is_main = threading.current_thread() is threading.main_thread()
+        try:
             self._process = os.getpid()
-            for number in signal.valid_signals() if threading.current_thread() is threading.main_thread() else ():
-                if callable(handler := signal.getsignal(number)):
-                    self._handlers[number] = handler
-                    stack.callback(self._give_back, number)
-                    with contextlib.suppress(ValueError):  # in a subinterpreter
-                        signal.signal(number, self._hold)
-            yield
+            with contextlib.ExitStack() as stack:
+                for number in signal.valid_signals() if is_main else ():
+                    if callable(handler := signal.getsignal(number)):
+                        self._handlers[number] = handler
+                        stack.callback(self._give_back, number)
+                        with contextlib.suppress(ValueError):  # in a subinterpreter
+                            signal.signal(number, self._hold)
+                yield
+        finally:
+            self._process = None
+            self.deliver()
 
     def _give_back(self, number: int) -> None:
         if signal.getsignal(number) == self._hold:
@@ -47,12 +51,14 @@ class HeldSignals:
     def _hold(self, number: int, frame: FrameType | None) -> None:
         recording = current.recording
         may_block = recording and recording.finishes_eagerly and frame and origin_of(frame.f_code) is not Origin.TRUSTED
-        is_forked = os.getpid() != self._process
+        is_left_over = os.getpid() != self._process  # in a fork, or by an exception as the handlers were given back
         insists = number == signal.SIGINT and number in self._waiting and recording is not None
-        self._waiting[number] = frame
-        if may_block or is_forked or insists:
-            with recording.paused() if recording else contextlib.nullcontext():
-                self.deliver()
+        if not (may_block or is_left_over or insists):
+            self._waiting[number] = frame
+            return
+        with recording.paused() if recording else contextlib.nullcontext():
+            self.deliver()
+            self._handlers[number](number, frame)
 
     def deliver(self) -> None:
         """Runs the handler of each signal that is waiting, even if an earlier one raises."""

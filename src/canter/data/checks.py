@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from canter.envs.base import finished
+from canter.envs.dummy import DummyVecEnv
 from canter.envs.faults import BadStepError, is_finite, misshapen, not_finite, not_numbers, same_shape
 from canter.envs.lookup import is_kind, vec_layers
 from canter.envs.normalize import VecNormalize
@@ -25,8 +26,11 @@ def _parts_of(space: spaces.Space) -> Parts:
     return [(path, leaf.shape) for path, leaf in leaves(space) if leaf.shape is not None]
 
 
-def _quick_test(parts: Parts, n_envs: int) -> Callable[[Any, Any, Any], bool]:
-    """A test of (observations, rewards, dones) that is true only if all is well and no episode has ended."""
+def _quick_test(parts: Parts, n_envs: int, certain_dtype: Any = None) -> Callable[[Any, Any, Any], bool]:
+    """A test of (observations, rewards, dones) that is true only if all is well and no episode has ended.
+
+    :param certain_dtype: that of the observations, if all shapes and dtypes are sure to be right.
+    """
     each, none_done = (n_envs,), bytes(n_envs)
     batches = [(path, (n_envs, *shape)) for path, shape in parts]
 
@@ -55,7 +59,11 @@ def _quick_test(parts: Parts, n_envs: int) -> Callable[[Any, Any, Any], bool]:
         except AttributeError:
             return False
 
-    return plain
+    def certain(obs: np.ndarray, rewards: np.ndarray, dones: np.ndarray) -> bool:
+        top = (obs.tobytes() + rewards.tobytes())[3::4]
+        return dones.tobytes() == none_done and not (0x7F in top or 0xFF in top)
+
+    return certain if scanned is not None and certain_dtype is scanned else plain
 
 
 def _fault_in(
@@ -139,11 +147,17 @@ class Watch:
             if layer.num_envs == self.n_envs
         ]
         self.passes = self.passes_after_edits = _quick_test(self._parts, self.n_envs)
+        self._none_done = np.zeros(self.n_envs, bool)
+        self._is_plain = not normalizers and [path for path, _ in self._parts] == [()]
         for unscaled, parts in self._normalizers:
             self.passes = _with_unscaled(self.passes, _quick_test(parts, self.n_envs), unscaled)
         self._undo = _PeersStatistics([layer for layer in normalizers if VecNormalize not in type(layer).__mro__])
         if self._undo.layers:
             self.passes = self._undo.around(self.passes)
+        self.passes_sealed = self.passes
+        """The same, for as long as no user code runs, and so nobody can have changed what a `DummyVecEnv` returns."""
+        if type(env) is DummyVecEnv:
+            self.passes_sealed = _quick_test(self._parts, self.n_envs, env.observation_space.dtype)
 
     def reset(self) -> Any:
         """The environment's first observations, checked."""
@@ -165,7 +179,7 @@ class Watch:
 
     def find(self, obs: Any, rewards: Any, dones: Any, infos: Any) -> BadStepError | None:
         """The first thing that is wrong with a step."""
-        if not self._is_on():
+        if self._only_ends_episodes(obs, rewards, dones, infos) or not self._is_on():
             return None
         if fault := _fault_in(dones, (), "done flag", self.n_envs):
             return fault
@@ -179,6 +193,18 @@ class Watch:
             ):
                 return fault
         return self._find(self._parts, obs, rewards, {index: infos[index].get(_FINAL) for index in ended})
+
+    def _only_ends_episodes(self, obs: Any, rewards: Any, dones: Any, infos: Any) -> bool:
+        """The usual reason for a step not to pass. Episodes can be short, so this has to be quick too."""
+        if not (self._is_plain and type(dones) is np.ndarray and dones.shape == (len(infos),) == (self.n_envs,)):
+            return False
+        for info in infos:
+            final = info.get(_FINAL)
+            if not (
+                final is None or (type(final) is np.ndarray and final.shape == self._parts[0][1] and is_finite(final))
+            ):
+                return False
+        return self.passes(obs, rewards, self._none_done)
 
     def _find(self, parts: Parts, obs: Any, rewards: Any, finals: dict[int, Any]) -> BadStepError | None:
         for index, final in finals.items():

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from typing import Any, Protocol
 
+from canter import replay
 from canter.data.checks import Watch
 
 Variables = dict[str, Any]
@@ -29,7 +30,8 @@ def collect(env: Any, agent: Agent, steps: Iterable[int], observer: Callable[[Va
 
     A step that is not finite, or has the wrong shape, raises `BadStepError` and is not stored.
     """
-    decide, count, store, watch, passes = agent.decide, agent.count, agent.store, agent.watch, agent.watch.passes
+    decide, count, store, watch = agent.decide, agent.count, agent.store, agent.watch
+    passes = watch.passes_sealed if replay.is_sealed() else watch.passes
     for index in steps:
         try:
             actions, step = decide(index)

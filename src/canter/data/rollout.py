@@ -11,6 +11,7 @@ from torch import Tensor
 
 from canter.data.buffers import BaseBuffer, built_in
 from canter.data.buffers import overridden as overridden
+from canter.data.memory import allocating_rollout
 from canter.data.samples import MaskableRolloutBufferSamples, RolloutBufferSamples
 from canter.envs.masks import mask_size
 from canter.envs.structure import is_nested, map_space
@@ -74,7 +75,8 @@ class RolloutBuffer(BaseBuffer):
         self.gae_lambda = gae_lambda
         self.gamma = gamma
         self._action_dtype = _action_dtype(action_space)
-        self.reset()
+        with allocating_rollout(self):
+            self.reset()
 
     def reset(self) -> None:
         steps = (self.buffer_size, self.n_envs)
@@ -118,6 +120,15 @@ class RolloutBuffer(BaseBuffer):
             self.action_masks[row] = np.reshape(action_masks, (self.n_envs, -1))
         self.pos = row + 1
         self.full = self.pos == self.buffer_size
+
+    def _add_many(self, steps: list[tuple[np.ndarray, ...]]) -> None:
+        """`add` for each of these tuples of its arguments, in a fraction of the time. Observations are one array."""
+        start, stop = self.pos, self.pos + len(steps)
+        columns = self.observations, self.actions, self.rewards, self.episode_starts, self.values, self.log_probs
+        for column, parts in zip(columns, zip(*steps)):
+            rows = column[start:stop]
+            rows[...] = np.array(parts).reshape(rows.shape)
+        self.pos, self.full = stop, stop == self.buffer_size
 
     def _allow_everything(self) -> None:
         self.mask_dims = mask_size(self.action_space)

@@ -107,9 +107,10 @@ class BaseDQN(OffPolicyAlgorithm):
     # Acting
 
     def _on_step(self) -> None:
-        state, progress = self.__dict__, self._current_progress_remaining
-        state["_n_calls"] = calls = self._n_calls + 1
-        if calls % (self.target_update_interval // self.n_envs or 1) == 0:
+        state = self.__dict__  # a class with `__getattr__` reads each attribute several times more slowly
+        progress = state["_current_progress_remaining"]
+        state["_n_calls"] = calls = state["_n_calls"] + 1
+        if calls % (self.target_update_interval // state["n_envs"] or 1) == 0:
             tau = np.array(present_value("tau", self.tau, progress), np.float32)
             self._runtime.step("target", self._update_target)(tau, device=self.device)
         state["exploration_rate"] = rate = self.exploration_schedule(progress)

@@ -32,7 +32,6 @@ from canter.training.engine import Engine, set_random_seed
 from canter.training.hyper import present_value
 from canter.training.persistence import Persistent
 from canter.training.resume import Folder, Run, checkpointed
-from canter.training.safeguards import safeguards_of
 from canter.training.sharing import Shareable
 
 Self = TypeVar("Self", bound="BaseAlgorithm")
@@ -251,7 +250,7 @@ class BaseAlgorithm(Persistent, Shareable, Guided, ABC):
         self.env, self.n_envs, self._vec_normalize_env = env, env.num_envs, unwrap_vec_normalize(env)
 
     def _start_episodes(self) -> None:
-        watch = safeguards_of(self).watch(self, self.env, anew=True)
+        watch = self._runtime.safeguards.watch(self, self.env, anew=True)
         self._last_obs, self._last_episode_starts = watch.reset(), np.ones(self.env.num_envs, bool)
         if self._vec_normalize_env is not None:
             self._last_original_obs = self._vec_normalize_env.get_original_obs()

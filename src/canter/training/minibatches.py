@@ -18,7 +18,7 @@ from canter.replay.step import CPU
 from canter.replay.tree import map_leaves
 from canter.training.engine import Engine
 from canter.training.hyper import Hyper, HyperLayout
-from canter.training.safeguards import Backup, explain_update, safeguards_of
+from canter.training.safeguards import Backup, explain_update
 from canter.training.sealing import is_stock_method
 
 
@@ -68,14 +68,13 @@ def fit(
     epochs: int,
     batch_size: int | None,
     device: torch.device,
-    model: Any = None,
-    names: Sequence[str] = (),
+    model: Any,
+    names: Sequence[str],
 ) -> Fit:
     """Descends `loss`, which reports this many `statistics`. Gradients are clipped to `hyper["max_grad_norm"]`.
 
     A minibatch whose loss or gradient is not finite raises `BadLossError`, which goes by the statistics' `names`.
     """
-    model = model or loss.__self__  # type: ignore[attr-defined]
     work = engine, loss, statistics, optimizer, buffer, hyper, device, model, names
     job, in_python, native_step = engine.update_plan(_plan, *work)
     values = np.array([*map(hyper.get, job.hyper.names)], np.float32)
@@ -122,7 +121,7 @@ def _plan(
     switches = () if problem else optimizers.read_switches(optimizer)
     absent = "extra_loss" if is_stock_method(model.extra_loss) else None  # and so NaN
     terms = tuple([(name, place) for place, name in enumerate(names) if name.endswith("_loss") and name != absent])
-    job = _Job(loss, optimizer, statistics, HyperLayout.of(hyper), switches, safeguards_of(model).backup(model), terms)
+    job = _Job(loss, optimizer, statistics, HyperLayout.of(hyper), switches, engine.safeguards.backup(model), terms)
     return job, bool(method or problem) or device != CPU, not problem
 
 

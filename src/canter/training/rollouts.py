@@ -11,7 +11,7 @@ import torch
 
 from canter import replay
 from canter.data.collector import StepLocals, Variables, collect
-from canter.data.rollout import overridden
+from canter.data.rollout import RolloutBuffer, overridden
 from canter.envs.base import finished
 from canter.envs.sealed import may_reuse_arrays
 from canter.envs.stepping import snapshot
@@ -21,11 +21,12 @@ from canter.nets.observations import as_batch
 from canter.nets.padding import rows_are_independent
 from canter.ops.schedules import value_at
 from canter.training.callbacks import is_silent, lasting_locals
-from canter.training.safeguards import safeguards_of
 from canter.training.sealing import rollout_is_sealed
 
 if TYPE_CHECKING:
     from canter.training.on_policy import OnPolicyAlgorithm
+
+_MOST_DEFERRED_BYTES = 1 << 22
 
 
 class Rollout:
@@ -39,20 +40,29 @@ class Rollout:
         self.state = vars(model)  # which spares the model's `__setattr__`
         self.n_envs = env.num_envs
         self.act: Callable[..., Any]
-        self.act, self.reuses_arrays, self.adds_arrays = model._runtime.rollout_plan(self._plan)
-        self.watch = safeguards_of(model).watch(model, env)
+        self.act, self.reuses_arrays, self.adds_arrays, self.may_defer = model._runtime.rollout_plan(self._plan)
+        self.watch = model._runtime.safeguards.watch(model, env)
         self.left: tuple[int, bool] | None = None
         """Once a callback has called `set_env`: how many steps had been taken, and whether training goes on."""
         self.lasting: Variables = {}
         self.last_step: Variables = {}
         self.shows_steps = False
+        self.deferred: list[tuple[np.ndarray, ...]] | None = None
+        """While nobody can look at the buffer, the steps that are to go into it all at once."""
         self.further: Variables = {}
         """Keywords for the buffer's `add`."""
 
-    def _plan(self) -> tuple[replay.Shortcut, bool, bool]:
-        engine = self.model._runtime
+    def _plan(self) -> tuple[replay.Shortcut, bool, bool, bool]:
+        engine, buffer = self.model._runtime, self.buffer
         act = replay.Shortcut(engine.step("act", self.model._act, noise=engine.noise))
-        return act, may_reuse_arrays(self.env), not overridden(self.buffer, "add")
+        reuses, adds_arrays, rows = (
+            may_reuse_arrays(self.env),
+            not overridden(buffer, "add"),
+            vars(buffer).get("observations"),
+        )
+        is_plain = adds_arrays and type(buffer).add is RolloutBuffer.add and type(self) is Rollout
+        is_small = type(rows) is np.ndarray and rows.nbytes <= _MOST_DEFERRED_BYTES
+        return act, reuses, adds_arrays, is_plain and is_small and not reuses
 
     def run(self) -> bool:
         """False if the callback has stopped training."""
@@ -70,6 +80,8 @@ class Rollout:
         seals = not replay.is_sealed() and rollout_is_sealed(model, self.env, callback, self.buffer)
         if seals:
             replay.seal()
+        if self.may_defer and replay.is_sealed():
+            self.deferred = []
         try:
             first: int | None = 0
             while first is not None and not collect(self.env, self, range(first, self.steps), observer):
@@ -78,6 +90,7 @@ class Rollout:
                 return False
             values = self._last_values()
         finally:
+            self._add_deferred()
             if seals:
                 replay.unseal()
 
@@ -120,7 +133,7 @@ class Rollout:
         model = self.model
         model._start_episodes()
         self.env, self.reuses_arrays = model.env, may_reuse_arrays(model.env)
-        self.watch, self.lasting["env"] = safeguards_of(model).watch(model, model.env), model.env
+        self.watch, self.lasting["env"] = model._runtime.safeguards.watch(model, model.env), model.env
         if model.n_envs == self.n_envs:
             return taken
         self.n_envs = self.buffer.n_envs = model.n_envs
@@ -209,6 +222,11 @@ class Rollout:
             rewards[list(finals)] += gamma * self._worth(finals)
         return rewards
 
+    def _add_deferred(self) -> None:
+        steps, self.deferred = self.deferred, None
+        if steps:
+            self.buffer._add_many(steps)
+
     def store(self, step: Variables) -> None:
         state = self.state
         rewards, dones, infos = step["rewards"], step["dones"], step["infos"]
@@ -216,9 +234,14 @@ class Rollout:
         if ended := finished(dones):
             rewards = self._with_bootstrap(rewards, ended, infos)
         actions, values, log_probs = step["actions"], step["values"], step["log_probs"]
-        if not self.adds_arrays:
-            actions = actions.reshape(-1, 1) if actions.ndim == 1 else actions
-            values, log_probs = self._to_tensor((values, log_probs))
-        starts = state["_last_episode_starts"]
-        self.buffer.add(state["_last_obs"], actions, rewards, starts, values, log_probs, **self.further)
+        obs, starts = state["_last_obs"], state["_last_episode_starts"]
+        if self.deferred is not None:
+            self.deferred.append((obs, actions, rewards, starts, values, log_probs))
+            if not replay.is_sealed():  # the policy runs eagerly, and may run the user's code
+                self._add_deferred()
+        else:
+            if not self.adds_arrays:
+                actions = actions.reshape(-1, 1) if actions.ndim == 1 else actions
+                values, log_probs = self._to_tensor((values, log_probs))
+            self.buffer.add(obs, actions, rewards, starts, values, log_probs, **self.further)
         state["_last_obs"], state["_last_episode_starts"] = step["new_obs"], dones

@@ -66,11 +66,6 @@ class Safeguards:
         return self._backup
 
 
-def safeguards_of(model: Any) -> Safeguards:
-    state = vars(model._runtime)
-    return state.get("safeguards") or state.setdefault("safeguards", Safeguards())
-
-
 def explain_update(error: ValueError, model: Any, backup: Backup | None, buffer: Any) -> ValueError | None:
     """If a check has stopped a gradient step, puts the statistics back and returns the error to raise."""
     if isinstance(error, BadStepError):  # from sampling, which comes before `Backup.take`

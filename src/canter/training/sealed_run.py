@@ -14,6 +14,7 @@ from canter.data.replay.ordinary import ordinary_adder
 from canter.envs.dummy import DummyVecEnv
 from canter.envs.lookup import vec_layers
 from canter.training.callbacks import is_silent
+from canter.training.sealing import is_stock_method
 from canter.training.transitions import Stretch, TrainFrequencyUnit
 from canter.training.updates import Report
 
@@ -44,7 +45,7 @@ class SealedRun(Stretch):
     def log(self) -> None:
         self._log_update()
         super().log()
-        self.logger_is_empty = True
+        self.logger_is_empty = bool(self.model.logger.output_formats)
 
     def _log_update(self) -> None:
         if self.unlogged is not None:
@@ -68,23 +69,24 @@ class SealedRun(Stretch):
         model, state, n_envs, engine = self.model, self.state, self.n_envs, self.model._runtime
         act, updater = engine.act_plan(model._plan_acting), engine.update_plan(model._plan_update)
         add = ordinary_adder(self.buffer, self.env) if type(self.env) is DummyVecEnv else self.buffer.add
-        step, on_step = self.env.step, model._on_step
+        send, wait, on_step = self.env.step_async, self.env.step_wait, model._on_step
+        step = None if is_stock_method(self.env.step) else self.env.step
         coin, is_greedy, device = engine.noise.coin.random, model._is_epsilon_greedy, model.device
         draw_bar = None if is_silent(self.callback) else self.callback.on_step
         advance, total = model._update_current_progress_remaining, model._total_timesteps
-        stretch, watch, passes = range(model.train_freq.frequency), self.watch, self.watch.passes
+        stretch, watch, passes = range(model.train_freq.frequency), self.watch, self.watch.passes_sealed
         # The engine is asked each time: lowering `seal_expires`, as a signal handler may, ends the run.
         while act is not None and total > state["num_timesteps"] < engine.seal_expires:
             for _ in stretch:
                 obs = state["_last_obs"]
-                explores = coin() < model.exploration_rate and is_greedy
+                explores = coin() < state.get("exploration_rate", 0) and is_greedy
                 try:
                     actions = model._random_actions(n_envs, None) if explores else act(obs, device)
                 except ValueError as error:
                     watch.explain_acting(error)
                     raise
                 try:
-                    new_obs, rewards, dones, infos = step(actions)
+                    new_obs, rewards, dones, infos = step(actions) if step else send(actions) or wait()
                 except BaseException as error:
                     watch.stop(error, is_counted=False)
                     raise

@@ -20,7 +20,6 @@ from canter.envs.stepping import snapshot
 from canter.envs.structure import leaf_at, leaves
 from canter.training.callbacks import is_silent, lasting_locals
 from canter.training.hyper import check_count
-from canter.training.safeguards import safeguards_of
 
 if TYPE_CHECKING:
     from canter.training.off_policy import OffPolicyAlgorithm
@@ -88,7 +87,7 @@ class Stretch:
         self.n_envs = env.num_envs
         self.reuses_arrays = may_reuse_arrays(env)
         self.watch, self.has_box_actions = (
-            safeguards_of(model).watch(model, env),
+            model._runtime.safeguards.watch(model, env),
             isinstance(model.action_space, spaces.Box),
         )
         self.is_silent = is_silent(callback)

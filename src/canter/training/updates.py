@@ -16,7 +16,7 @@ from canter.ops.gradients import clipped_backward, require_finite
 from canter.ops.optimizers import Switches
 from canter.training.hyper import Hyper, HyperLayout
 from canter.training.off_policy_engine import OffPolicyEngine
-from canter.training.safeguards import Backup, explain_update, safeguards_of
+from canter.training.safeguards import Backup, explain_update
 
 
 class Outcome(NamedTuple):
@@ -113,10 +113,9 @@ class Updater:
         stepped: list[Optimizer],
         buffer: Any,
         normalizer: Any,
-        model: Any = None,
+        model: Any,
     ) -> None:
-        self._model = model = model or update.__self__  # type: ignore[attr-defined]
-        self._backup = safeguards_of(model).backup(model)
+        self._model, self._backup = model, engine.safeguards.backup(model)
         self._buffer, self._normalizer, self.optimizers = buffer, normalizer, stepped
         self._problem = next(filter(None, map(optimizers.why_not_recordable, stepped)), None)
         self._layout = HyperLayout.of(hyper)
@@ -136,6 +135,8 @@ class Updater:
         """Takes the present hyperparameters, and reads the optimizers' settings."""
         settings = () if self._problem else map(optimizers.read_settings, self.optimizers)
         self._numbers = np.concatenate(([hyper[name] for name in self._layout.names], *settings), axis=None)
+        self._state_place: np.ndarray | None = None
+        """The end of `_numbers`, once that has room for the sampler's state."""
 
     def _job(self, batch_size: int, turn: Turn) -> tuple[_Job, replay.Shortcut]:
         job = _Job(*self._constants, batch_size, turn)
@@ -149,8 +150,11 @@ class Updater:
         try:
             if job.sampler is None:
                 batch = _as_transitions(buffer.checked(buffer.sample(batch_size, env=self._normalizer)))
+            elif self._state_place is None:
+                self._numbers = np.concatenate((numbers, buffer.sampler_state()))
+                numbers, self._state_place = self._numbers, self._numbers[len(numbers) :]
             else:
-                numbers = np.concatenate((numbers, buffer.sampler_state()))
+                self._state_place[...] = buffer.sampler_state()
             if self._problem:
                 keys, statistics, errors = self._step.eagerly(self._problem, job, numbers, batch, device=device)
             elif batch is None:

@@ -93,3 +93,28 @@ def test_with_its_history_a_new_runtime_replays_exactly_when_the_old_one_would(m
     expected = backends(())
     assert backends((2, 5, 7, 12, 13)) == expected
     assert backends((2, 5, 7, 12, 13), carry=False) != expected
+
+
+class Talkative(Annealed):
+    def forward(self, x):
+        if self.scale == 1:
+            print("the first call")
+        return super().forward(x)
+
+
+@pytest.mark.parametrize("hook_is_removed", [False, True])
+def test_a_refusal_outlasts_a_restart_exactly_when_it_would_have_stood(hook_is_removed):
+    def backend(restarts):
+        net, runtime = Talkative(), replay.Runtime("auto")
+        handle = net.register_forward_hook(lambda *_: None)
+        runtime.step("f", net)(X)
+        for _ in range(2):
+            net.scale = 2.0
+            if restarts:
+                runtime.continue_from(runtime.history())
+            if hook_is_removed:
+                handle.remove()
+            runtime.step("f", net)(X)
+        return runtime.pieces()["f"].backend
+
+    assert backend(restarts=True) == backend(restarts=False) == ("replay" if hook_is_removed else "eager")

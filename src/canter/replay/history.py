@@ -9,10 +9,10 @@ import dataclasses
 import hashlib
 from typing import Any, TypedDict
 
-from canter.replay.safety.guards import IMMUTABLE
+import torch
 
-REFUSED = "refused"
-"""In place of a key, for a recording that gave no program."""
+from canter.replay.safety.guards import IMMUTABLE
+from canter.replay.safety.reach import HOOKS, Reach
 
 
 class StepHistory(TypedDict):
@@ -25,6 +25,21 @@ class StepHistory(TypedDict):
 def name_of(signature: Any) -> str:
     """The same in any process, so an object counts only by its class."""
     return hashlib.sha256(repr(_outline(signature)).encode()).hexdigest()[:16]
+
+
+def refusal_key(reach: Reach, modules: int | None = None, tensors: int | None = None) -> str:
+    """In place of a program's key, for a refusal: the modes and hooks, whose change would lift it, as far as it got."""
+    layers, weights = reach.modules[:modules], reach.tensors[:tensors]
+    modes = [(type(layer), layer.training, *(len(vars(layer)[name]) for name in HOOKS)) for layer in layers]
+    hooks = [(len(t._backward_hooks or ()), len(t._post_accumulate_grad_hooks or ())) for t in weights]
+    everywhere = [len(getattr(torch.nn.modules.module, f"_global{name}")) for name in HOOKS]
+    return f"refused {len(layers)} {len(weights)} {name_of((*modes, *hooks, *everywhere))}"
+
+
+def standing_refusal(keys: list[str], reach: Reach) -> str | None:
+    """The one among `keys` that would have kept this recording from being tried."""
+    refusals = [key for key in keys if key.startswith("refused")]
+    return next((key for key in refusals if key == refusal_key(reach, *map(int, key.split()[1:3]))), None)
 
 
 def _outline(value: Any) -> Any:

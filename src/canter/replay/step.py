@@ -22,7 +22,7 @@ from torch import Tensor
 from canter.replay.aten import with_grad_mode
 from canter.replay.current import current, unseal
 from canter.replay.disturbances import HeldSignals, garbage_collection
-from canter.replay.history import REFUSED, StepHistory, name_of
+from canter.replay.history import StepHistory, name_of, refusal_key, standing_refusal
 from canter.replay.noise import Noise
 from canter.replay.record import Abandoned, Recording, Refusal
 from canter.replay.replayer import Replayer, aligned, as_tensor
@@ -58,6 +58,7 @@ class _Refused:
 
     refusal: Refusal
     guards: Guards
+    key: str
 
 
 _form = attrgetter("shape", "dtype")
@@ -222,6 +223,10 @@ class Step:
         if replayer is None:
             return self._finish_refused(key, recording, result, args)
 
+        if refused := standing_refusal(inherited, recording.inspector.reach):
+            refusal = Refusal("it could not be recorded before the run was resumed")
+            self._keep_refusal(key, refusal, recording, refused)
+            return self._fall_back(str(refusal), args, CPU)
         if replayer.program.key in inherited:
             inherited.remove(replayer.program.key)
             self._credit += replayer.passes * CREDIT_PER_REPLAYED_PASS
@@ -254,17 +259,24 @@ class Step:
         if recording.refusal is None:  # it raised, perhaps only because iterations were skipped: eager code will tell
             self.outcome = "it raised an error while it was being recorded"
             result = self._run_eagerly(args, CPU)
-            self._keep(key, _Refused(Refusal(self.outcome), recording.inspector.reach.structure()))
+            self._keep_refusal(key, Refusal(self.outcome), recording)
             return result
 
         if recording.refusal.may_pass and not self._retried:
             self._retried = True
         else:
-            self._keep(key, _Refused(recording.refusal, recording.inspector.reach.structure()))
+            self._keep_refusal(key, recording.refusal, recording)
         if recording.was_restored:
             return self._fall_back(str(recording.refusal), args, CPU)
         self.outcome = str(recording.refusal)
         return map_leaves(_to_array, result)
+
+    def _keep_refusal(self, key: Any, refusal: Refusal, recording: Recording, known_as: str | None = None) -> None:
+        reach = recording.inspector.reach
+        variant = _Refused(refusal, reach.structure(), known_as or refusal_key(reach))
+        self._keep(key, variant)
+        if inherited := self._inherited.get(key):
+            inherited.remove(variant.key) if variant.key in inherited else inherited.clear()
 
     def history(self) -> StepHistory:
         programs: dict[str, list[str]] = {}
@@ -274,7 +286,7 @@ class Step:
                 while name in programs:  # an older signature with other objects of the same classes
                     name += "'"
                 alive = [variant for variant in variants if variant.guards.may_hold_again()]
-                keys = [variant.program.key if isinstance(variant, Replayer) else REFUSED for variant in alive]
+                keys = [variant.program.key if isinstance(variant, Replayer) else variant.key for variant in alive]
                 programs[name] = [*keys, *self._inherited.get(key, ())][:MOST_VARIANTS]
             return {"credit": self._credit, "passes": self._passes, "programs": dict(reversed(programs.items()))}
 
@@ -322,8 +334,6 @@ class Step:
             oldest = next(iter(self._variants))
             del self._variants[oldest]
             self._inherited.pop(oldest, None)
-        if type(variant) is _Refused and (inherited := self._inherited.get(key)):
-            inherited.remove(REFUSED) if REFUSED in inherited else inherited.clear()
         idle = 0
         for variants in reversed(self._variants.values()):
             for other in [old for old in variants if type(old) is Replayer and old is not variant]:

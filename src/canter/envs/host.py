@@ -13,11 +13,11 @@ import cloudpickle
 import gymnasium as gym
 from gymnasium import spaces
 
-from canter.envs import monitor as monitors
+from canter.envs.calls import call_env, set_env_attr
 from canter.envs.channel import Channel
 from canter.envs.contract import require_gymnasium
 from canter.envs.lookup import is_wrapped, unwrap_wrapper
-from canter.envs.monitor import Monitor
+from canter.envs.monitor import Monitor, continuing_files
 from canter.envs.processes import leave_signals_to_parent
 from canter.envs.stepping import ObservationBuffer, reset_env, step_env
 from canter.envs.structure import Path
@@ -96,7 +96,7 @@ class _Host:
         self.told: tuple[list[float], int] = [], 0
 
     def make(self, is_successor: bool = False) -> tuple[spaces.Space, spaces.Space, int | None]:
-        with monitors.continuing_files() if is_successor else contextlib.nullcontext():
+        with continuing_files() if is_successor else contextlib.nullcontext():
             self.env = require_gymnasium(self.make_env())
         self.monitor = unwrap_wrapper(self.env, Monitor)
         return self.env.observation_space, self.env.action_space, self.env.metadata.get("render_fps")
@@ -138,10 +138,10 @@ class _Host:
         return self.env.get_wrapper_attr(name)
 
     def set_attr(self, name: str, value: Any) -> None:
-        setattr(self.env, name, value)
+        set_env_attr(self.env, name, value)
 
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return self.get_attr(name)(*args, **kwargs)
+        return call_env(self.env, name, args, kwargs)
 
     def is_wrapped(self, wrapper_class: type[gym.Wrapper]) -> bool:
         return is_wrapped(self.env, wrapper_class)

@@ -14,6 +14,8 @@ import torch
 from canter import PPO
 from canter.common.logger import Figure, HParam, Image, Video, configure
 from canter.log.dashboards import as_picture, histogram
+from canter.store.state import ResumeWarning
+from tests.log.lives import killed, load, needs_fork, save
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)
 
@@ -109,6 +111,31 @@ def test_wandbs_active_run_is_used_and_left_open(wandb, tmp_path):
     assert ("train/loss" in ours[1], mine["mine"]) == (True, 1)
 
 
+def count(logger, first, last):
+    for step in range(first, last):
+        logger.record("loss", step)
+        logger.dump(step)
+    return logger
+
+
+def test_wandb_goes_on_in_the_same_run_and_is_not_sent_what_it_has(wandb, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    first = configure("logs", ["wandb"])
+    save(count(first, 0, 2))
+    count(first, 2, 4).close()
+    second = load(configure("logs", ["wandb"]))
+    runs = [logger.output_formats[0].run for logger in (first, second)]
+    count(second, 2, 3).close()
+    assert {folder.name.rpartition("-")[2] for folder in Path("logs/wandb").glob("offline-run-*")} == {runs[0].id}
+    assert [(row["_step"], row["loss"]) for row in wandb_rows(runs[1])][-1] == (2, 2)
+
+    # A run that is still open knows its step, as one that is resumed online does.
+    third = configure("other", ["wandb"])
+    save(count(third, 0, 2))
+    count(load(count(third, 2, 4)), 2, 6).close()
+    assert [row["loss"] for row in wandb_rows(third.output_formats[0].run)] == list(range(6))
+
+
 @pytest.fixture
 def mlflow(tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", (tmp_path / "mlruns").as_uri())
@@ -142,6 +169,28 @@ def test_mlflows_active_run_is_used_and_left_open_with_its_parameters(mlflow, tm
         logger.close()
         stored = mlflow.get_run(run.info.run_id)
     assert (stored.info.status, stored.data.params) == ("RUNNING", {"gamma": "0.5", "tau": "1"})
+
+
+@needs_fork
+def test_mlflow_goes_on_in_the_same_run_with_each_metric_once(mlflow, tmp_path, monkeypatch):
+    def first():
+        save(logger := count(configure("logs", ["mlflow"]), 0, 2))
+        return count(logger, 2, 6)
+
+    def second():
+        save(logger := count(load(configure("logs", ["mlflow"])), 2, 3))
+        return count(logger, 3, 4)
+
+    monkeypatch.chdir(tmp_path)
+    client = mlflow.MlflowClient()
+    killed(first)
+    killed(second)
+    count(load(configure("logs", ["mlflow"])), 3, 8).close()
+    (run,) = client.search_runs(["0"])
+    assert run.info.status == "FINISHED"
+    assert [metric.step for metric in client.get_metric_history(run.info.run_id, "loss")] == list(range(8))
+    with mlflow.start_run(), pytest.warns(ResumeWarning, match=run.info.run_id):
+        load(configure("logs", ["mlflow"])).close()
 
 
 def test_keys_that_mlflow_refuses_are_respelled_but_never_merged(mlflow, tmp_path):

@@ -1,16 +1,38 @@
 """Recording the return, length and time of each episode of one environment."""
 
+import contextlib
+import contextvars
 import csv
 import json
 import os
 import time
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
 
 from canter.envs.contract import bad_step, checked_reset, require_gymnasium
-from canter.log.monitor_files import MONITOR_SUFFIX
+from canter.envs.faults import as_reward
+from canter.log.journal import ListCopy
+from canter.log.kept import KeptFile, keep_open_file
+from canter.log.monitor_files import MONITOR_SUFFIX, start_time_in
+from canter.store.state import ResumeWarning, capture_attributes, restore_attributes
+
+_HISTORIES = {"episode_returns": "<f8", "episode_lengths": "<i8", "episode_times": "<f8"}
+_LONGEST_LINE = 1 << 16
+_is_continuing = contextvars.ContextVar("is_continuing", default=False)
+
+
+@contextlib.contextmanager
+def continuing_files() -> Iterator[None]:
+    """Monitors that are made meanwhile take over from dead ones: they add to their files, and keep their clocks."""
+    token = _is_continuing.set(True)
+    try:
+        yield
+    finally:
+        _is_continuing.reset(token)
 
 
 class ResultsWriter:
@@ -18,8 +40,11 @@ class ResultsWriter:
 
     :param filename: a file, which gains the suffix `.monitor.csv` if it lacks it, or an existing folder.
     :param header: what goes in the first line.
-    :param override_existing: start the file again; otherwise rows are added to it.
+    :param override_existing: start the file again; otherwise rows are added to it. One that a checkpointed run keeps
+        is started again only at the first row, since `learn` may be about to go on with it.
     """
+
+    _not_state = ("file_handler", "logger", "_path", "_header", "_old_heading", "_earlier_start")
 
     def __init__(
         self,
@@ -31,23 +56,108 @@ class ResultsWriter:
         name = os.fspath(filename)
         if not name.endswith(MONITOR_SUFFIX):
             name = os.path.join(name, MONITOR_SUFFIX) if os.path.isdir(name) else f"{name}.{MONITOR_SUFFIX}"
-        path = Path(name)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        self.file_handler = path.open("w" if override_existing else "a", newline="", encoding="utf-8")
+        self._path, self._header = Path(name).absolute(), "#" + json.dumps(header or {}) + "\n"
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        self._kept = KeptFile(self._path)
+        self.file_handler = self._path.open("a", newline="", encoding="utf-8")
         self.logger = csv.DictWriter(self.file_handler, ["r", "l", "t", *extra_keys])
-        if self.file_handler.tell() == 0:
-            self.file_handler.write("#" + json.dumps(header or {}) + "\n")
-            self.logger.writeheader()
-            self.file_handler.flush()
+        self._old_heading: bytes | None = None
+        """The first line of a file that is yet to be started again."""
+        self._earlier_start: float | None = None
+        if _is_continuing.get():
+            self._take_over()
+        elif override_existing and self._kept.mark.was_set and self._heading():
+            self._old_heading = self._heading()
+        elif not self._kept.mark.is_foreign:
+            self._begin(override_existing)
 
     def write_row(self, epinfo: dict[str, Any]) -> None:
         """Add an episode, visible to readers at once."""
+        self._get_ready()
         self.logger.writerow(epinfo)
         self.file_handler.flush()
 
     def close(self) -> None:
         """Close the file."""
+        self._kept.mark.release()
         self.file_handler.close()
+
+    def _heading(self) -> bytes:
+        with self._path.open("rb") as file:
+            return file.readline(_LONGEST_LINE)
+
+    def _begin(self, is_anew: bool) -> None:
+        size = os.fstat(self.file_handler.fileno()).st_size
+        if is_anew and size:
+            self.file_handler.truncate(0)
+        if is_anew or not size:
+            self.file_handler.write(self._header)
+            self.logger.writeheader()
+            self.file_handler.flush()
+
+    def _get_ready(self) -> None:
+        self._kept.mark.check_free()
+        if self._old_heading is not None:
+            self._begin(self._heading() == self._old_heading)  # unless a monitor that shares the file has done so
+            self._old_heading = None
+
+    def _take_over(self) -> None:
+        self._kept.mark.is_foreign = False  # the dead one's siblings may share the file
+        with self._path.open("r+b") as file:
+            start = file.seek(max(file.seek(0, os.SEEK_END) - _LONGEST_LINE, 0))
+            if not (tail := file.read()).endswith(b"\n"):
+                file.truncate(start + tail.rfind(b"\n") + 1)
+        self._begin(is_anew=start == 0 and tail.count(b"\n") < 2)
+        self._earlier_start = start_time_in(self._heading().decode(errors="replace"))
+
+    def _capture_state(self, folder: Path) -> dict[str, Any]:
+        if not self.file_handler.closed:
+            self._get_ready()
+        return capture_attributes(self, folder)
+
+    def _restore_state(self, state: dict[str, Any], folder: Path) -> None:
+        self._old_heading = None
+        restore_attributes(self, state, folder)
+
+
+def capture_monitor(monitor: Any, folder: Path) -> dict[str, Any]:
+    """The state of a `Monitor` or a `VecMonitor`, Stable-Baselines3's too, without that of what it wraps."""
+    histories = {
+        name: copy.capture(vars(monitor)[name], folder) for name, copy in _ready_for_checkpoints(monitor).items()
+    }
+    skipped = ("env", "venv", "t_start", "_history_copies", "_cached_spec", "class_attributes", *histories)
+    if vars(monitor).get("results_writer") is None:
+        skipped += ("results_writer",)
+    return {
+        "seconds": time.time() - monitor.t_start,
+        "histories": histories,
+        "attributes": capture_attributes(monitor, folder, skip=skipped, apart=_inner_parts(monitor)),
+    }
+
+
+def restore_monitor(monitor: Any, state: dict[str, Any], folder: Path) -> None:
+    """Its clock goes on from where it stood: the time for which no process ran does not count."""
+    copies = _ready_for_checkpoints(monitor)
+    restore_attributes(monitor, state["attributes"], folder, apart=_inner_parts(monitor))
+    monitor.t_start = time.time() - state["seconds"]
+    if lost := [n for n in copies if not copies[n].restore(vars(monitor)[n], state["histories"][n], folder)]:
+        warnings.warn(
+            f"A monitor's {', '.join(lost)} lack the earlier episodes: their copy in {folder} is missing or damaged.",
+            ResumeWarning,
+            stacklevel=2,
+        )
+
+
+def _ready_for_checkpoints(monitor: Any) -> dict[str, ListCopy]:
+    attributes = vars(monitor)
+    keep_open_file(attributes.get("results_writer"), "file_handler")
+    copies = {name: ListCopy(dtype) for name, dtype in _HISTORIES.items() if type(attributes.get(name)) is list}
+    return attributes.setdefault("_history_copies", copies)
+
+
+def _inner_parts(monitor: Any) -> list[Any]:
+    inner = vars(monitor).get("env", vars(monitor).get("venv"))
+    return [inner, inner.observation_space, inner.action_space]
 
 
 def episode_record(total: float, length: int, elapsed: float, info: dict[str, Any], keywords: tuple[str, ...]) -> dict:
@@ -96,6 +206,7 @@ class Monitor(gym.Wrapper):
             header = {"t_start": self.t_start, "env_id": str(getattr(self.env.spec, "id", None))}
             columns = (*reset_keywords, *info_keywords)
             self.results_writer = ResultsWriter(filename, header, columns, override_existing)
+            self.t_start = self.results_writer._earlier_start or self.t_start
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         if not (self.needs_reset or self.allow_early_resets):
@@ -116,7 +227,10 @@ class Monitor(gym.Wrapper):
             observation, reward, terminated, truncated, info = result
         except (ValueError, TypeError):
             raise bad_step(self.env, result) from None
-        self.rewards.append(float(reward))
+        try:
+            self.rewards.append(float(reward))
+        except (TypeError, ValueError, OverflowError):
+            self.rewards.append(as_reward(reward))
         self.total_steps += 1
         if terminated or truncated:
             # In a new dict: an environment that reuses its own would report this episode on every later step.
@@ -138,6 +252,12 @@ class Monitor(gym.Wrapper):
         if self.results_writer is not None:
             self.results_writer.close()
         super().close()
+
+    def _capture_state(self, folder: Path) -> dict[str, Any]:
+        return capture_monitor(self, folder)
+
+    def _restore_state(self, state: dict[str, Any], folder: Path) -> None:
+        restore_monitor(self, state, folder)
 
     def get_total_steps(self) -> int:
         """The steps taken over all episodes."""

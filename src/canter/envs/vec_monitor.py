@@ -3,6 +3,7 @@
 import os
 import time
 import warnings
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from gymnasium.vector import VectorEnv
 from canter.envs.base import VecEnv, VecEnvObs, VecEnvStepReturn, VecEnvWrapper, finished
 from canter.envs.dummy import DummyVecEnv
 from canter.envs.lookup import is_kind, is_vecenv_wrapped, vec_layers
-from canter.envs.monitor import Monitor, ResultsWriter, episode_record
+from canter.envs.monitor import Monitor, ResultsWriter, capture_monitor, episode_record, restore_monitor
 from canter.envs.subproc import SubprocVecEnv
 
 
@@ -78,6 +79,12 @@ class VecMonitor(VecEnvWrapper):
         if self.results_writer is not None:
             self.results_writer.close()
         self.venv.close()
+
+    def _capture_state(self, folder: Path) -> dict[str, Any]:
+        return capture_monitor(self, folder)
+
+    def _restore_state(self, state: dict[str, Any], folder: Path) -> None:
+        restore_monitor(self, state, folder)
 
 
 def _has_monitors(venv: Any) -> bool:

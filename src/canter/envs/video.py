@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from gymnasium.vector import VectorEnv
 
 from canter.envs.base import VecEnv, VecEnvObs, VecEnvStepReturn, VecEnvWrapper
 from canter.log.optional import require, require_installed
+from canter.store.state import capture_attributes, restore_attributes
 
 # FFmpeg's stock GIF palette turns black lines yellow. One for each frame needs no frames held back.
 _OWN_PALETTES = ["-vf", "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1"]
@@ -46,6 +48,8 @@ class VecVideoRecorder(VecEnvWrapper):
     :param video_length: how many steps a clip covers. `close` ends one early.
     """
 
+    _not_state = ("env", "_encoder", "video_folder", "video_path", "name_prefix", "video_name")
+
     def __init__(
         self,
         venv: VecEnv | VectorEnv,
@@ -56,6 +60,8 @@ class VecVideoRecorder(VecEnvWrapper):
     ) -> None:
         self.recording = False
         self._encoder: Any = None
+        self._first_frame: np.ndarray | None = None
+        """Held back until the second, so that a script which is about to resume does not film over its first clip."""
         super().__init__(venv)
         if self.render_mode != "rgb_array":
             raise AssertionError(f"The render_mode must be 'rgb_array' to record videos, not {self.render_mode!r}.")
@@ -93,24 +99,51 @@ class VecVideoRecorder(VecEnvWrapper):
         return self.record_video_trigger(self.step_id)
 
     def _start_video_recorder(self) -> None:
-        first, last = self.step_id, self.step_id + self.video_length
-        self.video_name = f"{self.name_prefix}-step-{first}-to-step-{last}.mp4"
-        self.video_path = os.path.join(self.video_folder, self.video_name)
         self.recording, self._frame_count = True, 0
+        self._name_clip(self.video_length)
         self._capture_frame()
 
+    def _name_clip(self, steps: int) -> None:
+        self.video_name = f"{self.name_prefix}-step-{self.step_id}-to-step-{self.step_id + steps}.mp4"
+        self.video_path = os.path.join(self.video_folder, self.video_name)
+
+    def _open_clip(self) -> None:
+        self._encoder = VideoFile(self.video_path, self.frames_per_sec)
+        first, self._first_frame = self._first_frame, None
+        if first is not None:
+            self._encoder.write(first)
+
     def _capture_frame(self) -> None:
-        if self._encoder is None:
-            self._encoder = VideoFile(self.video_path, self.frames_per_sec)
-        self._encoder.write(self.venv.render())
+        frame = self.venv.render()
+        if self._frame_count == 0 and self.video_length > 0:
+            self._first_frame = np.array(frame, np.uint8)
+        else:
+            if self._encoder is None:
+                self._open_clip()
+            self._encoder.write(frame)
         self._frame_count += 1
         if self._frame_count > self.video_length:
             self._stop_recording()
 
     def _stop_recording(self) -> None:
+        if vars(self).get("_first_frame") is not None and not os.path.exists(self.video_path):
+            self._open_clip()
+        self._first_frame = None
         encoder, self._encoder, self.recording = vars(self).get("_encoder"), None, False
         if encoder is not None:
             encoder.close()
 
+    def _capture_state(self, folder: Path) -> dict[str, Any]:
+        return capture_attributes(self, folder, skip=("venv", "observation_space", "action_space"))
+
+    def _restore_state(self, state: dict[str, Any], folder: Path) -> None:
+        """An encoder's state cannot be kept, so the rest of a clip that was under way is a clip of its own."""
+        self._first_frame = None
+        self._stop_recording()
+        restore_attributes(self, state, folder)
+        if self.recording:
+            self._name_clip(self.video_length + 1 - self._frame_count)
+
     def __del__(self) -> None:
+        self._first_frame = None  # no encoder can be started while Python shuts down
         self._stop_recording()

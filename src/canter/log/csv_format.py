@@ -13,9 +13,11 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+from canter.log.kept import KeptFile
 from canter.log.optional import require
 from canter.log.writers import Exclusions, KVWriter, to_builtin, values_for_text
 from canter.store.atomic import atomic_write
+from canter.store.state import capture_attributes, restore_attributes
 
 if TYPE_CHECKING:
     import pandas
@@ -35,13 +37,17 @@ class CSVOutputFormat(KVWriter):
     A new key adds a column. The wider file replaces the old one in a single step, so a kill loses no row.
     """
 
+    _not_state = ("file", "keys", "_path", "_state")
+
     def __init__(self, filename: str | os.PathLike[str]) -> None:
         self._path = Path(filename).absolute()
+        self._kept = KeptFile(self._path)
         self.keys: list[str] = []
         self.file: BinaryIO = self._path.open("ab")
         self._state: tuple[int, int] | None = None
         try:
-            self._fit_columns([])
+            if not self._kept.mark.is_foreign:
+                self._fit_columns([])
         except BaseException:
             self.file.close()
             raise
@@ -52,6 +58,7 @@ class CSVOutputFormat(KVWriter):
         values = values_for_text(key_values, key_excluded, ("csv",))
         if not values:
             return
+        self._kept.mark.check_free()
         # The file differs from how we left it if another logger shares the folder, or the last write failed.
         if values.keys() - self.keys or self._state != self._file_state():
             self._fit_columns(list(values))
@@ -61,6 +68,14 @@ class CSVOutputFormat(KVWriter):
 
     def close(self) -> None:
         self.file.close()
+        self._kept.mark.release()
+
+    def _capture_state(self, folder: Path) -> dict[str, Any]:
+        return capture_attributes(self, folder)
+
+    def _restore_state(self, state: dict[str, Any], folder: Path) -> None:
+        restore_attributes(self, state, folder)
+        self._state = None  # so the next write reads the header
 
     def _file_state(self) -> tuple[int, int] | None:
         try:

@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from canter.log.kept import KeptFile
 from canter.log.optional import require
 from canter.log.writers import Exclusions, KVWriter, to_builtin, values_for_text
 
@@ -17,17 +18,25 @@ if TYPE_CHECKING:
 class JSONOutputFormat(KVWriter):
     """Appends each dump to `filename` as a line of JSON, after any lines that an earlier run left there."""
 
+    _not_state = ("file",)
+
     def __init__(self, filename: str | os.PathLike[str]) -> None:
-        _end_last_line(filename)
+        self._kept = KeptFile(filename)
+        if not self._kept.mark.is_foreign:
+            _end_last_line(filename)
         self.file = open(filename, "a", encoding="utf-8")  # noqa: SIM115
 
     def write(self, key_values: dict[str, Any], key_excluded: Exclusions, step: int = 0) -> None:
         if values := values_for_text(key_values, key_excluded, ("json",)):
+            if self._kept.mark.is_foreign:
+                self._kept.mark.check_free()
+                _end_last_line(self.file.name)
             self.file.write(json.dumps(values, default=_encode) + "\n")
             self.file.flush()
 
     def close(self) -> None:
         self.file.close()
+        self._kept.mark.release()
 
 
 def read_json(filename: str | os.PathLike[str]) -> pandas.DataFrame:

@@ -7,12 +7,14 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 from canter.legacy import Guided, guided
 from canter.log.csv_format import CSVOutputFormat
 from canter.log.json_format import JSONOutputFormat
 from canter.log.mlflow_format import MLflowOutputFormat
+from canter.log.state import capture_logger, restore_logger
 from canter.log.table_format import HumanOutputFormat
 from canter.log.tensorboard_format import TensorBoardOutputFormat
 from canter.log.wandb_format import WandbOutputFormat
@@ -39,6 +41,8 @@ class Logger(Guided):
     """
 
     _dir_is_pending = False
+    _numbered: tuple[str, str, int] | None = None
+    """The `tensorboard_log`, name and number that `configure_logger` made the folder from."""
 
     def __init__(self, folder: str | None, output_formats: list[KVWriter]) -> None:
         self.name_to_value: dict[str, Any] = defaultdict(float)
@@ -130,6 +134,12 @@ class Logger(Guided):
         for output in self.output_formats:
             output.close()
 
+    def _capture_state(self, folder: Path) -> dict[str, Any]:
+        return capture_logger(self, folder)
+
+    def _restore_state(self, state: dict[str, Any], folder: Path) -> None:
+        restore_logger(self, state, folder)
+
     def _do_log(self, args: tuple[Any, ...]) -> None:
         parts = [str(part) for part in args]
         for output in self.output_formats:
@@ -175,7 +185,9 @@ def configure(folder: str | os.PathLike[str] | None = None, format_strings: Sequ
     logger = Logger(path, [make_output_format(name, path) for name in names])
     logger._dir_is_pending = not chosen
     if set(names) - {"stdout"}:
-        logger.info(f"Logging to {path}")
+        for output in logger.output_formats:
+            if isinstance(output, HumanOutputFormat):
+                output.greet(f"Logging to {path}")
     return logger
 
 
@@ -193,11 +205,18 @@ def configure_logger(
         tb_log_name: The run's folder is this name followed by `_1`, `_2` and so on.
         reset_num_timesteps: Start the next numbered run. If false, the latest is continued.
     """
-    names = ["stdout"] if verbose >= 1 else []
     if tensorboard_log is None:
-        return configure(None, names)
+        return configure(None, ["stdout"] if verbose >= 1 else [])
     run_id = get_latest_run_id(tensorboard_log, tb_log_name) + bool(reset_num_timesteps)
-    return configure(os.path.join(tensorboard_log, f"{tb_log_name}_{run_id}"), [*names, "tensorboard"])
+    return configure_numbered(verbose, tensorboard_log, tb_log_name, run_id)
+
+
+def configure_numbered(verbose: int, tensorboard_log: str | os.PathLike[str], name: str, number: int) -> Logger:
+    """The logger for one numbered folder of TensorBoard runs."""
+    formats = ["stdout", "tensorboard"] if verbose >= 1 else ["tensorboard"]
+    logger = configure(os.path.join(tensorboard_log, f"{name}_{number}"), formats)
+    logger._numbered = os.fspath(tensorboard_log), str(name), number
+    return logger
 
 
 def get_latest_run_id(log_path: str | os.PathLike[str] = "", log_name: str = "") -> int:

@@ -95,8 +95,12 @@ def _read_file(path: str) -> _Episodes:
     if rows and not text.endswith("\n") and _is_cut_short(rows, columns):
         rows.pop()
     _clean_numbers(path, columns, rows, decimal_comma=delimiter != "," and _uses_decimal_comma(columns, rows))
-    start = _T_START.search("\n".join(lines[:at]))  # not parsed as JSON: spreadsheets split and requote this line
-    return _Episodes(path, float(start[1]) if start else None, _to_table(columns, rows))
+    return _Episodes(path, start_time_in("\n".join(lines[:at])), _to_table(columns, rows))
+
+
+def start_time_in(heading: str) -> float | None:
+    """The `t_start` in a file's first line, which is not parsed as JSON: spreadsheets split and requote it."""
+    return float(match[1]) if (match := _T_START.search(heading)) else None
 
 
 def _find_header(lines: list[str]) -> tuple[int, str, list[str]] | None:

@@ -3,8 +3,10 @@
 import os
 import sys
 import warnings
+from pathlib import Path
 from typing import Any, TextIO
 
+from canter.log.kept import KeptFile
 from canter.log.writers import Exclusions, KVWriter, SeqWriter, values_for_text
 
 
@@ -16,11 +18,15 @@ class HumanOutputFormat(KVWriter, SeqWriter):
         max_length: Keys and values longer than this are shortened.
     """
 
+    _not_state = ("file", "own_file", "max_length")
+    _kept: KeptFile | None = None
+
     def __init__(self, filename_or_file: str | os.PathLike[str] | TextIO, max_length: int = 36) -> None:
         self.max_length = max_length
         self.own_file = isinstance(filename_or_file, str | os.PathLike)
         self.file: TextIO
         if isinstance(filename_or_file, str | os.PathLike):
+            self._kept = KeptFile(filename_or_file)
             self.file = open(filename_or_file, "a", encoding="utf-8", errors="backslashreplace")  # noqa: SIM115
         elif hasattr(filename_or_file, "write"):
             self.file = getattr(filename_or_file, "rich_proxied_file", filename_or_file)
@@ -41,7 +47,18 @@ class HumanOutputFormat(KVWriter, SeqWriter):
     def write_sequence(self, sequence: list[str]) -> None:
         self._emit(" ".join(sequence))
 
+    def greet(self, message: str) -> None:
+        """Write the first message of a run, unless the file is from an earlier start of the same run."""
+        if self.own_file and self._kept is not None:
+            line = (message + os.linesep).encode(errors="backslashreplace")
+            is_alone = os.fstat(self.file.fileno()).st_size == len(line) and Path(self.file.name).read_bytes() == line
+            if self._kept.mark.was_set or is_alone:
+                return
+        self._emit(message)
+
     def close(self) -> None:
+        if self._kept is not None:
+            self._kept.mark.release()
         if self.own_file:
             self.file.close()
 
@@ -68,6 +85,8 @@ class HumanOutputFormat(KVWriter, SeqWriter):
         return string if len(string) <= self.max_length else string[: self.max_length - 3] + "..."
 
     def _emit(self, text: str) -> None:
+        if self._kept is not None:
+            self._kept.mark.check_free()
         # A live progress bar puts a stand-in in `sys.stdout` that prints above the bar; anything else smears it.
         behind_bar = getattr(sys.stdout, "rich_proxied_file", None) is self.file
         stream = sys.stdout if behind_bar else self.file

@@ -1,25 +1,38 @@
 """The `tensorboard` format: scalars, text, histograms and media."""
 
+import functools
 import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from canter.log.dashboards import as_gif, dashboard_values
+from canter.log.event_files import EventFiles
 from canter.log.media import Figure, HParam, Image, Video
 from canter.log.optional import require
 from canter.log.writers import Exclusions, KVWriter
+from canter.store.state import capture_attributes, restore_attributes
 
 
 class TensorBoardOutputFormat(KVWriter):
     """Writes an event file in `folder`. `writer` is PyTorch's `SummaryWriter`, for anything not covered here."""
 
+    _not_state = ("writer", "_folder", "_events", "_is_closed")
+
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         require("tensorboard", "tensorboard", purpose="logging to TensorBoard")
+        self._folder, self._events = os.fspath(folder), EventFiles(folder)
+        self._is_closed = False
+        if not self._events.mark.was_set:  # TensorBoard would leave a live run's file for a newer one
+            self.writer  # noqa: B018
+
+    @functools.cached_property
+    def writer(self) -> Any:
         from torch.utils.tensorboard import SummaryWriter
 
-        self.writer = SummaryWriter(log_dir=os.fspath(folder))
-        self._is_closed = False
+        self._events.mark.check_free()
+        return SummaryWriter(log_dir=self._folder, filename_suffix=self._events.suffix)
 
     def write(self, key_values: dict[str, Any], key_excluded: Exclusions, step: int = 0) -> None:
         if self._is_closed:
@@ -29,8 +42,25 @@ class TensorBoardOutputFormat(KVWriter):
         self.writer.flush()
 
     def close(self) -> None:
-        self.writer.close()
+        if "writer" in vars(self):
+            self.writer.close()
+        self._events.mark.release()
         self._is_closed = True
+
+    def _capture_state(self, folder: Path) -> dict[str, Any]:
+        subfolders = []
+        if "writer" in vars(self):
+            self.writer.flush()
+            subfolders = [Path(name).name for name in self.writer.all_writers or () if name != self.writer.log_dir]
+        return {"events": self._events.capture(folder, subfolders), "attributes": capture_attributes(self, folder)}
+
+    def _restore_state(self, state: dict[str, Any], folder: Path) -> None:
+        if "writer" in vars(self):
+            self.writer.close()  # a callback may hold it by now. It opens a new file when it is next used
+        self._events.restore(state["events"], folder)
+        if "writer" in vars(self):
+            self.writer.filename_suffix = self._events.suffix
+        restore_attributes(self, state["attributes"], folder)
 
     def _add(self, key: str, value: Any, step: int) -> None:
         match value:

@@ -26,6 +26,7 @@ _PLAIN_TYPES = (bool, int, float)
 MAX_EQUAL_HASHES = 256
 MAX_CLASSES = 500  # a search for one can take milliseconds
 _ROW_BYTES = 128  # of the Python object that a loop over an array makes for each row
+_SWITCH_BYTES = 32  # in the lists of a distribution or a mask
 _LONGEST_PLACE = 1000
 _HOLDERS = ("numpy.array", "tuple", "dict", "ordered_dict", "default_dict", "named_tuple")
 _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset, "size": torch.Size}
@@ -231,7 +232,7 @@ class Decoder:
                 nvec, start = (checked(array, np.ndarray) for array in self._fields(node, place, "nvec", "start"))
                 return spaces.MultiDiscrete(nvec, nvec.dtype, start=start)
             case "multi_binary":
-                return spaces.MultiBinary(node["n"])
+                return multi_binary(node["n"], self.ledger.room, _SWITCH_BYTES)
             case "dict":
                 return spaces.Dict(self._pairs(node["pairs"], place))  # given as pairs, the keys are not sorted
             case "tuple":
@@ -309,6 +310,14 @@ def checked(value: Any, kind: type | tuple[type, ...]) -> Any:
     if not isinstance(value, kind):
         raise TypeError(f"a {type(value).__name__} is out of place")
     return value
+
+
+def multi_binary(shape: Any, room: Allowance, switch_bytes: int) -> spaces.MultiBinary:
+    """The one space with a size that takes no bytes to state, and that its users loop over."""
+    if len((space := spaces.MultiBinary(shape)).shape) > 64:
+        raise ValueError("a space has more axes than an array can")
+    room.spend(math.prod(space.shape) * switch_bytes, "the size of a MultiBinary space")
+    return space
 
 
 def _numpy_dtype(descr: Any) -> np.dtype:

@@ -54,6 +54,7 @@ class Encoder:
     def __init__(self) -> None:
         self.tensors = TensorWriter()
         self.pickles: list[bytes] = []
+        self._tables: dict[int, tuple[Any, TableSchedule]] = {}  # `learning_rate` is in `lr_schedule` too
 
     def top(self, key: str, value: Any, is_schedule: bool) -> Node:
         try:
@@ -64,8 +65,11 @@ class Encoder:
     def _encode(self, value: Any, place: Place) -> Node:
         if len(place) > MAX_NESTING:
             raise _TooDeep
-        if value is None or type(value) in (bool, str):
+        kind = type(value)
+        if value is None or kind is str or kind is bool:
             return value
+        if kind is torch.Tensor and (node := self._torch(value, place)):  # a model is mostly these
+            return node
         for family in (self._scalar, self._container, self._numpy, self._torch, self._space, self._by_name):
             if (node := family(value, place)) is not None:
                 return node
@@ -77,7 +81,11 @@ class Encoder:
         return [self._encode(item, (*place, str(index))) for index, item in enumerate(items)]
 
     def _pairs(self, mapping: dict[Any, Any], place: Place) -> list[Node]:
-        return [[self._encode(part, (*place, str(pair[0]))) for part in pair] for pair in mapping.items()]
+        pairs = []
+        for key, value in mapping.items():
+            inner = (*place, str(key))
+            pairs.append([key if type(key) is str else self._encode(key, inner), self._encode(value, inner)])
+        return pairs
 
     def _fields(self, tag: str, place: Place, **fields: Any) -> Node:
         return tagged(tag, **{name: self._encode(value, (*place, name)) for name, value in fields.items()})
@@ -213,12 +221,15 @@ class Encoder:
             return self._fields("schedule.linear", place, **fields)
         if type(schedule) is LostSchedule:
             return tagged("schedule.lost", option=schedule.option, function=schedule.function)
-        if type(schedule) is not TableSchedule:
+        if id(schedule) in self._tables:
+            table = self._tables[id(schedule)][1]
+        elif type(schedule) is not TableSchedule:
             name = str(getattr(schedule, "__name__", type(schedule).__name__))
             try:
                 table = tabulate(lambda progress: snapshot_of_schedule(schedule)(progress), name)
             except Exception:  # not a function of progress alone; the weights are worth saving all the same
                 return self._pickle(schedule, place)
+            self._tables[id(schedule)] = schedule, table
         else:
             table = schedule
         columns = {"progress": np.array(table.progress), "values": np.array(table.values)}
@@ -259,7 +270,9 @@ def snapshot_of_schedule(schedule: Schedule) -> Schedule:
     """A shallow copy, so that sampling a schedule that counts its own calls does not move it on."""
     if not isinstance(schedule, types.FunctionType):
         return copy.copy(schedule)
-    cells = tuple(types.CellType(cell.cell_contents) for cell in schedule.__closure__ or ())
+    if not schedule.__closure__:
+        return schedule
+    cells = tuple(types.CellType(cell.cell_contents) for cell in schedule.__closure__)
     twin = types.FunctionType(schedule.__code__, schedule.__globals__, None, schedule.__defaults__, cells)
     twin.__kwdefaults__ = schedule.__kwdefaults__
     return twin

@@ -5,11 +5,11 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-import gymnasium
+from gymnasium.error import DependencyNotInstalled, DeprecatedEnv, UnregisteredEnv
 
 _LONGEST_CAUSE = 4000
 _NAMED = ("Cannot load ", "Cannot use ")
-_OF_GYMNASIUM = (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv, gymnasium.error.DependencyNotInstalled)
+_NOT_THE_FILES_DOING = (Warning, OSError, ImportError, UnregisteredEnv, DeprecatedEnv, DependencyNotInstalled)
 
 
 class ArchiveError(ValueError):
@@ -65,17 +65,18 @@ def reporting(name: str, where: str = "") -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def building(source: Any, what: str) -> Iterator[None]:
+def building(source: Any, what: str, *clear: type[Exception]) -> Iterator[None]:
     """Like `reporting`, while an object is made from a file's values, which may be whole and still not fit.
 
     :param source: the path or file object, or its name.
     :param what: the object, as in "a PPO".
+    :param clear: errors that say enough as they are.
     """
     try:
         yield
-    except (Warning, OSError, ImportError, *_OF_GYMNASIUM):  # these speak of the machine or the environment
-        raise
     except Exception as error:
+        if isinstance(error, (*_NOT_THE_FILES_DOING, *clear)):
+            raise
         kind = _ALSO.get(type(error), ArchiveError)
         raise _named(error, name_of(source), f"{what} cannot be made from it", kind) from _origin(error)
 

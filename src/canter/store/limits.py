@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from canter.store.errors import ArchiveError
@@ -28,6 +29,7 @@ IF_TRUSTED = "If you trust the file, pass trust=True"
 _TENSOR_BYTES = 4096  # with the Python objects of its layer
 _BYTES_PER_ENV = 1 << 16  # a recurrent policy's state
 _SHAPED = (torch.empty, torch.zeros, torch.ones, torch.rand, torch.randn, torch.full)
+_SHAPED_METHODS = (Tensor.new_empty, Tensor.new_zeros, Tensor.new_ones, Tensor.new_full, Tensor.repeat)
 _PASSED_THROUGH = frozenset(("torch", *sys.stdlib_module_names))
 
 
@@ -80,7 +82,8 @@ class _Metered(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if (count := _items_made(func, args, kwargs)) is not None and str(kwargs.get("device")) != "meta":
-            size = count * (kwargs.get("dtype") or torch.get_default_dtype()).itemsize
+            usual = args[0].dtype if func in _SHAPED_METHODS else torch.get_default_dtype()
+            size = count * (kwargs.get("dtype") or usual).itemsize
             allowance = self._ours if _asking_package() == "canter" else self._users
             allowance.spend(size + _TENSOR_BYTES, "the networks that its options and spaces describe")
         return func(*args, **kwargs)
@@ -89,9 +92,11 @@ class _Metered(TorchFunctionMode):
 def _items_made(func: Any, args: Any, kwargs: dict[str, Any]) -> int | None:
     """For the functions that make a tensor out of mere numbers. Any other's result goes by the size of a tensor."""
     with contextlib.suppress(TypeError, ValueError, LookupError, ArithmeticError):  # torch will say what is wrong
+        if func in _SHAPED_METHODS:
+            copies = args[0].numel() if func is Tensor.repeat else 1
+            return copies * _items_in(args[1:], kwargs)
         if func in _SHAPED:
-            first = args[0] if args else kwargs["size"]
-            return math.prod(map(operator.index, first if isinstance(first, tuple | list) else args))
+            return _items_in(args, kwargs)
         if func in (torch.linspace, torch.logspace):
             return operator.index(args[2] if args[2:] else kwargs["steps"])
         if func is torch.eye:
@@ -100,6 +105,12 @@ def _items_made(func: Any, args: Any, kwargs: dict[str, Any]) -> int | None:
             start, stop, step = (0, *args, 1) if len(args) == 1 else (*args, kwargs.get("step", 1))[:3]
             return math.ceil((stop - start) / step)
     return None
+
+
+def _items_in(args: Any, kwargs: dict[str, Any]) -> int:
+    """A shape comes as one argument or as many."""
+    first = args[0] if args else kwargs["size"]
+    return math.prod(map(operator.index, first if isinstance(first, tuple | list) else args))
 
 
 def _asking_package() -> str:

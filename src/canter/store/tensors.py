@@ -4,6 +4,7 @@ The safetensors library goes through a path or one `bytes` object, which would d
 takes to save or load. The layout is a length, a JSON header and the raw values, so it is streamed here instead.
 """
 
+import functools
 import json
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -39,6 +40,11 @@ def torch_dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
+@functools.lru_cache(64)
+def _code_of(dtype: torch.dtype | np.dtype) -> str | None:
+    return _CODES.get(str(dtype).removeprefix("torch."))
+
+
 class TensorWriter:
     """Collects arrays, without copying them, and then writes them out."""
 
@@ -67,7 +73,7 @@ class TensorWriter:
         header: dict[str, Any] = {"__metadata__": self._metadata} if self._metadata else {}
         offset = 0
         for name, array in self._arrays.items():
-            code = _CODES.get(torch_dtype_name(array.dtype) if isinstance(array, torch.Tensor) else str(array.dtype))
+            code = _code_of(array.dtype)
             shape = list(array.shape) if code else [array.nbytes]  # any other dtype goes as its bytes
             header[name] = {"dtype": code or "U8", "shape": shape, "data_offsets": [offset, offset + array.nbytes]}
             offset += array.nbytes
@@ -82,6 +88,8 @@ class TensorWriter:
 
 
 def _bytes_of(array: Array) -> np.ndarray:
+    if isinstance(array, torch.Tensor) and array.dtype is torch.float32:  # the usual case, in fewer calls
+        array = array.numpy(force=True)
     if isinstance(array, np.ndarray):
         return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
     dense = array.detach().cpu().resolve_conj().resolve_neg().contiguous()

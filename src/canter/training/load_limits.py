@@ -6,6 +6,8 @@ from typing import Any
 
 from canter.data.replay import HerReplayBuffer, PrioritizedReplayBuffer
 from canter.data.replay.file_checks import bytes_when_empty
+from canter.data.rollout import MaskableRolloutBuffer
+from canter.envs.masks import mask_size
 from canter.store.archive import Archive
 from canter.store.limits import FREE_ROOM, MAX_ENVS, MAX_STEPS, check_count, networks_limited
 
@@ -33,6 +35,10 @@ def _check_buffers(archive: Archive, options: Mapping[str, Any], given: Collecti
         check_count("n_envs", n_envs, MAX_ENVS, _way_on("n_envs"))
     if "rollout_buffer_class" in options and "n_steps" not in given:
         check_count("n_steps times n_envs", int(options["n_steps"]) * n_envs, MAX_STEPS, _way_on("n_steps"))
+        is_masked = options.get("use_masking")
+        if MaskableRolloutBuffer in getattr(options["rollout_buffer_class"], "__mro__", ()) or is_masked:
+            steps = int(options["n_steps"]) * (1 if "n_envs" in given else n_envs)  # their masks start as ones
+            archive.allowance(FREE_ROOM).spend(steps * mask_size(options["action_space"]), "masks", _way_on("n_steps"))
     if "replay_buffer_class" not in options:
         return
     extra = options["replay_buffer_kwargs"]  # which overrule the model's own

@@ -15,7 +15,7 @@ from gymnasium import spaces
 
 from canter.ops.schedules import ConstantSchedule, FloatSchedule, LinearSchedule, TableSchedule
 from canter.store.classes import DEFAULT_BASES, obstacle_to
-from canter.store.decode import base_for, checked, hashable, replacement_for, untrusted
+from canter.store.decode import base_for, checked, hashable, multi_binary, replacement_for, untrusted
 from canter.store.encode import FACTORIES, LONGEST_RANGE, Place
 from canter.store.errors import ArchiveError, UntrustedError
 from canter.store.limits import Allowance
@@ -249,9 +249,8 @@ class Builder:
             case "MultiDiscrete":
                 return spaces.MultiDiscrete(part("nvec", np.ndarray), dtype, start=part("start", np.ndarray))
             case "MultiBinary":
-                return spaces.MultiBinary(
-                    np.asarray(part("n", (numbers.Integral, tuple, list, np.ndarray)), int).tolist()
-                )
+                shape = np.asarray(part("n", (numbers.Integral, tuple, list, np.ndarray)), int).tolist()
+                return multi_binary(shape, self._allowance, 2)
             case "Dict":
                 return spaces.Dict(list(part("spaces", dict).items()))  # given as pairs, the keys are not sorted
         return spaces.Tuple(part("spaces", (tuple, list)))

@@ -107,14 +107,20 @@ class BaseDQN(OffPolicyAlgorithm):
     # Acting
 
     def _on_step(self) -> None:
-        state = self.__dict__  # a class with `__getattr__` reads each attribute several times more slowly
-        progress = state["_current_progress_remaining"]
-        state["_n_calls"] = calls = state["_n_calls"] + 1
-        if calls % (self.target_update_interval // state["n_envs"] or 1) == 0:
+        state, progress = self.__dict__, self._current_progress_remaining
+        state["_n_calls"] = calls = self._n_calls + 1
+        if calls % (self.target_update_interval // self.n_envs or 1) == 0:
             tau = np.array(present_value("tau", self.tau, progress), np.float32)
             self._runtime.step("target", self._update_target)(tau, device=self.device)
         state["exploration_rate"] = rate = self.exploration_schedule(progress)
         self.logger.record("rollout/exploration_rate", rate)
+
+    def _idle_steps(self) -> int:
+        """Just after `_on_step`, how many more calls would only add to `_n_calls`, with progress going forwards."""
+        schedule = self.exploration_schedule
+        if type(schedule) is not LinearSchedule or 1 - self._current_progress_remaining < schedule.end_fraction:
+            return 0
+        return -(self._n_calls + 1) % (self.target_update_interval // self.n_envs or 1)
 
     def _update_target(self, tau: Tensor) -> None:
         follow(self._online_network, self._target_network, tau)

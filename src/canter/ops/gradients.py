@@ -22,12 +22,14 @@ def is_invalid_distribution(error: Exception) -> bool:
 @replay.trusted
 def require_finite(loss: Tensor, name: str, terms: Sequence[tuple[str, Tensor]] = ()) -> None:
     """Raises `BadLossError` unless `loss` is finite. It names the first of its `terms` that is not, if there is one."""
-    is_finite = loss.detach().abs() < math.inf
-    if not replay.is_recording() and is_finite:
+    settled = loss.detach().abs() < math.inf
+    if not replay.is_recording() and settled:
         return
-    for term, value in terms:
-        replay.require(is_finite | (value.detach().abs() < math.inf), BadLossError, f"The {term} is not finite")
-    replay.require(is_finite, BadLossError, f"The {name} is not finite")
+    for term, value in terms:  # a program may run its checks in any order, so at most one of these fails
+        is_finite = value.detach().abs() < math.inf
+        replay.require(settled | is_finite, BadLossError, f"The {term} is not finite")
+        settled = settled | ~is_finite
+    replay.require(settled, BadLossError, f"The {name} is not finite")
 
 
 @replay.trusted

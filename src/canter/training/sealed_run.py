@@ -4,7 +4,7 @@ most of the cost. Tests hold this, bit for bit, to `collect_rollouts` and `train
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gymnasium import spaces
 
@@ -20,8 +20,6 @@ from canter.training.updates import Report
 
 if TYPE_CHECKING:
     from canter.training.off_policy import OffPolicyAlgorithm
-
-_STORED = ("buffer_actions", "new_obs", "rewards", "dones", "infos")
 
 
 def can_run_sealed(model: OffPolicyAlgorithm) -> bool:
@@ -64,6 +62,11 @@ class SealedRun(Stretch):
             model.train(gradient_steps, model.batch_size)
         engine.set_training_mode(model.policy, True)
 
+    def _store_unusual(self, actions: Any, new_obs: Any, rewards: Any, dones: Any, infos: Any) -> None:
+        step = {"buffer_actions": actions, "new_obs": new_obs, "rewards": rewards, "dones": dones, "infos": infos}
+        self.watch.examine(step)
+        self.store(step)
+
     def _iterate(self, gradient_steps: int) -> bool:
         """True if the seal ended, between two updates."""
         model, state, n_envs, engine = self.model, self.state, self.n_envs, self.model._runtime
@@ -75,11 +78,12 @@ class SealedRun(Stretch):
         draw_bar = None if is_silent(self.callback) else self.callback.on_step
         advance, total = model._update_current_progress_remaining, model._total_timesteps
         stretch, watch, passes = range(model.train_freq.frequency), self.watch, self.watch.passes_sealed
+        count_idle, idle = getattr(model, "_idle_steps", int), 0
         # The engine is asked each time: lowering `seal_expires`, as a signal handler may, ends the run.
         while act is not None and total > state["num_timesteps"] < engine.seal_expires:
             for _ in stretch:
                 obs = state["_last_obs"]
-                explores = coin() < state.get("exploration_rate", 0) and is_greedy
+                explores = coin() < model.exploration_rate and is_greedy
                 try:
                     actions = model._random_actions(n_envs, None) if explores else act(obs, device)
                 except ValueError as error:
@@ -93,15 +97,20 @@ class SealedRun(Stretch):
                 state["num_timesteps"] += n_envs
                 if draw_bar:
                     draw_bar()
-                if passes(new_obs, rewards, dones):
-                    add(obs, new_obs, actions, rewards, dones, infos)
-                    state["_last_obs"] = new_obs
+                if not passes(new_obs, rewards, dones):
+                    self._store_unusual(actions, new_obs, rewards, dones, infos)
+                    idle = 0  # the logger may have lost what `on_step` records
+                    continue
+                add(obs, new_obs, actions, rewards, dones, infos)
+                state["_last_obs"] = new_obs
+                if idle:
+                    idle -= 1
+                    state["_n_calls"] += 1
+                else:
                     advance(state["num_timesteps"], total)
                     on_step()
-                else:
-                    unusual = dict(zip(_STORED, (actions, new_obs, rewards, dones, infos)))
-                    watch.examine(unusual)
-                    self.store(unusual)
+                    idle = count_idle()
+            advance(state["num_timesteps"], total)
             if not replay.is_sealed():
                 return True
             self.unlogged = model._take_gradient_steps(updater, gradient_steps, state["batch_size"])

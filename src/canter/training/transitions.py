@@ -203,7 +203,11 @@ class MaskedStretch(Stretch):
 def ending_in(space: Any, observations: Any, finals: dict[int, Any]) -> Any:
     """A copy of a step's observations, with the last one of each episode that ended in place of the next's first."""
     result = snapshot(observations)
-    for path, _ in [((), space)] if type(result) is np.ndarray else leaves(space):
+    if type(result) is np.ndarray:
+        for index, final in finals.items():
+            result[index] = final
+        return result
+    for path, _ in leaves(space):
         for index, final in finals.items():
             leaf_at(result, path)[index] = leaf_at(final, path)
     return result

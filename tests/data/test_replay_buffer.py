@@ -276,3 +276,14 @@ def test_a_buffer_that_will_not_fit_warns(monkeypatch):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         ReplayBuffer(5000, image(4, 84, 84), ACTIONS, frame_stack=4)
+
+
+@pytest.mark.parametrize("normalized", [False, True])
+def test_batches_are_aligned_alike_however_often_the_buffer_has_been_sampled(normalized):
+    class Doubling:
+        normalize_obs = normalize_reward = staticmethod(lambda values: 2 * values)
+
+    buffer = ReplayBuffer(9, VECTOR, ACTIONS, "cpu")
+    fill(buffer, steps(VECTOR, 1, 0), 9)
+    batches = [buffer.sample(7, Doubling if normalized else None) for _ in range(50)]
+    assert not any(part.data_ptr() % 64 for batch in batches for part in batch[:5])

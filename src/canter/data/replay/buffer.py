@@ -21,6 +21,7 @@ from canter.data.samples import DictReplayBufferSamples, ReplayBufferSamples, Tr
 from canter.envs.structure import map_space, nest
 from canter.legacy import Guided
 from canter.ops.schedules import LinearSchedule, Schedule, value_at
+from canter.replay import aligned
 from canter.replay.step import CPU
 from canter.replay.tree import map_leaves
 
@@ -266,6 +267,7 @@ class ReplayBuffer(BaseBuffer, Guided):
             arrays = arrays._replace(observations=obs, next_observations=next_obs)
             convert = self.to_torch if overridden(self, "to_torch") else functools.partial(self.to_torch, copy=False)
             batch = map_leaves(lambda leaf: None if leaf is None else convert(leaf), arrays)
+        batch = map_leaves(_aligned, batch)
         if self._keeps_masks or self._priority_trees is not None:
             return batch
         return (DictReplayBufferSamples if type(batch.observations) is dict else ReplayBufferSamples)(*batch[:6])
@@ -360,6 +362,11 @@ class ReplayBuffer(BaseBuffer, Guided):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+
+
+def _aligned(leaf: Any) -> Any:
+    """So that how a network rounds does not depend on where NumPy has put a batch, which a resume changes."""
+    return aligned(leaf) if isinstance(leaf, Tensor) else leaf
 
 
 def _choices(space: spaces.Space) -> int:

@@ -3,6 +3,7 @@
 `buffer` is the ring and its options, and `her` adds episodes and goals. `observations` chooses a storage for each part
 of an observation: plain arrays, `following` or `frames`. `sampler`, `columns` and `priorities` are the tensor code that
 reads them, inside a recorded update or, through `reader`, for `sample`. `ordinary` is a short cut for `add`.
+`increments` saves a buffer into a run's checkpoints.
 """
 
 from canter.data.replay.buffer import ReplayBuffer

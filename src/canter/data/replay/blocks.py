@@ -27,18 +27,19 @@ class Ledger:
     :ivar array: a weak reference to the array that was last saved or restored.
     :ivar extent: how many blocks, from the first, have ever been in use. The others are not even read.
     :ivar is_edited: whether the array has been seen to change where `add` does not write.
+    :ivar sweeps: how often old rows have been searched, each time other ones.
     """
 
-    def __init__(self, key: str, array: np.ndarray, extent: int = 0, is_edited: bool = False) -> None:
+    def __init__(self, key: str, array: np.ndarray, extent: int = 0, is_edited: bool = False, sweeps: int = 0) -> None:
         self.key, self.form = key, (array.shape, array.dtype)
         self.array: Callable[[], np.ndarray | None] = lambda: None
-        self.extent, self.is_edited = extent, is_edited
+        self.extent, self.is_edited, self.sweeps = extent, is_edited, sweeps
         count = -(-array.size // BLOCK_OBJECTS if array.dtype == object else -array.nbytes // BLOCK_BYTES)
         self.checksums, self.homes = np.zeros(count, np.uint64), np.zeros(count, np.int32)
 
     def as_data(self) -> list[Any]:
         shape, dtype = self.form
-        return [self.key, list(shape), None if dtype.hasobject else dtype, self.extent, self.is_edited]
+        return [self.key, list(shape), None if dtype.hasobject else dtype, self.extent, self.is_edited, self.sweeps]
 
 
 class Blocks(ABC):

@@ -60,11 +60,10 @@ def _is_ring(name: str, blocks: Blocks, anatomy: Anatomy, cursor: Cursor) -> boo
 
 
 def mark_changes(
-    arrays: Mapping[str, Blocks], anatomy: Anatomy, cursor: Cursor, earlier: Cursor | None, turn: int, seconds: float
+    arrays: Mapping[str, Blocks], anatomy: Anatomy, cursor: Cursor, earlier: Cursor | None, seconds: float
 ) -> None:
     """Compares everything but frames, whose edits are counted, and the old rows of large arrays.
 
-    :param turn: a number that goes up with each save, so that each looks at other old rows.
     :param seconds: how long to go on looking at those.
     """
     note_reach(arrays, anatomy, cursor)
@@ -84,14 +83,14 @@ def mark_changes(
         return
     deadline, found = time.monotonic() + seconds, False
     for done, blocks in enumerate(sorted(rings, key=lambda blocks: blocks.ledger.extent)):
-        found |= _has_edits(blocks, int(rows[0]), turn, (deadline - time.monotonic()) / (len(rings) - done))
+        found |= _has_edits(blocks, int(rows[0]), (deadline - time.monotonic()) / (len(rings) - done))
     if cursor.added is None and found:  # it may have been a whole lap or a reset, which nothing counts here
         for blocks in rings:
             blocks.reach(None)
             blocks.compare()
 
 
-def _has_edits(blocks: Blocks, newest: int, turn: int, seconds: float) -> bool:
+def _has_edits(blocks: Blocks, newest: int, seconds: float) -> bool:
     """Looks in old rows. Where there has been one edit there will be more, so from then on it looks at all."""
     ledger, deadline = blocks.ledger, time.monotonic() + seconds
     if ledger.is_edited:
@@ -100,8 +99,9 @@ def _has_edits(blocks: Blocks, newest: int, turn: int, seconds: float) -> bool:
     last, few = int(blocks.holding(np.array([newest]))[-1]), blocks.always_compared // 8
     found = blocks.compare(np.unique(np.r_[:few, last - few : last + 1] % len(ledger.homes)))
     stride = -(-ledger.extent // blocks.always_compared)  # spread out, so that an edit of many rows is found at once
-    for sweep in range(stride):
-        found = found or blocks.compare(np.arange((turn + sweep) % stride, ledger.extent, stride))
+    for _ in range(stride):
+        ledger.sweeps += 1
+        found = found or blocks.compare(np.arange(ledger.sweeps % stride, ledger.extent, stride))
         if found or time.monotonic() >= deadline:
             break
     if found:

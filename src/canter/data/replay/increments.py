@@ -43,7 +43,7 @@ class BufferCheckpoints:
         self._journal = Journal(self.folder)
         self._ledgers: dict[str, Ledger] = {}
         self._cursor: Cursor | None = None
-        self._saves, self._saved_at = 0, time.monotonic()
+        self._saved_at = time.monotonic()
 
     def save(self, buffer: Any, *, thorough: bool = False) -> Data:
         """Writes and syncs what is new, and returns the small plain data from which `restore` finds all the rest.
@@ -59,15 +59,14 @@ class BufferCheckpoints:
         cursor, earlier, self._cursor = Cursor(buffer, anatomy), self._cursor, None  # in case this is interrupted
         self._ledgers = ledgers
         seconds = math.inf if thorough else SEARCH_SHARE * (time.monotonic() - self._saved_at)
-        mark_changes(arrays, anatomy, cursor, earlier, self._saves, seconds)
+        mark_changes(arrays, anatomy, cursor, earlier, seconds)
         self._journal.write(arrays.values())
         for blocks in arrays.values():
             blocks.ledger.array = weakref.ref(blocks.array)
-        self._cursor, self._saves, self._saved_at = cursor, self._saves + 1, time.monotonic()
+        self._cursor, self._saved_at = cursor, time.monotonic()
         return {
             "version": VERSION,
             "class": type(buffer).__qualname__,
-            "saves": self._saves,
             "last_file": self._journal.last,
             "files": [list(piece) for piece in self._journal.pieces],
             "arrays": {name: ledger.as_data() for name, ledger in ledgers.items()},
@@ -97,9 +96,9 @@ class BufferCheckpoints:
                     "Give the model one of that class before `learn`."
                 )
             arrays = {}
-            for name, (key, shape, dtype, extent, is_edited) in data["arrays"].items():
+            for name, (key, shape, dtype, *rest) in data["arrays"].items():
                 array = anatomy.room_for(name, tuple(shape), np.dtype(object) if dtype is None else dtype)
-                arrays[name] = blocks_of(array, Ledger(key, array, extent, is_edited), self.folder)
+                arrays[name] = blocks_of(array, Ledger(key, array, *rest), self.folder)
         self._cursor, self._ledgers, self._journal = None, {}, Journal(self.folder)
         note_reach({name: arrays[name] for name in arrays.keys() & anatomy.arrays}, anatomy, Cursor(buffer, anatomy))
         journal.read(arrays.values())
@@ -113,7 +112,7 @@ class BufferCheckpoints:
         vars(buffer).pop("_reader", None)
         replay.unseal()  # whoever keeps a sampler for as long as a seal lasts must ask for it again
         self._journal, self._ledgers = journal, {name: blocks.ledger for name, blocks in arrays.items()}
-        self._cursor, self._saves, self._saved_at = Cursor(buffer, Anatomy(buffer)), data["saves"], time.monotonic()
+        self._cursor, self._saved_at = Cursor(buffer, Anatomy(buffer)), time.monotonic()
 
     def prune(self, kept: Iterable[Data | None]) -> None:
         """Deletes the files that none of these checkpoints needs."""

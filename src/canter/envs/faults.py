@@ -87,7 +87,7 @@ def as_reward(reward: Any, env: int | None = None) -> float:
         raise BadStepError("an unusable reward", env, detail=f"{detail}, and should be one number") from None
 
 
-def check_cast(value: Any, dtype: np.dtype, key: Path = (), env: int | None = None) -> None:
+def check_cast(value: Any, dtype: Any, key: Path = (), env: int | None = None) -> None:
     """Call before a batch, or the observation of `env`, is cast to `dtype`: as an integer, a NaN looks like data."""
     if dtype.kind in "biu" and type(value) is not int:
         array = np.asarray(value)

@@ -27,6 +27,7 @@ from canter.nets.device import get_device
 from canter.nets.policies import BasePolicy
 from canter.ops.learning_rate import update_learning_rate
 from canter.ops.schedules import FloatSchedule, Schedule
+from canter.training.autograd_modes import able_to_train
 from canter.training.callbacks import BaseCallback, CallbackList, MaybeCallback, as_callback
 from canter.training.engine import Engine, set_random_seed
 from canter.training.hyper import present_value
@@ -419,7 +420,7 @@ class BaseAlgorithm(Persistent, Shareable, Guided, ABC):
         """
         arguments = {"total_timesteps": total_timesteps, "log_interval": log_interval}
         arguments["reset_num_timesteps"] = reset_num_timesteps
-        with checkpointed(self, checkpoint_dir, checkpoint_every, arguments) as run:
+        with able_to_train(self.policy), checkpointed(self, checkpoint_dir, checkpoint_every, arguments) as run:
             if not run.is_past:
                 total_timesteps, callback = self._setup_learn(
                     total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar

@@ -19,7 +19,7 @@ from canter.data.replay.blocks import Ledger, blocks_of
 from canter.data.replay.changes import Cursor, mark_changes, note_reach
 from canter.data.replay.journal import Journal, delete_others
 from canter.store.archive import reporting
-from canter.store.errors import ArchiveError
+from canter.store.errors import ArchiveError, NewerFormatError
 from canter.store.state import capture, capture_attributes, restore, restore_attributes
 
 VERSION = 1
@@ -39,7 +39,7 @@ class BufferCheckpoints:
     """
 
     def __init__(self, folder: Path, *, apart: Iterable[object] = ()) -> None:
-        self.folder, self._apart = Path(folder), list(apart)
+        self.folder, self.apart = Path(folder), list(apart)
         self._journal = Journal(self.folder)
         self._ledgers: dict[str, Ledger] = {}
         self._cursor: Cursor | None = None
@@ -77,7 +77,7 @@ class BufferCheckpoints:
 
     def _capture_rest(self, buffer: Any, anatomy: Anatomy) -> Data:
         skip = [*_NOT_STATE, *anatomy.nodes]
-        apart = [*self._apart, *anatomy.arrays.values(), *map(vars(buffer).get, skip)]
+        apart = [*self.apart, *anatomy.arrays.values(), *map(vars(buffer).get, skip)]
         if hasattr(buffer, "_capture_state"):
             return capture(buffer, self.folder, apart=apart)
         return capture_attributes(buffer, self.folder, skip=skip, apart=apart)
@@ -108,7 +108,7 @@ class BufferCheckpoints:
                 blocks.ledger.array = weakref.ref(blocks.array)
             anatomy.assemble(data["nodes"], {name: blocks.array for name, blocks in arrays.items()}, data["pools"])
         restore_rest = restore if hasattr(buffer, "_restore_state") else restore_attributes
-        restore_rest(buffer, data["attributes"], self.folder, apart=self._apart)
+        restore_rest(buffer, data["attributes"], self.folder, apart=self.apart)
         vars(buffer).pop("_reader", None)
         replay.unseal()  # whoever keeps a sampler for as long as a seal lasts must ask for it again
         self._journal, self._ledgers = journal, {name: blocks.ledger for name, blocks in arrays.items()}
@@ -121,7 +121,7 @@ class BufferCheckpoints:
     def _journal_of(self, data: Data) -> Journal:
         with self._reporting():
             if data["version"] > VERSION:
-                raise ArchiveError(f"it is in format {data['version']}, from a newer canter: upgrade this one.")
+                raise NewerFormatError(f"it is in format {data['version']}, from a newer canter: upgrade this one.")
             return Journal(self.folder, data["files"], data["last_file"])
 
     def _reporting(self) -> Any:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from canter.data.replay.increments import BufferCheckpoints
 from canter.store.archive import open_archive
 from canter.store.atomic import remove_leftovers
-from canter.store.errors import ArchiveError, NewerFormatError
+from canter.store.errors import ArchiveError, NewerFormatError, reporting
 from canter.store.state import ResumeWarning
 from canter.version import __version__
 
@@ -17,6 +17,7 @@ Folder = str | os.PathLike[str]
 VERSION = 1
 HEAD, STATE = ":checkpoint", ":running state"
 """The keys that a checkpoint has beyond those of a model file."""
+_COUNTS = ("call", "step", "iteration")
 _NAME = re.compile(r"checkpoint-(\d{1,18})\.zip")
 
 
@@ -46,7 +47,11 @@ def read_head(path: Path) -> Saved:
         if HEAD not in archive.names:
             raise ArchiveError(f"Cannot load {path}: it is a model, and no checkpoint")
         head = archive.read(HEAD)
-    if head["version"] > VERSION:
+    with reporting(str(path)):
+        is_newer = head["version"] > VERSION
+        if not is_newer and ("buffer" not in head or any(type(head[name]) is not int for name in _COUNTS)):
+            raise TypeError("its head is incomplete")
+    if is_newer:
         raise NewerFormatError(
             f"Cannot load {path}: it is a checkpoint of version {head['version']}, from a newer canter. "
             f"This one ({__version__}) reads up to version {VERSION}: upgrade it."

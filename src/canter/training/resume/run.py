@@ -14,6 +14,7 @@ from canter.envs.resume import track
 from canter.log.resume import reopen_logger
 from canter.store.archive import save_archive
 from canter.store.encode import Encoder
+from canter.store.errors import building
 from canter.store.state import ResumeWarning, global_generators_kept, restore_global_generators
 from canter.training.hyper import check_count
 from canter.training.resume.folder import (
@@ -117,8 +118,9 @@ class _CheckpointedRun(Run):
             self._pass_over()
             return
         if self.resumed is not None:
-            self._compare(self.resumed)
-            self.state = self.resumed.state()
+            with _reading(self.resumed):
+                self._compare(self.resumed)
+                self.state = self.resumed.state()
         track(model.env)
 
     def _first_settings(self, settings: Settings) -> Settings:
@@ -127,9 +129,8 @@ class _CheckpointedRun(Run):
             return settings
         first, last = self.memory.settings
         untouched = {name for name in settings | first if last.get(name) == settings.get(name)}
-        return {n: v for n, v in first.items() if n in untouched} | {
-            n: v for n, v in settings.items() if n not in untouched
-        }
+        edited = {name: text for name, text in settings.items() if name not in untouched}
+        return {name: text for name, text in first.items() if name in untouched} | edited
 
     def _compare(self, saved: Saved) -> None:
         self._refuse(differences(saved.head["settings"], self.settings))
@@ -149,19 +150,25 @@ class _CheckpointedRun(Run):
 
     def _pass_over(self) -> None:
         self.is_past = True
-        result = read_head(self.folder.result_path(self.call))
-        self._refuse(differences(result.head["settings"], self.settings))
-        self.model._before_learning()
-        Snapshots(self.model, None, self.folder.parts).put_result(result.state())
+        if not (path := self.folder.result_path(self.call)).exists():
+            raise ResumeError(f"The run is past this call of `learn`, whose result was in {path}, and that is gone.")
+        result = read_head(path)
+        with _reading(result):
+            self._refuse(differences(result.head["settings"], self.settings))
+            self.model._before_learning()
+            Snapshots(self.model, None, self.folder.parts).put_result(result.state())
+        self.model._last_obs = None  # the environments come back with the last call
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         """Keeps `_setup_learn` from making a new logger, with a TensorBoard folder of its own."""
         model = self.model
         self.reopens_logger = self.resumed is not None and not self.is_past and not model._custom_logger
-        if self.reopens_logger and self.state is not None:
+        if self.reopens_logger and self.resumed is not None and self.state is not None:
             model.logger.close()
-            model.set_logger(reopen_logger(self.state["logger"], model.verbose))
+            with _reading(self.resumed):
+                logger = reopen_logger(self.state["logger"], model.verbose, tensorboard_log=model.tensorboard_log)
+            model.set_logger(logger)
         try:
             yield
             self.memory.settings = None
@@ -181,19 +188,22 @@ class _CheckpointedRun(Run):
         self._free_logger()
         self.snapshots = Snapshots(self.model, callback, self.folder.parts)
         self.callback_settings = callback_settings(self.snapshots.callbacks)
+        self.folder.buffers.apart = self.snapshots.others(vars(self.model).get("replay_buffer"))
         if self.resumed is not None:
-            self._refuse(differences(self.resumed.head["callbacks"], self.callback_settings, in_both=True))
+            with _reading(self.resumed):
+                self._refuse(differences(self.resumed.head["callbacks"], self.callback_settings, in_both=True))
 
     def start(self) -> int:
         if self.resumed is None or self.state is None:
             self._save(1)
             return 1
         model, state, head, self.state = self.model, self.state, self.resumed.head, None
-        goes_on = self.snapshots.put(state)
-        if head["buffer"] is not None:
-            self.folder.buffers.restore(model.replay_buffer, head["buffer"])
-        self.engine.continue_from(state["programs"])
-        restore_global_generators(state["generators"])
+        with _reading(self.resumed):
+            goes_on = self.snapshots.put(state)
+            if head["buffer"] is not None:
+                self.folder.buffers.restore(model.replay_buffer, head["buffer"])
+            self.engine.continue_from(state["programs"])
+            restore_global_generators(state["generators"])
         if not goes_on:
             model.set_env(model.env)
         if model.verbose >= 1:
@@ -205,7 +215,7 @@ class _CheckpointedRun(Run):
         now, self.iteration = time.monotonic(), iteration
         self.is_slow, self.iteration_began = now - self.iteration_began > INTERVAL, now
         if now >= self.due_time or self.model.num_timesteps >= self.due_step:
-            self._save(iteration)
+            self._save(iteration, may_be_last=self.signals.pending is not None)
 
     def finish(self, iteration: int, is_complete: bool) -> None:
         """A stop by a callback is in the middle of an iteration. The next process goes on from before it."""
@@ -213,7 +223,7 @@ class _CheckpointedRun(Run):
         with global_generators_kept():
             self._write(self.folder.result_path(self.call), self._head(iteration, None), self.snapshots.take_result())
         if is_complete and iteration != self.saved_iteration:
-            self._save(iteration)
+            self._save(iteration, may_be_last=True)
 
     def _can_wait(self) -> bool:
         """A scheduler kills soon after its SIGTERM. A slow iteration that began at a checkpoint is given up."""
@@ -224,7 +234,7 @@ class _CheckpointedRun(Run):
         return {
             "version": VERSION,
             "call": self.call,
-            "step": self.model.num_timesteps,
+            "step": int(self.model.num_timesteps),
             "iteration": iteration,
             "settings": self.settings,
             "callbacks": self.callback_settings,
@@ -232,15 +242,14 @@ class _CheckpointedRun(Run):
             "buffer": buffer,
         }
 
-    def _save(self, iteration: int) -> None:
+    def _save(self, iteration: int, may_be_last: bool = False) -> None:
         began, buffer = time.monotonic(), vars(self.model).get("replay_buffer")
         replay.unseal()  # a user's `_capture_state` or schedule may run
         with global_generators_kept() as generators:
-            head = self._head(iteration, None if buffer is None else self.folder.buffers.save(buffer))
-            saved = Saved(self.folder.next_path(), head)
-            self._write(
-                saved.path, head, self.snapshots.take() | {"generators": generators, "programs": self.engine.history()}
-            )
+            stored = None if buffer is None else self.folder.buffers.save(buffer, thorough=may_be_last)
+            saved = Saved(self.folder.next_path(), self._head(iteration, stored))
+            state = self.snapshots.take() | {"generators": generators, "programs": self.engine.history()}
+            self._write(saved.path, saved.head, state)
         self.folder.keep(saved)
         self._plan(iteration, time.monotonic() - began)
 
@@ -268,6 +277,10 @@ class _CheckpointedRun(Run):
                 raise
             self.unsaveable |= refused
             self._write(path, head, state)
+
+
+def _reading(saved: Saved) -> contextlib.AbstractContextManager[None]:
+    return building(saved.path, "the run", ResumeError)
 
 
 def _can_encode(name: str, value: Any) -> bool:

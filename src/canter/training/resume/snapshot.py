@@ -9,6 +9,7 @@ from typing import Any
 from canter.envs.lookup import is_kind, vec_layers
 from canter.envs.normalize import VecNormalize
 from canter.envs.resume import capture_env, restore_env
+from canter.log.resume import resumable
 from canter.store.state import ResumeWarning, capture, capture_attributes, restore, restore_attributes
 from canter.training.resume.settings import scalar_options_of
 
@@ -53,7 +54,7 @@ class Snapshots:
         fresh = {name: each for name, each in self.callbacks.items() if not getattr(each, "n_calls", 0)}
         self.given = {name: scalar_options_of(each) for name, each in fresh.items()}
 
-    def _others(self, *inside: Any) -> list[Any]:
+    def others(self, *inside: Any) -> list[Any]:
         """The parts of a run, each of which is captured on its own."""
         model = self.model
         buffers = [vars(model).get(name) for name in ("rollout_buffer", "replay_buffer")]
@@ -65,7 +66,7 @@ class Snapshots:
     def _learner(self) -> tuple[SimpleNamespace, list[Any]]:
         model, engine = self.model, self.model._runtime
         whole = SimpleNamespace(model=model, **{n: vars(engine)[n] for n in _ENGINE_STATE if n in vars(engine)})
-        return whole, self._others(model, model.policy, engine.noise)
+        return whole, self.others(model, model.policy, engine.noise)
 
     def _statistics(self) -> list[SimpleNamespace]:
         layers = [layer for layer in vec_layers(self.model.env) if is_kind(layer, VecNormalize)]
@@ -90,13 +91,13 @@ class Snapshots:
             "learner": self.take_result()["learner"],
             "seconds": (time.time_ns() - model.start_time) / 1e9,
             "env": capture_env(model.env, folder) if model.env is self.first_env else None,
-            "rollout": rollout and capture_attributes(rollout, folder, skip=_ROLLOUT, apart=self._others(rollout)),
+            "rollout": rollout and capture_attributes(rollout, folder, skip=_ROLLOUT, apart=self.others(rollout)),
             "callbacks": {
-                name: capture(each, folder, apart=[*self._others(each), *self._loop_variables(each)])
+                name: capture(each, folder, apart=[*self.others(each), *self._loop_variables(each)])
                 for name, each in self.callbacks.items()
             },
             "given": self.given,
-            "logger": capture(model.logger, folder),
+            "logger": capture(resumable(model.logger), folder),
         }
 
     def put(self, state: State) -> bool:
@@ -106,9 +107,9 @@ class Snapshots:
         self.put_result(state)
         model.start_time = time.time_ns() - int(state["seconds"] * 1e9)
         if rollout is not None:
-            restore_attributes(rollout, state["rollout"], folder, apart=self._others(rollout))
+            restore_attributes(rollout, state["rollout"], folder, apart=self.others(rollout))
         self._put_callbacks(state)
-        restore(model.logger, state["logger"], folder)
+        restore(resumable(model.logger), state["logger"], folder)
         if state["env"] is None:
             warnings.warn(
                 "A callback had replaced the environment with set_env, which a checkpoint cannot do again. The run "
@@ -128,7 +129,7 @@ class Snapshots:
             if name not in state["callbacks"]:
                 continue
             links = {key: vars(callback)[key] for key in _held_callbacks(callback)}  # this script's, whatever was saved
-            apart = [*self._others(callback), *self._loop_variables(callback), *links.values()]
+            apart = [*self.others(callback), *self._loop_variables(callback), *links.values()]
             restore(callback, state["callbacks"][name], self.folder, apart=apart)
             vars(callback).update(links)
             # An argument that the run never changed is the script's to choose: a deadline, say, or a path.

@@ -73,7 +73,7 @@ class Child:
             watchdog.kill(self._pid)
 
     def is_reaped(self) -> bool:
-        return self.has_ended() and self.process.exitcode is not None
+        return self.has_ended() and not self.process.is_alive()  # which makes `multiprocessing` let go of its pipes
 
     def death(self) -> WorkerDiedError:
         wait_until(self.is_reaped, _EXIT_S)

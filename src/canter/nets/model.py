@@ -68,6 +68,15 @@ def first_rate(optimizer: torch.optim.Optimizer | None) -> Schedule:
     return ConstantSchedule(float(getattr(optimizer, "defaults", {}).get("lr", 0.0)))
 
 
+def _refuse_default_dtype(*classes: object) -> None:
+    """Observations become float32. A class of the user's may convert them again, and canter's own do not."""
+    if all(getattr(cls, "__module__", "").startswith("canter.") for cls in classes):
+        raise RuntimeError(
+            f"canter's policies compute in float32, and PyTorch's default dtype is {torch.get_default_dtype()}. Make "
+            "or load the model before calling torch.set_default_dtype; it then works under any default."
+        )
+
+
 class BaseModel(nn.Module, Guided):
     """A network that reads observations: a policy, or a part of one such as a critic.
 
@@ -96,6 +105,8 @@ class BaseModel(nn.Module, Guided):
         optimizer_kwargs: dict[str, Any] | None = None,
     ) -> None:
         super().__init__()
+        if torch.get_default_dtype() is not torch.float32 and features_extractor is None:
+            _refuse_default_dtype(type(self), features_extractor_class)
         self.observation_space = observation_space
         self.action_space = action_space
         self.features_extractor = features_extractor

@@ -1,24 +1,15 @@
 """Reinforcement learning with the Stable-Baselines3 API, replayed as machine code."""
 
 import importlib
-import importlib.util
 from typing import TYPE_CHECKING
 
 from canter.legacy import HER as HER
-from canter.legacy import guide_module
+from canter.legacy import guide_module, submodule
 from canter.version import __version__
 
 __all__ = ["A2C", "DDPG", "DQN", "PPO", "QRDQN", "SAC", "TD3", "TQC", "CrossQ", "Rainbow"]
 __all__ += ["ARS", "TRPO", "MaskablePPO", "RecurrentPPO"]
 __all__ += ["BadLossError", "BadStepError", "HerReplayBuffer", "ReplayError", "__version__", "get_system_info"]
-
-
-def _submodule(package: str, name: str) -> object:
-    """Lets `canter.common.vec_env` be reached after a bare `import canter`."""
-    if name.isidentifier() and not name.startswith("_") and importlib.util.find_spec(f"{package}.{name}"):
-        return importlib.import_module(f"{package}.{name}")
-    raise AttributeError(f"module {package!r} has no attribute {name!r}")
-
 
 if TYPE_CHECKING:
     from canter.a2c import A2C
@@ -51,7 +42,7 @@ else:
         if name in _HOMES:
             globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
             return globals()[name]
-        return _submodule(__name__, name)
+        return submodule(__name__, name)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

@@ -2,8 +2,7 @@
 
 from functools import partial
 
-from canter import _submodule
-from canter.legacy import guide_module
+from canter.legacy import guide_module, submodule
 
-__getattr__ = partial(_submodule, __name__)
+__getattr__ = partial(submodule, __name__)
 guide_module(__name__)

@@ -2,11 +2,10 @@
 
 from functools import partial
 
-from canter import _submodule
 from canter.data.replay import GoalSelectionStrategy, HerReplayBuffer
-from canter.legacy import guide_module
+from canter.legacy import guide_module, submodule
 
 __all__ = ["GoalSelectionStrategy", "HerReplayBuffer"]
 
-__getattr__ = partial(_submodule, __name__)
+__getattr__ = partial(submodule, __name__)
 guide_module(__name__)

@@ -2,6 +2,7 @@
 
 import difflib
 import functools
+import importlib.util
 import inspect
 import opcode
 import reprlib
@@ -129,6 +130,13 @@ class Guided:
 
 
 # Imports
+
+
+def submodule(package: str, name: str) -> object:
+    """Lets `canter.common.vec_env` be reached after a bare `import canter`."""
+    if name.isidentifier() and not name.startswith("_") and importlib.util.find_spec(f"{package}.{name}"):
+        return importlib.import_module(f"{package}.{name}")
+    raise AttributeError(f"module {package!r} has no attribute {name!r}")
 
 
 def guide_module(module: str) -> None:

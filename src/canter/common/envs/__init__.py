@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from canter import _submodule
 from canter.envs.toy.bit_flipping import BitFlippingEnv
 from canter.envs.toy.grid import SimpleMultiObsEnv
 from canter.envs.toy.identity import (
@@ -17,6 +16,7 @@ from canter.envs.toy.invalid_actions import (
     InvalidActionEnvMultiBinary,
     InvalidActionEnvMultiDiscrete,
 )
+from canter.legacy import submodule
 
 __all__ = [
     "BitFlippingEnv",
@@ -31,4 +31,4 @@ __all__ = [
     "SimpleMultiObsEnv",
 ]
 
-__getattr__ = partial(_submodule, __name__)
+__getattr__ = partial(submodule, __name__)

@@ -2,6 +2,6 @@
 
 from functools import partial
 
-from canter import _submodule
+from canter.legacy import submodule
 
-__getattr__ = partial(_submodule, __name__)
+__getattr__ = partial(submodule, __name__)

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from canter import _submodule
 from canter.ars.async_eval import AsyncEval
 from canter.envs.base import VecEnv, VecEnvWrapper
 from canter.envs.check_nan import VecCheckNan
@@ -15,6 +14,7 @@ from canter.envs.subproc import SubprocVecEnv
 from canter.envs.vec_monitor import VecMonitor
 from canter.envs.video import VecVideoRecorder
 from canter.envs.worker import CloudpickleWrapper
+from canter.legacy import submodule
 
 __all__ = [
     "AsyncEval",
@@ -37,4 +37,4 @@ __all__ = [
     "unwrap_vec_wrapper",
 ]
 
-__getattr__ = partial(_submodule, __name__)
+__getattr__ = partial(submodule, __name__)

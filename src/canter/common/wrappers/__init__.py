@@ -2,9 +2,9 @@
 
 from functools import partial
 
-from canter import _submodule
 from canter.envs.wrappers import ActionMasker, TimeFeatureWrapper
+from canter.legacy import submodule
 
 __all__ = ["ActionMasker", "TimeFeatureWrapper"]
 
-__getattr__ = partial(_submodule, __name__)
+__getattr__ = partial(submodule, __name__)

@@ -160,9 +160,10 @@ def test_an_exit_during_training_still_saves(canter, own_env):
     assert PPO.load("run/model.zip").num_timesteps == 99
 
 
-def test_ctrl_c_saves_at_the_next_step_and_puts_the_handler_back(canter, own_env):
+def test_ctrl_c_without_checkpoints_saves_at_the_next_step_and_puts_the_handler_back(canter, own_env):
     handler = signal.getsignal(signal.SIGINT)
-    result = canter(f"train ppo {own_env(on_step(100, 'signal.raise_signal(signal.SIGINT)'))} {SHORT} --out run")
+    env = own_env(on_step(100, "signal.raise_signal(signal.SIGINT)"))
+    result = canter(f"train ppo {env} {SHORT} --no-checkpoints --out run")
     assert result.status == 130
     assert "Stopped by SIGINT after 100 steps. What has been learned is saved." in result.out
     assert PPO.load("run/model.zip").num_timesteps == 100

@@ -10,13 +10,14 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from canter.cli import convert, evaluate, export, info, play, plot, push, train
+from canter.cli import convert, evaluate, export, info, play, plot, push, resume, train
 from canter.cli.output import complain, say
 from canter.experiment.errors import RunError, described, shown, suggestion
 from canter.version import __version__
 
 COMMANDS: dict[str, Any] = {
     "train": train.train,
+    "resume": resume.resume,
     "eval": evaluate.evaluate,
     "play": play.play,
     "plot": plot.plot,

@@ -71,6 +71,7 @@ def _algorithm(source: Path, lineage: list[str]) -> Any:
 
 def _convert_model(model: Any, out: Path, to: Format, statistics: Path | None) -> None:
     from canter import foreign
+    from canter.store.archive import writing
     from canter.store.lost import find_lost
     from canter.training.sharing import adopt_statistics
 
@@ -86,10 +87,12 @@ def _convert_model(model: Any, out: Path, to: Format, statistics: Path | None) -
     beside = out.with_name(f"{out.stem}_vecnormalize.pkl")
     if model.normalization is not None:
         _refuse_to_replace(beside)
-    loader = foreign.write_model(model, out)
+    with writing(out) as file:  # the model appears last, so that it is never without its statistics
+        loader = foreign.write_model(model, file)
+        if model.normalization is not None:
+            foreign.write_statistics(model.normalization, beside)
     say(f"Wrote {for_shell(out)}, for {loader}.load.")
     if model.normalization is not None:
-        foreign.write_statistics(model.normalization, beside)
         say(f"Wrote {for_shell(beside)}, for VecNormalize.load: the model needs these statistics.")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import statistics
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,7 +12,8 @@ import typer
 from canter.cli.output import complain, counted, for_shell, number, say, say_facts
 from canter.experiment.algorithms import ALGORITHMS, algorithm_name
 from canter.experiment.errors import RunError, described
-from canter.experiment.folder import Run, check_unused, create_run
+from canter.experiment.folder import Run, check_unused, create_run, open_run, run_folder_of, sole_writer
+from canter.experiment.settings import Settings, differences
 from canter.experiment.values import as_count, as_seed, parse_assignments
 
 if TYPE_CHECKING:
@@ -32,32 +34,88 @@ def train(
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The run folder. By default, a new one under runs/.")
     ] = None,
+    *,
+    checkpoints: Annotated[bool, typer.Option(help="Save the whole run now and then, so that it can go on.")] = True,
+    checkpoint_every: Annotated[
+        str | None, typer.Option(metavar="STEPS", help="Steps between checkpoints. By default they go by the clock.")
+    ] = None,
 ) -> None:
     """Train an agent, and keep it in a run folder.
 
-    Ctrl-C stops early and saves what has been learned.
+    Ctrl-C stops early and saves the run. `canter resume`, or the same command with the same --out, goes on with it.
     """
     algorithm, total, options = algorithm_name(algorithm), as_count("--steps", steps), _options(assignments, seed)
+    every = None if checkpoint_every is None else as_count("--checkpoint-every", checkpoint_every)
+    if every is not None and not checkpoints:
+        raise RunError("--checkpoint-every and --no-checkpoints do not go together. Keep one.")
+    earlier = None
     if out is not None:
-        check_unused(out := out.expanduser())
+        if run_folder_of(out := out.expanduser()) == out:
+            earlier = open_run(out)
+        else:
+            check_unused(out)
+    if earlier is not None and options.get("seed") is None:
+        options["seed"] = earlier.settings.seed
 
     from canter.experiment.environments import resolve_env
 
     env = resolve_env(env)
 
-    from canter.cli.learning import learn_and_save
-    from canter.experiment.training import build_model, resolve_settings
+    from canter.experiment.training import resolve_settings
 
-    run = create_run(resolve_settings(algorithm, env, total, options), out)
-    model = build_model(run)
-    say(
-        f"Training {ALGORITHMS[algorithm]} ({run.settings.options['policy']}) on {env} "
-        f"for {counted(total, 'step')}, with seed {run.settings.seed}."
-    )
-    outcome = learn_and_save(run, model)
-    _summarise(run, model, outcome)
-    _draw_curve(run)
+    settings = resolve_settings(algorithm, env, total, options)
+    settings = dataclasses.replace(settings, checkpoints=checkpoints, checkpoint_every=every)
+    if earlier is None:
+        go_on_with(create_run(settings, out))
+    else:
+        _train_again(earlier, settings)
+
+
+def _train_again(run: Run, settings: Settings) -> None:
+    if changed := differences(run.settings, settings):
+        raise RunError(
+            f"{run.folder} already holds a run with other settings: {'; '.join(changed)}. "
+            "Put them back to go on with it, or choose a new folder."
+        )
+    if run.is_finished:
+        say(f"{run.folder} already holds this run, and it is finished. See: canter eval {for_shell(run.folder)}")
+    elif run.settings.checkpoints and not settings.checkpoints:
+        raise RunError(f"{run.folder} already holds a run with checkpoints. To go on, leave out --no-checkpoints.")
+    else:
+        every = settings.checkpoint_every or run.settings.checkpoint_every
+        go_on_with(Run(run.folder, dataclasses.replace(run.settings, checkpoint_every=every)))
+
+
+def go_on_with(run: Run) -> None:
+    """Trains a run to its end, from its newest checkpoint if it has one."""
+    from canter.cli.learning import learn_and_save, resume_command
+    from canter.experiment.saved import steps_in
+    from canter.experiment.training import build_model
+    from canter.training.resume import newest_checkpoint
+
+    settings = run.settings
+    with sole_writer(run.folder):
+        if run.is_finished:
+            raise RunError(f"Another process has just finished {run.folder}.")
+        newest = newest_checkpoint(run.checkpoints) if settings.checkpoints else None
+        if newest is None and run.progress_file.is_file() and run.progress_file.stat().st_size:
+            cause = "they have been deleted" if settings.checkpoints else "it was made without them"
+            raise RunError(
+                f"{run.folder} already holds a run, and no checkpoint to go on from: {cause}. "
+                "Choose a new folder, or delete that one first."
+            )
+        model, first_step = build_model(run), 0 if newest is None else steps_in(newest)
+        say(
+            f"{'Resuming' if newest else 'Training'} {type(model).__name__} ({settings.options.get('policy')}) "
+            f"on {settings.env} for {counted(settings.steps, 'step')}, with seed {settings.seed}"
+            + (f", from step {first_step:,}." if first_step else ".")
+        )
+        outcome = learn_and_save(run, model, first_step)
+        _summarise(run, model, outcome)
+        _draw_curve(run)
     say("Next:")
+    if outcome.stopped_by is not None and settings.checkpoints:
+        say(f"  {resume_command(run)}")
     for command in ("eval {}", "play {}", "play {} --video agent.mp4"):
         say(f"  canter {command.format(for_shell(run.folder))}")
     if outcome.stopped_by is not None:

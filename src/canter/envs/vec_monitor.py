@@ -14,6 +14,7 @@ from canter.envs.dummy import DummyVecEnv
 from canter.envs.lookup import is_kind, is_vecenv_wrapped, vec_layers
 from canter.envs.monitor import Monitor, ResultsWriter, capture_monitor, episode_record, restore_monitor
 from canter.envs.subproc import SubprocVecEnv
+from canter.store.state.kinds import outside
 
 
 class VecMonitor(VecEnvWrapper):
@@ -81,10 +82,15 @@ class VecMonitor(VecEnvWrapper):
         self.venv.close()
 
     def _capture_state(self, folder: Path) -> dict[str, Any]:
+        if id(self.venv) not in outside.get():  # the whole stack is wanted, and not this layer of it
+            return super()._capture_state(folder)
         return capture_monitor(self, folder)
 
     def _restore_state(self, state: dict[str, Any], folder: Path) -> None:
-        restore_monitor(self, state, folder)
+        if id(self.venv) not in outside.get():
+            super()._restore_state(state, folder)
+        else:
+            restore_monitor(self, state, folder)
 
 
 def _has_monitors(venv: Any) -> bool:

@@ -11,6 +11,7 @@ from gymnasium.vector import VectorEnv
 from canter.envs.base import VecEnv, VecEnvObs, VecEnvStepReturn, VecEnvWrapper
 from canter.log.optional import require, require_installed
 from canter.store.state import capture_attributes, restore_attributes
+from canter.store.state.kinds import outside
 
 # FFmpeg's stock GIF palette turns black lines yellow. One for each frame needs no frames held back.
 _OWN_PALETTES = ["-vf", "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1"]
@@ -134,10 +135,15 @@ class VecVideoRecorder(VecEnvWrapper):
             encoder.close()
 
     def _capture_state(self, folder: Path) -> dict[str, Any]:
+        if id(self.venv) not in outside.get():  # the whole stack is wanted, and not this layer of it
+            return super()._capture_state(folder)
         return capture_attributes(self, folder, skip=("venv", "observation_space", "action_space"))
 
     def _restore_state(self, state: dict[str, Any], folder: Path) -> None:
         """An encoder's state cannot be kept, so the rest of a clip that was under way is a clip of its own."""
+        if id(self.venv) not in outside.get():
+            super()._restore_state(state, folder)
+            return
         self._first_frame = None
         self._stop_recording()
         restore_attributes(self, state, folder)

@@ -1,8 +1,10 @@
 """The run folder: making a new one, and finding and opening one that exists."""
 
+import contextlib
 import itertools
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +12,7 @@ from canter.experiment.errors import RunError, described, nearest
 from canter.experiment.settings import Settings, read_settings, write_settings
 
 RUNS = Path("runs")
-_SETTINGS, _MODEL, _LOGS = "settings.yml", "model.zip", "logs"
+_SETTINGS, _MODEL, _LOGS, _CHECKPOINTS = "settings.yml", "model.zip", "logs", "checkpoints"
 
 
 @dataclass(frozen=True)
@@ -36,17 +38,49 @@ class Run:
     def logs(self) -> Path:
         return self.folder / _LOGS
 
+    @property
+    def progress_file(self) -> Path:
+        return self.logs / "progress.csv"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.folder / _CHECKPOINTS
+
+    @property
+    def finished_file(self) -> Path:
+        """It is written last. A model file says nothing: a run that is stopped leaves one too."""
+        return self.folder / "finished"
+
+    @property
+    def is_finished(self) -> bool:
+        return self.finished_file.exists()
+
+
+@contextlib.contextmanager
+def sole_writer(folder: Path) -> Iterator[None]:
+    """Holds the lock that `learn` takes, and from before anything in the run folder is touched."""
+    from canter.training.resume import FolderInUse, FolderLock  # with PyTorch, which reading a run has no need of
+
+    with contextlib.ExitStack() as held:
+        try:
+            held.enter_context(FolderLock(folder / _CHECKPOINTS))
+        except FolderInUse as error:
+            raise RunError(
+                f"{folder} is in use: another process is training into it. Wait for that one to end, or stop it."
+            ) from error
+        yield
+
 
 def create_run(settings: Settings, folder: Path | None = None) -> Run:
     """Claims `folder`, which must be new or empty, or else the next numbered one under `runs`."""
     try:
         if folder is None:
             folder = _claim_numbered(settings)
-        else:
-            check_unused(folder)
-            if not _claim(folder):
-                raise RunError(f"Another run has just taken {folder}. Choose a new folder.")
-        write_settings(settings, folder / _SETTINGS)
+        check_unused(folder)
+        with sole_writer(folder):
+            check_unused(folder)  # another run may have just taken it
+            (folder / _LOGS).mkdir(exist_ok=True)
+            write_settings(settings, folder / _SETTINGS)
     except OSError as error:
         raise RunError(f"Cannot write a run in {folder or RUNS} ({described(error)}).") from error
     return Run(folder, settings)
@@ -56,10 +90,17 @@ def check_unused(folder: Path) -> None:
     if os.path.isdir(folder):
         if (folder / _SETTINGS).exists():
             raise RunError(f"{folder} already holds a run. Choose a new folder, or delete that one first.")
-        if any(folder.iterdir()):
+        if not all(map(_is_from_a_false_start, folder.iterdir())):
             raise RunError(f"{folder} is not empty, and a run needs a folder of its own, such as {folder / 'run'}.")
     elif os.path.lexists(folder):
         raise RunError(f"{folder} is a file, and a run needs a folder.")
+
+
+def _is_from_a_false_start(entry: Path) -> bool:
+    """What a process leaves that is killed before it has written the settings."""
+    if entry.name in (_LOGS, _CHECKPOINTS) and entry.is_dir():
+        return all(inner.name == "lock" for inner in entry.iterdir())
+    return entry.name.startswith(f".{_SETTINGS}.") and entry.suffix == ".tmp"
 
 
 def _claim(folder: Path) -> bool:

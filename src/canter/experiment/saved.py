@@ -44,8 +44,33 @@ def _on_disk(path: Path) -> Saved:
     if run_folder_of(path) is None and file.is_file():
         return Saved(str(file), file)
     run = open_run(path)
+    is_named = path.name == run.model_file.name and path.is_file()
+    if not (run.is_finished or is_named) and (checkpoint := _later_checkpoint(run)):
+        return Saved(str(run.folder), checkpoint, run)
     beside = run.statistics_file if run.settings.normalize else None
     return Saved(str(run.folder), run.model_file, run, statistics_beside=beside)
+
+
+def _later_checkpoint(run: Run) -> Path | None:
+    """A run that was stopped has a model file, which is out of date if the run has gone on since."""
+    if not run.checkpoints.is_dir():
+        return None
+    from canter.training.resume import newest_checkpoint
+
+    newest = newest_checkpoint(run.checkpoints)
+    is_later = newest is not None and (not run.model_file.is_file() or steps_in(newest) > steps_in(run.model_file))
+    return newest if is_later else None
+
+
+def steps_in(model_file: Path) -> int:
+    """How many steps a model has trained for; 0 if the file cannot be read, which loading it then explains."""
+    from canter.store.archive import open_archive
+
+    try:
+        with open_archive(model_file, "model") as archive:
+            return int(archive.read("num_timesteps"))
+    except (OSError, ValueError, LookupError, TypeError):
+        return 0
 
 
 def _on_hub(place: str) -> Saved:

@@ -1,6 +1,7 @@
 """A run's settings, and the YAML file that holds them."""
 
 import dataclasses
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,9 @@ class Settings:
     versions: dict[str, str]
     atari: bool = False
     """Whether the environment is in the Atari wrappers, with its frames stacked."""
+    checkpoints: bool = False
+    checkpoint_every: int | None = None
+    """Steps between checkpoints; None takes them by the clock."""
 
 
 class _Loader(yaml.SafeLoader):
@@ -86,7 +90,7 @@ def _from_document(document: Any) -> Settings:
     for key, kind in {"algorithm": str, "env": str, "options": dict, "versions": dict}.items():
         if not isinstance(document[key], kind):
             raise RunError(f"{key} must be {'a name' if kind is str else 'a mapping'}, not {shown(document[key])}.")
-    normalize = document["normalize"]
+    normalize, every = document["normalize"], document.get("checkpoint_every")
     return Settings(
         algorithm=document["algorithm"].strip().lower(),
         env=document["env"].strip(),
@@ -97,4 +101,25 @@ def _from_document(document: Any) -> Settings:
         options=document["options"],
         versions=document["versions"],
         atari=as_switch("atari", document.get("atari", False)),
+        checkpoints=as_switch("checkpoints", document.get("checkpoints", False)),
+        checkpoint_every=None if every is None else as_count("checkpoint_every", every),
     )
+
+
+def differences(then: Settings, now: Settings) -> list[str]:
+    """Those that bear on the result, by the names that are typed. An option that only one of them knows is not one."""
+    if then.algorithm != now.algorithm:  # the rest follows from that
+        return list(_differences("the algorithm", then.algorithm, now.algorithm))
+    names = {"env": "the environment", "steps": "--steps", "seed": "--seed"}
+    names |= {name: name for name in ("n_envs", "normalize", "atari")}
+    pairs = [(typed, getattr(then, name), getattr(now, name)) for name, typed in names.items()]
+    pairs += [(name, then.options[name], new) for name, new in now.options.items() if name in then.options]
+    return [difference for pair in pairs for difference in _differences(*pair)]
+
+
+def _differences(name: str, old: Any, new: Any) -> Iterator[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            yield from _differences(f"{name}.{key}", old.get(key), new.get(key))
+    elif old != (list(new) if isinstance(new, tuple) else new):
+        yield f"{name} was {shown(old)}, and is now {shown(new)}"

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import re
 import secrets
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,9 +22,10 @@ from canter.experiment.options import NoiseOption, as_data, model_arguments, nor
 from canter.experiment.settings import Settings
 from canter.experiment.values import as_count, as_seed, as_switch
 from canter.log.csv_format import CSVOutputFormat
-from canter.log.logger import configure_logger
+from canter.log.logger import Logger, configure_logger, configure_numbered, get_latest_run_id
 from canter.log.optional import require_installed
 from canter.ops.schedules import value_at
+from canter.store.atomic import atomic_write
 from canter.training.system import get_system_info
 
 _SMALLEST_CNN_IMAGE = 36
@@ -71,10 +73,24 @@ def resolve_settings(algorithm: str, env: str, steps: int, options: Mapping[str,
 def build_model(run: Run) -> Any:
     """The run's untrained model, which logs into the run's folder."""
     model = _construct(run.settings, _training_envs(run.settings, run.logs))
-    logger = configure_logger(model.verbose, model.tensorboard_log, run.folder.resolve().name)
-    logger.output_formats.append(CSVOutputFormat(run.logs / "progress.csv"))
+    logger = configure_logger(model.verbose) if model.tensorboard_log is None else _with_tensorboard(run, model)
+    logger.output_formats.append(CSVOutputFormat(run.progress_file))
     model.set_logger(logger)
     return model
+
+
+def _with_tensorboard(run: Run, model: Any) -> Logger:
+    """The run notes which numbered folder is its own, so that it goes on in the same one."""
+    note = run.logs / "tensorboard.txt"
+    match = re.fullmatch(r"([^/\\]*)_([0-9]+)", note.read_text("utf-8", "replace").strip()) if note.is_file() else None
+    if match:
+        return configure_numbered(model.verbose, model.tensorboard_log, match[1], int(match[2]))
+    name = run.folder.resolve().name
+    number = get_latest_run_id(model.tensorboard_log, name) + 1
+    logger = configure_numbered(model.verbose, model.tensorboard_log, name, number)
+    with atomic_write(note) as file:
+        file.write(f"{name}_{number}\n".encode(errors="replace"))
+    return logger
 
 
 def save_model(run: Run, model: Any) -> None:

@@ -1,4 +1,4 @@
-"""Side files of checkpoints that only grow, so that each checkpoint writes what is new and the older ones stay valid."""
+"""Side files that only grow, so that each checkpoint writes what is new and the older ones stay valid."""
 
 import os
 import secrets
@@ -23,12 +23,17 @@ def chunks_of(file: BinaryIO, start: int, end: int) -> Iterator[bytes]:
 
 
 def has_checksum(path: Path, start: int, end: int, checksum: int) -> bool:
+    return checksum_of(path, start, end) == (end - start, checksum)
+
+
+def checksum_of(path: Path, start: int, end: int) -> tuple[int, int]:
+    """How many of those bytes there are, and their CRC-32."""
     size = found = 0
     if os.path.isfile(path):
         with path.open("rb") as file:
             for chunk in chunks_of(file, start, end):
                 size, found = size + len(chunk), zlib.crc32(chunk, found)
-    return (size, found) == (end - start, checksum)
+    return size, found
 
 
 def side_path(folder: Path, name: str) -> Path:

@@ -32,6 +32,7 @@ class BaseCallback(ABC):
 
     model: Any
     _reads_locals = True
+    _not_state: tuple[str, ...] = ("model", "locals", "globals", "parent", "verbose", "_reads_locals")
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -189,6 +190,7 @@ class EventCallback(BaseCallback):
     """A base for callbacks that step the child `callback` only when something happens, by calling `_on_event`."""
 
     _reads_locals = False
+    _not_state = ("_started_children",)
     _started_children: Sequence[Any] = ()  # a subclass may replace `_on_training_start` and so start none
 
     def __init__(self, callback: Any = None, verbose: int = 0) -> None:

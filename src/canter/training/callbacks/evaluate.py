@@ -4,6 +4,7 @@ import math
 import os
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from canter.envs.normalize import sync_envs_normalization
 from canter.store.atomic import atomic_write
 from canter.training.callbacks.base import EventCallback, Locals
+from canter.training.callbacks.resume import capture_evaluation, restore_evaluation
 from canter.training.evaluation import as_evaluation_env, evaluate_policy, find_normalizers
 
 
@@ -74,6 +76,12 @@ class EvalCallback(EventCallback):
 
     def _child_callbacks(self) -> Sequence[Any]:
         return [child for child in (self.callback_on_new_best, self.callback) if child is not None]
+
+    def _capture_state(self, folder: Path) -> dict[str, Any]:
+        return capture_evaluation(self, folder)
+
+    def _restore_state(self, state: dict[str, Any], folder: Path) -> None:
+        restore_evaluation(self, state, folder)
 
     def _init_callback(self) -> None:
         if bool(find_normalizers(self.training_env)) != bool(find_normalizers(self.eval_env)):

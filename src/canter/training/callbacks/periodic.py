@@ -55,8 +55,9 @@ class CheckpointCallback(BaseCallback):
             saves.append(("replay buffer", model.save_replay_buffer, self._checkpoint_path("replay_buffer_", "pkl")))
         if self.save_vecnormalize and (normalizer := model.get_vec_normalize_env()) is not None:
             saves.append(("VecNormalize", normalizer.save, self._checkpoint_path("vecnormalize_", "pkl")))
-        for what, save, path in saves:
+        for _, save, path in reversed(saves):  # the model last, so that one which is there has all that goes with it
             save(path)
+        for what, _, path in saves:
             if self.verbose >= 2:
                 print(f"Saved {what} checkpoint to {path}")
         return True

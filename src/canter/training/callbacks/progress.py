@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from datetime import timedelta
+from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING
 
@@ -61,6 +62,15 @@ class ProgressBarCallback(BaseCallback):
 
     def _on_training_end(self) -> None:
         self._stop()
+
+    def _capture_state(self, folder: Path) -> dict[str, float]:
+        return {"seconds": monotonic() - self._start_time, "first": self._start_step, "total": self._total}
+
+    def _restore_state(self, state: dict[str, float], folder: Path) -> None:
+        self._start_time = monotonic() - state["seconds"]
+        self._start_step, self._total = int(state["first"]), int(state["total"])
+        if self._live is not None:
+            self._live.update(self._frame(), refresh=True)
 
     def _stop(self) -> None:
         live, self._live, self._next_frame = self._live, None, math.inf

@@ -27,15 +27,15 @@ if TYPE_CHECKING:
     from canter.rainbow import Rainbow
     from canter.replay import ReplayError
     from canter.sac import SAC
+    from canter.store.system import get_system_info
     from canter.td3 import TD3
     from canter.tqc import TQC
-    from canter.training.system import get_system_info
     from canter.trpo import TRPO
 else:
     # Imported on first use: PyTorch takes seconds to load, and `canter --help` has no need of it.
     _HOMES = {name: name.lower() for name in __all__} | {"HerReplayBuffer": "her"}
     _HOMES |= {"MaskablePPO": "ppo_mask", "RecurrentPPO": "ppo_recurrent"}
-    _HOMES |= {"ReplayError": "replay", "get_system_info": "training.system"}
+    _HOMES |= {"ReplayError": "replay", "get_system_info": "store.system"}
     _HOMES |= {"BadLossError": "ops.gradients", "BadStepError": "envs.faults"}
 
     def __getattr__(name: str) -> object:

@@ -19,8 +19,8 @@ from torch import nn
 
 from canter.store.archive import load_archive, save_archive
 from canter.store.errors import ArchiveError, UntrustedError
+from canter.store.system import get_system_info
 from canter.training.persistence import Persistent
-from canter.training.system import get_system_info
 
 PROBE = np.random.default_rng(0).normal(size=(64, 4)).astype(np.float32)
 

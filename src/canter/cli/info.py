@@ -21,7 +21,7 @@ _EXTRAS: dict[str, tuple[str, ...]] = {
 
 def info() -> None:
     """Show versions, hardware, and whether replay works here."""
-    from canter.training.system import get_system_info
+    from canter.store.system import get_system_info
 
     system = get_system_info(print_info=False)[0]
     del system["GPU Enabled"]

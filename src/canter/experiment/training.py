@@ -26,7 +26,7 @@ from canter.log.logger import Logger, configure_logger, configure_numbered, get_
 from canter.log.optional import require_installed
 from canter.ops.schedules import value_at
 from canter.store.atomic import atomic_write
-from canter.training.system import get_system_info
+from canter.store.system import get_system_info
 
 _SMALLEST_CNN_IMAGE = 36
 _GAMMA = 0.99

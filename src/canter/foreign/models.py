@@ -17,7 +17,7 @@ from canter.store.archive import writing
 from canter.store.attributes import recursive_getattr
 from canter.store.paths import PathOrFile, path_for_saving
 from canter.store.pickled.models import PICKLED, SCHEDULES
-from canter.training.system import get_system_info
+from canter.store.system import get_system_info
 
 RELEASE = "2.9.2"
 _CONTRIB = ("ARS", "CrossQ", "MaskablePPO", "QRDQN", "RecurrentPPO", "TQC", "TRPO")

@@ -22,9 +22,9 @@ from canter.store.optimizers import describe_optimizer, load_optimizer_state, re
 from canter.store.paths import PathOrFile, path_for_loading, path_for_saving
 from canter.store.pickled.models import current_moments, current_weights
 from canter.store.state import global_generators_kept
+from canter.store.system import format_system_info, get_system_info
 from canter.training.load_limits import within_limits
 from canter.training.statistics import CarriesStatistics
-from canter.training.system import format_system_info, get_system_info
 
 SelfPersistent = TypeVar("SelfPersistent", bound="Persistent")
 

@@ -21,9 +21,9 @@ from canter.store.limits import Allowance
 from canter.store.paths import PathOrFile, path_for_loading, path_for_saving
 from canter.store.pickled.archives import read_entry
 from canter.store.pickled.models import PICKLED, SCHEDULES
+from canter.store.system import format_system_info, get_system_info
 from canter.training.action_noise import ActionNoise, noise_as_data, noise_from_data
 from canter.training.base import BaseAlgorithm
-from canter.training.system import format_system_info, get_system_info
 
 _OBJECT = "object"
 _EXPECTED = {**BaseAlgorithm._expected_classes, "replay_buffer_class": BaseBuffer, "noise_class": ActionNoise}

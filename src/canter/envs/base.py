@@ -298,7 +298,7 @@ def finished(dones: np.ndarray) -> list[int]:
     """The indices of the environments whose episode has just ended."""
     if type(dones) is np.ndarray and not dones.tobytes().strip(b"\0"):  # several times quicker than `dones.any()`
         return []
-    return np.flatnonzero(dones).tolist()
+    return np.asarray(dones).ravel().nonzero()[0].tolist()
 
 
 def convert_terminal_observations(

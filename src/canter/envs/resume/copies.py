@@ -12,7 +12,7 @@ from canter.envs.calls import JOURNAL
 from canter.envs.lookup import is_kind
 from canter.envs.monitor import Monitor, capture_monitor, restore_monitor
 from canter.envs.resume.simulators import is_emulator, set_simulator_state, simulator_state
-from canter.envs.resume.survey import NOT_STATE, RECORDS, Survey, is_monitor, saves_itself
+from canter.envs.resume.survey import Survey, is_monitor, left_out, saves_itself
 from canter.store.state import ResumeWarning, capture, capture_attributes, restore, restore_attributes
 
 Copy = dict[str, Any]
@@ -34,7 +34,7 @@ def take_copy(layers: Sequence[Any], survey: Survey, folder: Path | None) -> Cop
         elif folder and is_monitor(layer):  # Stable-Baselines3's
             states.append(capture_monitor(layer, folder))
         else:
-            skip = [*NOT_STATE, *(RECORDS + tuple(_HUSHED_MONITOR) if is_monitor(layer) else ())]
+            skip = [*left_out(layer), *(_HUSHED_MONITOR if is_monitor(layer) else ())]
             skip += ["step", "reset"] if JOURNAL in vars(layer) else []
             states.append(capture_attributes(layer, folder or _NOWHERE, skip=skip, apart=apart))
     simulators = {place: simulator_state(simulator) for place, simulator in survey.simulators.items()}

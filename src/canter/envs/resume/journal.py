@@ -14,7 +14,19 @@ from canter.envs.resume.draws import GENERATORS, difference, read_words
 from canter.envs.resume.outside import fingerprints
 from canter.envs.resume.simulators import free_nodes, is_box2d, is_emulator, when_world_is_emptied
 from canter.envs.resume.survey import Survey, layers_of
-from canter.envs.resume.tape import DRAW, GAP, LOOK, RESET, STEP, Position, Tape, code_of, digest, reward_number
+from canter.envs.resume.tape import (
+    DRAW,
+    GAP,
+    LOOK,
+    NUMBERS,
+    RESET,
+    STEP,
+    Position,
+    Tape,
+    code_of,
+    digest,
+    reward_number,
+)
 
 LOOK_EVERY = 128
 """Steps between two checksums of the observation. Every reward is kept."""
@@ -78,7 +90,8 @@ class Journal:
         self._words: dict[str, np.ndarray] = {}
         self._quick_steps, self._next_mark, self._wants_episode = 0, 0.0, True
         self._kind: Any = None
-        self._dtype, self._shape, self._code = np.dtype(bool), (), b""
+        self._dtype: Any = None
+        self._shape, self._code = (), b""
 
     def as_data(self) -> dict[str, Any]:
         self._look()
@@ -109,16 +122,17 @@ class Journal:
     def step(self, action: Any) -> Any:
         if self.is_busy:  # the environment is calling itself
             return self._step(action)
-        is_usual = type(action) is self._kind and action.dtype == self._dtype and action.shape == self._shape
-        if not (is_usual and self._quick_steps):
+        kind, calls = type(action), self._calls
+        if kind is not self._kind or not self._quick_steps:
+            return self._careful_step(action)
+        if kind is not np.ndarray:
+            calls += self._code
+            calls.extend(action)  # a NumPy scalar's `tobytes` takes several times as long
+        elif action.shape == self._shape and action.dtype == self._dtype:
+            calls += self._code + action.tobytes()
+        else:
             return self._careful_step(action)
         self._quick_steps -= 1
-        calls = self._calls
-        calls += self._code
-        try:
-            calls.extend(action)
-        except (TypeError, ValueError, BufferError):  # it is not contiguous
-            calls += action.tobytes()
         self.is_busy = True
         try:
             self._latest = result = self._step(action)
@@ -126,7 +140,7 @@ class Journal:
             self.is_busy = False
         try:
             reward = result[1]
-            self._results.append(reward if type(reward) is float else reward_number(reward))
+            self._results.append(reward if type(reward) in NUMBERS else reward_number(reward))
         except (TypeError, LookupError):  # the VecEnv explains what a step must return
             self.tape.add(GAP)
         return result
@@ -160,7 +174,7 @@ class Journal:
     def reset(self, **arguments: Any) -> Any:
         if self.is_busy:
             return self.methods[RESET](**arguments)
-        entry = self.tape.entry(RESET, arguments) if arguments else self.tape.entry(RESET, None)
+        entry = self.tape.entry(RESET, arguments or None)
         # After a lost life the game goes on, and with it the emulator's sticky action, which its state leaves out.
         if self._wants_episode and all(vars(layer).get("was_real_done", True) for layer in self.layers):
             return self._marked_reset(entry, arguments)
@@ -203,7 +217,7 @@ class Journal:
         left = self._probes.get(name, 2)
         self._probes[name] = left - 1
         watched = GENERATORS if probes or left > 0 else self._watched(name)
-        before = {generator: read_words(generator) for generator in watched}
+        before = {generator: read_words(generator) for generator in watched} if watched else {}
         self.is_busy = True
         try:
             result = method(*args, **kwargs)
@@ -265,7 +279,9 @@ class Journal:
 
 def appearance(result: Any) -> int:
     """A checksum of what `step` or `reset` returned, but for the info, which often holds times."""
-    return digest(result[:-1]) if isinstance(result, tuple | list) else 0
+    if not isinstance(result, (tuple, list)):
+        return 0
+    return digest(result[0] if len(result) == 2 else result[:-1])
 
 
 def _may_remember(survivor: Any, mark: Mark) -> bool:

@@ -33,6 +33,8 @@ TABLES = frozenset({"pandas", "scipy", "networkx", "xarray", "polars", "pyarrow"
 _OUTPUTS = frozenset({"logging", "_thread", "re", "csv", "_csv", "pygame", "matplotlib", "tqdm", "rich", "typing"})
 _CONTAINERS = (list, tuple, set, frozenset, deque, dict, OrderedDict, defaultdict, Counter)
 _LEAVES = (torch.Tensor, enum.Enum, np.dtype, np.ufunc, np.memmap, torch.device, range, slice, type(...))
+_SCENERY = ("terrain_poly", "terrain_x", "terrain_y", "cloud_poly", "sky_polys", "road_poly", "track")
+"""Thousands of small tuples, which the reset at the start of any replay makes again."""
 _LARGE_BOX = 1024
 
 
@@ -53,6 +55,12 @@ def is_inert(value: Any) -> bool:
 
 def is_monitor(layer: Any) -> bool:
     return is_kind(layer, Monitor) or is_kind(layer, VecMonitor)
+
+
+def left_out(layer: Any) -> list[str]:
+    """The attributes of a layer that are not copied."""
+    names = [*NOT_STATE, *(RECORDS if is_monitor(layer) else ())]
+    return [*names, *_SCENERY] if type(layer).__module__.startswith("gymnasium.envs.box2d.") else names
 
 
 def saves_itself(value: Any) -> bool:
@@ -104,7 +112,7 @@ class Survey:
         return is_code(value) and id(getattr(value, "__self__", None)) not in self._journals
 
     def _look_through(self, number: int, layer: Any) -> None:
-        for name, value in attributes_of(layer, {*NOT_STATE, *RECORDS} if is_monitor(layer) else NOT_STATE).items():
+        for name, value in attributes_of(layer, left_out(layer)).items():
             if type(value) in IMMUTABLE:
                 continue
             if (is_mujoco(value) or is_emulator(value)) and id(value) not in map(id, self.simulators.values()):

@@ -5,7 +5,7 @@ import math
 import struct
 import zlib
 from array import array
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,9 +16,11 @@ Position = tuple[int, int]
 """How many bytes of calls, and how many results, come before a moment."""
 
 STEP, RESET, LOOK, DRAW, GAP = "step", "reset", ":look", ":draw", ":gap"
+NUMBERS = frozenset({int, float, np.float32, np.float64, np.int32, np.int64})
 _CODE = struct.Struct("<H")
 _PYTHON_NUMBERS = {"int": struct.Struct("<q"), "float": struct.Struct("<d")}
 _SEQUENCES = {"tuple": tuple, "list": list}
+_NOTHING = ("same", None)
 _MAX_FORMS = 4096
 
 
@@ -27,7 +29,7 @@ class Tape:
 
     def __init__(self) -> None:
         self.calls, self.results = bytearray(), array("d")
-        self._codes: dict[tuple[str, Form], bytes] = {(GAP, ("same", None)): _CODE.pack(0)}
+        self._codes: dict[tuple[str, Form], bytes] = {(GAP, _NOTHING): _CODE.pack(0)}
 
     @property
     def end(self) -> Position:
@@ -38,6 +40,8 @@ class Tape:
 
     def entry(self, name: str, arguments: Any) -> bytes | None:
         """What stands for a call in `calls`; None if its arguments are not data."""
+        if arguments is None and (code := self._codes.get((name, _NOTHING))):
+            return code
         parts: list[bytes] = []
         try:
             key = name, _flatten(arguments, parts)
@@ -129,10 +133,11 @@ class _Reader:
 
 def digest(value: Any, start: int = 0) -> int:
     """A checksum of an observation that is the same in every process."""
-    if isinstance(value, Mapping):
-        value = list(value.values())
-    if isinstance(value, tuple | list) or (type(value) is np.ndarray and value.dtype.hasobject):
-        for part in value.flat if isinstance(value, np.ndarray) else value:
+    if type(value) is np.ndarray and not value.dtype.hasobject:
+        return zlib.crc32(value.tobytes(), start)
+    if isinstance(value, (tuple, list, np.ndarray, dict)):
+        parts = value.flat if isinstance(value, np.ndarray) else value
+        for part in value.values() if isinstance(value, dict) else parts:
             start = digest(part, start)
         return start
     numbers = np.asarray(value)
@@ -141,4 +146,4 @@ def digest(value: Any, start: int = 0) -> int:
 
 def reward_number(reward: Any) -> float:
     """A reward, or a checksum of a vector environment's rewards."""
-    return float(reward) if isinstance(reward, int | float | np.number) else digest(reward)
+    return float(reward) if type(reward) in NUMBERS else digest(reward)

@@ -117,7 +117,7 @@ class RolloutBuffer(BaseBuffer):
         if action_masks is not None:
             if self.action_masks is None:
                 self._allow_everything()
-            self.action_masks[row] = np.reshape(action_masks, (self.n_envs, -1))
+            self.action_masks[row] = np.asarray(action_masks).reshape(self.n_envs, -1)
         self.pos = row + 1
         self.full = self.pos == self.buffer_size
 

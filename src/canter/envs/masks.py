@@ -96,7 +96,11 @@ def read_masks(env: Any, step: Mapping[str, Any] | None = None) -> np.ndarray:
                 "To do without, pass use_masking=False."
             )
         masks = [info[_IN_INFO] for info in infos]
-    return checked_masks(masks, env.action_space, env.num_envs)
+    space = env.action_space
+    is_usual = type(space) is spaces.Discrete and len(masks) == 1 and type(only := masks[0]) is np.ndarray
+    if is_usual and only.dtype == bool and only.shape == (space.n,) and 1 in only.tobytes():
+        return only[None].copy()  # what the checks come to, in a fifth of their time
+    return checked_masks(masks, space, env.num_envs)
 
 
 def told_by(step: Mapping[str, Any]) -> dict[str, Any]:

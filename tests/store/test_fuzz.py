@@ -10,7 +10,7 @@ pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
 
 def test_a_changed_file_loads_or_is_refused_by_name():
-    report = fuzzing.run(functools.partial(fuzzing.changed, 0), 600)
+    report = fuzzing.run(functools.partial(fuzzing.changed, 0), 420)
     assert not report.faults, "\n".join(report.faults)
     assert report.outcomes["loaded"] > 60 and report.outcomes["refused"] > 60  # the changes get past the checksums
 

@@ -4,18 +4,23 @@ import contextlib
 import errno
 import itertools
 import os
+import shutil
 import signal
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import canter
 from canter import foreign
+from canter.cli import main
 from canter.common import save_util
 from canter.common.callbacks import CheckpointCallback, EvalCallback
 from canter.common.env_util import make_vec_env
 from canter.common.vec_env import VecNormalize
+from canter.experiment.folder import open_run
+from canter.experiment.training import save_model
 from canter.store import atomic
 from canter.store.archive import verify_archive
 from canter.store.atomic import atomic_write, remove_leftovers
@@ -164,6 +169,27 @@ def test_a_checkpoints_model_appears_after_its_buffer_and_statistics(model, tmp_
     assert "replay_buffer" in largest
     killed_at_byte(sizes[largest] - 30, lambda: checkpoint(model, tmp_path / "cut"))
     assert not list((tmp_path / "cut").glob("*.zip"))
+
+
+def test_a_run_folder_keeps_a_whole_model_and_statistics(model, tmp_path):
+    run = open_run(Path(shutil.copytree(Path(__file__).parents[1] / "experiment" / "run_format_1", tmp_path / "run")))
+    old = run.model_file.read_bytes()
+    for size, name in [(500, "vecnormalize"), (8000, "model")]:
+        with pytest.raises(OSError, match=rf"{name}\.zip"), room_for(size):
+            save_model(run, model)
+        killed_at_byte(size, lambda: save_model(run, model))
+        verify_archive(run.statistics_file, "VecNormalize")
+        assert run.model_file.read_bytes() == old
+
+
+@pytest.mark.parametrize("to", ["canter", "sb3"])
+def test_a_conversion_that_runs_out_of_room_says_where_and_can_be_run_again(to, model, tmp_path, capsys):
+    model.save(tmp_path / "old.zip")
+    command = ["convert", str(tmp_path / "old.zip"), str(tmp_path / "new.zip"), "--to", to]
+    with room_for(5000):
+        status = main(command)
+    assert status != 0 and "new.zip" in capsys.readouterr().err and os.listdir(tmp_path) == ["old.zip"]
+    assert main(command) == 0
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")

@@ -37,6 +37,7 @@ LONG_TAPE = 32 << 20
 """Bytes for all the environments of a VecEnv together, where nothing shorter would do."""
 SHORT_HISTORY_S, LONG_HISTORY_S = 10.0, 600.0
 """For how much of a run an environment is played again from its very start: longer if it may hide state."""
+_ARRAY = np.ndarray  # looking it up in NumPy takes 40 ns
 _PROBED = {STEP: 32, RESET: 8}
 """How many of the first calls are watched for draws from the process's generators."""
 _PURE = frozenset({"compute_reward", "compute_terminated", "compute_truncated"})
@@ -125,11 +126,12 @@ class Journal:
         kind, calls = type(action), self._calls
         if kind is not self._kind or not self._quick_steps:
             return self._careful_step(action)
-        if kind is not np.ndarray:
+        if kind is not _ARRAY:
             calls += self._code
             calls.extend(action)  # a NumPy scalar's `tobytes` takes several times as long
         elif action.shape == self._shape and action.dtype == self._dtype:
-            calls += self._code + action.tobytes()
+            calls += self._code
+            calls += action.tobytes()
         else:
             return self._careful_step(action)
         self._quick_steps -= 1

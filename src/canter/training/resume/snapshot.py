@@ -11,6 +11,7 @@ from canter.envs.normalize import VecNormalize
 from canter.envs.resume import capture_env, restore_env
 from canter.log.resume import resumable
 from canter.store.state import ResumeWarning, capture, capture_attributes, restore, restore_attributes
+from canter.training.callbacks.resume import resumable_callback
 from canter.training.resume.settings import scalar_options_of
 
 State = dict[str, Any]
@@ -93,7 +94,7 @@ class Snapshots:
             "env": capture_env(model.env, folder) if model.env is self.first_env else None,
             "rollout": rollout and capture_attributes(rollout, folder, skip=_ROLLOUT, apart=self.others(rollout)),
             "callbacks": {
-                name: capture(each, folder, apart=[*self.others(each), *self._loop_variables(each)])
+                name: capture(resumable_callback(each), folder, apart=[*self.others(each), *self._loop_variables(each)])
                 for name, each in self.callbacks.items()
             },
             "given": self.given,
@@ -130,7 +131,7 @@ class Snapshots:
                 continue
             links = {key: vars(callback)[key] for key in _held_callbacks(callback)}  # this script's, whatever was saved
             apart = [*self.others(callback), *self._loop_variables(callback), *links.values()]
-            restore(callback, state["callbacks"][name], self.folder, apart=apart)
+            restore(resumable_callback(callback), state["callbacks"][name], self.folder, apart=apart)
             vars(callback).update(links)
             # An argument that the run never changed is the script's to choose: a deadline, say, or a path.
             for key, old in state["given"].get(name, {}).items():

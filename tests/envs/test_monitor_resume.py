@@ -1,4 +1,7 @@
+import contextlib
+import os
 import shutil
+import signal
 import time
 from pathlib import Path
 
@@ -7,11 +10,15 @@ import numpy as np
 import pytest
 from stable_baselines3.common.monitor import Monitor as PeerMonitor
 
+from canter import PPO
+from canter.common.env_util import make_vec_env
+from canter.common.logger import configure, read_csv
 from canter.common.monitor import Monitor, load_results
-from canter.common.vec_env import DummyVecEnv, VecMonitor, VecVideoRecorder
+from canter.common.vec_env import DummyVecEnv, SubprocVecEnv, VecMonitor, VecVideoRecorder
 from canter.envs.monitor import capture_monitor, continuing_files, restore_monitor
 from canter.log.marks import LogInUse
 from canter.store.state import ResumeWarning
+from canter.training.resume import FolderInUse
 from tests.log.lives import killed, load, needs_fork, save
 
 FILE = Path("logs/monitor.csv")
@@ -110,6 +117,31 @@ def test_a_second_process_leaves_a_live_runs_file_alone():
     killed(intruder)
     play(monitor, 12, 13).close()
     assert returns() == [3, 7, 11, 15, 19, 23]
+
+
+def test_workers_files_outlast_a_kill_and_a_second_process_that_learn_refuses(monkeypatch):
+    def script(folder, at=None, then=None):
+        def fault(*_):
+            return model.num_timesteps != at or then() is None
+
+        options = {"vec_env_cls": SubprocVecEnv, "vec_env_kwargs": {"start_method": "fork"}}
+        env = make_vec_env("CartPole-v1", 2, 0, monitor_dir=folder, env_kwargs={"max_episode_steps": 5}, **options)
+        with contextlib.closing(env):
+            model = PPO("MlpPolicy", env, n_steps=8, batch_size=16, n_epochs=1, seed=0, backend="eager")
+            model.set_logger(configure(folder, ["csv"]))
+            model.learn(96, fault, checkpoint_dir=folder, checkpoint_every=32).logger.close()
+        return len(load_results(folder)), read_csv(f"{folder}/progress.csv")["train/loss"][1:].tolist()
+
+    def intruder():
+        before = {file: file.read_bytes() for file in Path("a").glob("*.csv")}
+        with pytest.raises(FolderInUse):
+            script("a")
+        assert {file: file.read_bytes() for file in Path("a").glob("*.csv")} == before
+
+    monkeypatch.setattr("canter.training.resume.lock._PATIENCE", 0.2)
+    killed(lambda: script("a", 60, lambda: os.kill(os.getpid(), signal.SIGKILL)))
+    assert script("a", 70, lambda: killed(intruder)) == script("b")
+    assert len(load_results("a")) == 18
 
 
 def test_long_histories_are_written_once_and_follow_a_list_that_is_cleared():

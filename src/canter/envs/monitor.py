@@ -179,6 +179,7 @@ class Monitor(gym.Wrapper):
     """
 
     EXT = MONITOR_SUFFIX
+    _not_state = ("_history_copies",)
 
     def __init__(
         self,

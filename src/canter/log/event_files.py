@@ -46,7 +46,8 @@ class EventFiles:
         """No writer may be open."""
         self._folder.mkdir(parents=True, exist_ok=True)
         self.mark.take(folder)
-        self._copies, next_seconds = {}, {}
+        self._copies = {}
+        next_seconds: dict[str, int] = {}
         for inner, name, saved in reversed(state["files"]):
             if not (match := _EVENT_FILE.fullmatch(name)) or inner != Path(inner).name or inner == "..":
                 raise ValueError(f"A checkpoint names {os.path.join(inner, name)!r}, which is no event file.")

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from canter.log.dashboards import as_picture
-from canter.log.kept import keep_open_file
+from canter.log.kept import KeptFile, keep_open_file
 from canter.log.media import Figure, HParam, Image, Video
 from canter.store.state import ResumeWarning, capture, capture_attributes, restore, restore_attributes
 
@@ -69,7 +69,7 @@ def _named_outputs(logger: Any) -> dict[str, Any]:
         if not _has_hooks(output):
             keep_open_file(output, "file")
         kept = getattr(output, "__dict__", {}).get("_kept")
-        name = type(output).__name__ + (f" {kept.name}" if hasattr(kept, "mark") else "")
+        name = type(output).__name__ + (f" {kept.name}" if isinstance(kept, KeptFile) else "")
         while name in named:
             name += "'"
         named[name] = output

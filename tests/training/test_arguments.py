@@ -17,7 +17,7 @@ from tests.training.twins import PUSH, VECTOR, Drift, drifts, reloaded, small
 def test_a_model_has_every_attribute_of_the_peers(name):
     ours, peer = (getattr(library, name)("MlpPolicy", "CartPole-v1") for library in (canter, sb3))
     for mine, theirs in [(ours, peer), (ours.policy, peer.policy), (ours.rollout_buffer, peer.rollout_buffer)]:
-        assert not set(dir(theirs)) - set(dir(mine)) - {"__annotations__"}
+        assert not set(dir(theirs)) - set(dir(mine)) - {"__annotations__", "__slotnames__"}  # Python's own caches
 
 
 @pytest.mark.parametrize(

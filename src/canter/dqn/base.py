@@ -18,7 +18,7 @@ from canter.nets.observations import as_batch, refuse_reset_result
 from canter.ops.losses import batch_mean
 from canter.ops.schedules import LinearSchedule, Schedule
 from canter.ops.targets import follow, get_parameters_by_name
-from canter.training.hyper import Hyper, check_count, present_value
+from canter.training.hyper import Hyper, check_interval, present_value
 from canter.training.off_policy import OffPolicyAlgorithm
 from canter.training.updates import Descent, Outcome
 
@@ -99,7 +99,7 @@ class BaseDQN(OffPolicyAlgorithm):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "target_update_interval":
-            value = check_count(name, int(value) if isinstance(value, float) and value.is_integer() else value)
+            value = check_interval(name, value)
         super().__setattr__(name, bool(value) if name == "double_q" else value)
         if name in _EXPLORATION and "exploration_schedule" in vars(self):
             self._schedule_exploration()

@@ -19,6 +19,11 @@ def check_count(name: str, value: Any) -> int:
     return int(value)
 
 
+def check_interval(name: str, value: Any) -> int:
+    """A count of steps, which people write as 1e4."""
+    return check_count(name, int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
 def present_value(name: str, value: Any, progress_remaining: float) -> Any:
     """A coefficient as a float, or as it is if it is None or a switch."""
     if type(value) is float or value is None or isinstance(value, bool | np.bool_):

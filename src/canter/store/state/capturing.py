@@ -151,8 +151,9 @@ class _Walk:
 
     def _of_mapping(self, mapping: Any) -> Node:
         node: Node = {"kind": "mapping", "type": type(mapping).__name__}
-        if type(mapping) is defaultdict and mapping.default_factory in FACTORIES.values():
-            node["factory"] = mapping.default_factory.__name__
+        factory: Any = getattr(mapping, "default_factory", None)
+        if factory in FACTORIES.values():
+            node["factory"] = factory.__name__
         return node | {"keys": list(map(self.refer, mapping)), "items": list(map(self.refer, mapping.values()))}
 
     def _of_tensor(self, tensor: torch.Tensor) -> Node:

@@ -102,7 +102,7 @@ class _Walk:
         return self.settle(number, getattr(self, f"_{node['kind']}")(node, live, place, is_free, in_place))
 
     def _sequence(self, node: Node, live: Any, place: str, is_free: bool, in_place: bool) -> Any:
-        kind = SEQUENCES[node["type"]]
+        kind: Any = SEQUENCES[node["type"]]
         if "packed" in node:
             items = list(node["packed"]) if node["is_numpy"] else node["packed"].tolist()
         elif (items := self._items(node, live if type(live) in (list, tuple, deque) else (), place)) is None:

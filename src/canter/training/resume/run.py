@@ -16,7 +16,7 @@ from canter.store.archive import save_archive
 from canter.store.encode import Encoder
 from canter.store.errors import building
 from canter.store.state import ResumeWarning, global_generators_kept, restore_global_generators
-from canter.training.hyper import check_count
+from canter.training.hyper import check_interval
 from canter.training.resume.folder import (
     HEAD,
     STATE,
@@ -69,9 +69,7 @@ class Run:
 def checkpointed(model: Any, folder: Folder | None, every: int | None, arguments: Mapping[str, Any]) -> Iterator[Run]:
     """Holds the folder while `learn` runs. `arguments` are those of `learn` that bear on the result."""
     if every is not None:
-        every = check_count(
-            "checkpoint_every", int(every) if isinstance(every, float) and every.is_integer() else every
-        )
+        every = check_interval("checkpoint_every", every)
         if folder is None:
             raise ValueError("checkpoint_every needs a checkpoint_dir to save into.")
     if folder is None or model.env is None:  # for which `_setup_learn` has an error

@@ -86,11 +86,12 @@ def test_a_fork_makes_and_trains_models_after_its_parent_has_used_every_core():
 
 
 def test_a_fork_trains_while_another_thread_of_its_parent_records():
-    stop = threading.Event()
+    stop, model = threading.Event(), make_model("PPO").learn(ROUND)
 
-    def keep_recording():
+    def keep_recording():  # and not making models: PyTorch's own locks, such as its generator's, do not survive a fork
         while not stop.is_set():
-            make_model("PPO").learn(ROUND)
+            model._runtime.forget("update")
+            model.learn(ROUND)
 
     def train():
         return make_model("PPO").learn(ROUND).backend_report().pieces["update"].backend, settings()["collects garbage"]

@@ -56,6 +56,8 @@ class HerReplayBuffer(DictReplayBuffer):
 
     _own_bytes = 24
 
+    _is_adding = False
+
     def __init__(
         self,
         buffer_size: int,
@@ -135,6 +137,9 @@ class HerReplayBuffer(DictReplayBuffer):
         next_action_masks: np.ndarray | None = None,
     ) -> None:
         row, step = self.pos, (obs, next_obs, action, reward, done, infos)
+        if self._is_adding:
+            self._recount_episodes()
+        self._is_adding = True
         super().add(*step, action_masks=action_masks, next_action_masks=next_action_masks)
         self._evict(self.pos if self.optimize_memory_usage else row)
         if self.copy_info_dict:
@@ -144,6 +149,25 @@ class HerReplayBuffer(DictReplayBuffer):
         for index, (ended, start) in enumerate(zip(self.dones[row].tolist(), self._current_ep_start.tolist())):
             if ended or start == overwritten_next:
                 self._compute_episode_length(index)
+        self._is_adding = False
+
+    def _recount_episodes(self) -> None:
+        """After Ctrl-C has left `add` half done. The row that was next may be torn, and is left out."""
+        rows = (np.arange(1, self.buffer_size) + self.pos) % self.buffer_size if self.full else np.arange(self.pos)
+        self.ep_length[:], self._current_ep_start[:] = 0, rows[0] if len(rows) else self.pos
+        for index in range(self.n_envs):
+            stops = (np.flatnonzero(self.dones[rows, index]) + 1).tolist()
+            for start, stop in zip([0, *stops], stops):
+                episode = rows[start:stop]
+                self.ep_start[episode, index], self.ep_length[episode, index] = episode[0], len(episode)
+                self._current_ep_start[index] = (episode[-1] + 1) % self.buffer_size
+            self.ep_start[rows[stops[-1] if stops else 0 :], index] = self._current_ep_start[index]
+        self._finished_steps = int(np.count_nonzero(self.ep_length))
+        if (priorities := self._priority_trees) is not None:
+            leaves = priorities.leaves.reshape(-1, self.n_envs)
+            leaves[:] = np.where(self.ep_length > 0, np.where(leaves > 0, leaves, priorities.sums[0]), 0)
+            priorities.refresh(0, leaves.size)
+        self._is_adding = False
 
     def _spans(self, start: int, length: int) -> list[slice]:
         beyond = start + length - self.buffer_size
@@ -179,6 +203,8 @@ class HerReplayBuffer(DictReplayBuffer):
         """A step gets its priority when its episode ends."""
 
     def end_episodes(self) -> None:
+        if self._is_adding:
+            self._recount_episodes()
         super().end_episodes()
         for index in np.flatnonzero(self._current_ep_start != self.pos).tolist():
             self.dones[self.pos - 1, index] = 1

@@ -1,7 +1,12 @@
 """A run that crashes and is started again ends as one that was never saved at all."""
 
+import copy
+import datetime
+import itertools
+import random
 import shutil
 import threading
+from collections import defaultdict
 
 import numpy as np
 import pytest
@@ -31,6 +36,7 @@ from canter.common.envs import BitFlippingEnv, InvalidActionEnvDiscrete
 from canter.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
 from canter.common.torch_layers import BaseFeaturesExtractor
 from canter.common.vec_env import VecNormalize
+from canter.store import archive
 from canter.training.resume import ResumeWarning, newest_checkpoint
 from tests.resume.runs import At, Crash, crashing, fingerprint, off_policy, ppo, with_rows
 from tests.training.twins import PUSH, VECTOR, drifts, small, weights
@@ -224,3 +230,108 @@ def test_a_function_that_a_callback_assigned_is_reported(tmp_path):
     crashing(model, STEPS, tmp_path, 70, [At(20, lambda: setattr(model, "ent_coef", lambda left: left))])
     with pytest.warns(ResumeWarning, match="ent_coef had become .*lambda"):
         ppo().learn(STEPS, checkpoint_dir=tmp_path)
+
+
+class Grasping(BaseCallback):
+    """Takes hold of parts of the run only once that is under way, and keeps a history with a row for each step."""
+
+    def __init__(self):
+        super().__init__()
+        self.optimizer = self.opponent = self.env = self.live = None
+        self.rows = [{"step": step, "seen": np.ones(2), "kind": "old"} for step in range(300)]
+        self.visits, self.days = defaultdict(lambda: defaultdict(int)), []
+
+    def _on_step(self):
+        policy = self.model.policy
+        if self.optimizer is None:
+            self.optimizer = torch.optim.Adam(policy.value_net.parameters(), 0.1)
+            self.scheduler = torch.optim.lr_scheduler.ExponentialLR(self.optimizer, 0.9)
+            self.opponent, self.env, self.live = copy.deepcopy(policy), self.training_env.envs[0], policy.state_dict()
+        self.rows.append({"step": self.num_timesteps, "seen": np.zeros(2), "kind": "new"})
+        self.visits[self.n_calls % 2][self.n_calls % 3] += 1
+        self.days.append((self.n_calls, datetime.date(2020, 1, 1)))
+        action = self.opponent.predict(self.locals["new_obs"], deterministic=True)[0]
+        known = self.env.episodes + self.live["value_net.bias"].item() + self.visits[0][0] + len(self.days)
+        self.locals["rewards"] += action + known + sum(row["step"] for row in self.rows) / 1e5
+        return True
+
+    def _on_rollout_end(self):
+        self.optimizer.zero_grad()
+        self.model.policy.value_net.weight.square().sum().backward()
+        self.optimizer.step()
+        self.scheduler.step()
+
+
+def test_what_a_callback_took_hold_of_is_the_real_thing_again(tmp_path):
+    check_exact(lambda: ppo(**EAGER), tmp_path, lambda: [Grasping()])
+
+
+class Decay:
+    def __init__(self):
+        self.calls = []
+
+    def rate(self, progress):
+        self.calls.append(progress)
+        return 0.01 / len(self.calls)
+
+
+def test_a_schedule_that_counts_its_calls_is_not_moved_on_by_saving(tmp_path):
+    check_exact(lambda: ppo(learning_rate=Decay().rate), tmp_path)
+
+
+def test_the_same_model_stops_where_the_call_would_have(tmp_path):
+    model = crashing(ppo(), 96, tmp_path, 55, reset_num_timesteps=False)
+    assert model.learn(96, reset_num_timesteps=False, checkpoint_dir=tmp_path).num_timesteps == 96
+
+
+def test_a_deadline_is_each_job_s_own(tmp_path):
+    clock = itertools.count(0.5)
+
+    class Deadline(BaseCallback):
+        def _on_training_start(self):
+            self.began = next(clock)
+
+        def _on_step(self):
+            return next(clock) - self.began < 20
+
+    jobs = [ppo().learn(STEPS, Deadline(), checkpoint_dir=tmp_path, checkpoint_every=16) for _ in range(3)]
+    assert [job.num_timesteps for job in jobs] == [40, 72, 104]
+
+
+def test_stages_keep_their_environments_callbacks_draws_and_files(tmp_path):
+    def script(*crash, **resuming):
+        model, envs, counter = off_policy(**EAGER), [drifts(), drifts()], At(10**6)
+        for seed, env in enumerate(envs):
+            env.seed(seed)
+        for stage in range(3):
+            model.set_env(envs[stage % 2])
+            model.gamma = random.random() / (1 + counter.n_calls)
+            model.learn(32, [*crash] if stage == 1 else [counter], reset_num_timesteps=False, **resuming)
+            model.save_replay_buffer(tmp_path / f"{stage}.zip")
+        return fingerprint(model)
+
+    expected = script()
+    with pytest.raises(Crash):
+        script(At(50), checkpoint_dir=tmp_path / "run", checkpoint_every=8)
+    with pytest.warns(ResumeWarning, match="not saved again"):
+        assert script(checkpoint_dir=tmp_path / "run") == expected
+    (first := off_policy()).load_replay_buffer(tmp_path / "0.zip")
+    assert first.replay_buffer.pos == 16
+
+
+def test_what_a_callback_cannot_get_back_is_reported(tmp_path):
+    def holder():
+        callback = At(10, lambda: setattr(callback, "lock", threading.Lock()))
+        return [callback]
+
+    crashing(ppo(), STEPS, tmp_path, 40, holder())
+    with pytest.warns(ResumeWarning, match=r"At\.lock had become a lock"):
+        ppo().learn(STEPS, holder(), checkpoint_dir=tmp_path)
+
+
+def test_a_callback_that_outgrows_a_checkpoint_does_not_end_the_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(archive, "MAX_JSON_ITEMS", 30_000)
+    hoarder = At(10**6)
+    hoarder.things = [{number: None} for number in range(10_000)]
+    with pytest.warns(ResumeWarning, match="At holds too many"):
+        assert ppo().learn(32, hoarder, checkpoint_dir=tmp_path).num_timesteps == 32

@@ -115,6 +115,10 @@ def pole(**options):
     return ppo(env=gym.make("CartPole-v1", **options), n_steps=16, backend="eager")
 
 
+def clipped(most):
+    return ppo(env=gym.wrappers.ClipReward(gym.make("CartPole-v1"), 0, most), n_steps=16, backend="eager")
+
+
 OTHER_SETTINGS = {
     r"gamma was 0.99, and is now 0.9\b": (ppo, lambda: ppo(gamma=0.9)),
     "seed was 0, and is now 1": (ppo, lambda: ppo(seed=1)),
@@ -127,6 +131,8 @@ OTHER_SETTINGS = {
         lambda: ppo(env=VecNormalize(drifts(), clip_obs=5)),
     ),
     r"action_noise was .*sigma=0.1.*sigma=0.2": (lambda: noisy(0.1), lambda: noisy(0.2)),
+    r"ClipReward\['max_reward'\] was 1, and is now 2": (lambda: clipped(1), lambda: clipped(2)),
+    "the checksum of the weights that it starts from": (lambda: ppo().learn(16), lambda: ppo().learn(32)),
     "max_episode_steps was 500, and is now 9": (pole, lambda: pole(max_episode_steps=9)),
     "sutton_barto_reward'] was not set, and is now True": (pole, lambda: pole(sutton_barto_reward=True)),
 }

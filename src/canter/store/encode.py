@@ -268,6 +268,10 @@ def _takes_progress(value: Any) -> bool:
 
 def snapshot_of_schedule(schedule: Schedule) -> Schedule:
     """A shallow copy, so that sampling a schedule that counts its own calls does not move it on."""
+    if type(schedule) is FloatSchedule:
+        return FloatSchedule(snapshot_of_schedule(schedule.value_schedule))
+    if type(schedule) is types.MethodType:
+        return types.MethodType(schedule.__func__, copy.copy(schedule.__self__))
     if not isinstance(schedule, types.FunctionType):
         return copy.copy(schedule)
     if not schedule.__closure__:

@@ -1,5 +1,6 @@
 """What every algorithm has: an environment, a policy, a logger, and the loop that trains it."""
 
+import copy
 import time
 import warnings
 from abc import ABC, abstractmethod
@@ -224,6 +225,11 @@ class BaseAlgorithm(Persistent, Shareable, Guided, ABC):
         """A copy, like a loaded model, makes a logger of its own: open files cannot be copied."""
         return {name: value for name, value in vars(self).items() if name != "_logger"} | {"_custom_logger": False}
 
+    def _copy_to_fill(self: Self) -> Self:
+        """For a checkpoint that holds a second model, such as an opponent: one without environment or experience."""
+        left_out = [vars(self).get(name) for name in ("env", "_vec_normalize_env", "_normalization", "replay_buffer")]
+        return copy.deepcopy(self, {id(part): None for part in left_out})
+
     # The back end
 
     @property
@@ -420,7 +426,10 @@ class BaseAlgorithm(Persistent, Shareable, Guided, ABC):
         """
         arguments = {"total_timesteps": total_timesteps, "log_interval": log_interval}
         arguments["reset_num_timesteps"] = reset_num_timesteps
-        with able_to_train(self.policy), checkpointed(self, checkpoint_dir, checkpoint_every, arguments) as run:
+        with (
+            able_to_train(self.policy),
+            checkpointed(self, checkpoint_dir, checkpoint_every, arguments, callback) as run,
+        ):
             if not run.is_past:
                 total_timesteps, callback = self._setup_learn(
                     total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
@@ -436,7 +445,8 @@ class BaseAlgorithm(Persistent, Shareable, Guided, ABC):
         try:
             run.begin(callback)
             callback.on_training_start(variables, globals())
-            iteration, self._runtime.seal_expires, goes_on = run.start(), 0, True
+            iteration, last_step = run.start(last_step)
+            variables["total_timesteps"], self._runtime.seal_expires, goes_on = last_step, 0, True
             while self.num_timesteps < last_step and (goes_on := self._iterate(callback, iteration, log_interval)):
                 iteration += 1
                 run.reach(iteration)

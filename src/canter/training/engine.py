@@ -38,6 +38,8 @@ class Engine(replay.Runtime):
         self._recordings_at_seal = 0
         self.run_folders: dict[Any, Any] = {}
         """What `training.resume` remembers from one call of `learn` to the next."""
+        self.awaits_buffer = False
+        """Whether the model is as a past call of `learn` left it, but for its replay buffer."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         kept = {name: getattr(self, name) for name in ("noise", "chooses_device", "device_reason")}

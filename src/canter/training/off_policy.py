@@ -28,7 +28,7 @@ from canter.training.exploration import Exploring
 from canter.training.hyper import Hyper, check_count, discount_value
 from canter.training.off_policy_engine import OffPolicyEngine
 from canter.training.parameter_noise import AdaptiveParamNoiseSpec
-from canter.training.resume import Folder
+from canter.training.resume import Folder, ResumeWarning
 from canter.training.sealed_run import SealedRun, can_run_sealed
 from canter.training.sealing import is_constant, off_policy_is_sealed
 from canter.training.transitions import (
@@ -221,6 +221,10 @@ class OffPolicyAlgorithm(Exploring):
         """Writes the stored transitions, which `save` leaves out. A file that is there is replaced atomically."""
         if self.replay_buffer is None:
             raise AssertionError("The model has no replay buffer to save.")
+        if self._runtime.awaits_buffer:
+            message = "The replay buffer is not saved again: this script is catching up with its checkpoint folder."
+            warnings.warn(message, ResumeWarning, stacklevel=2)
+            return
         save_buffer(self.replay_buffer, path)
 
     def load_replay_buffer(self, path: PathOrFile, truncate_last_traj: bool = True, *, trust: bool = False) -> None:
@@ -246,7 +250,7 @@ class OffPolicyAlgorithm(Exploring):
                 buffer.n_steps, buffer.gamma = present.n_steps, present.gamma
             if present.prioritized and not buffer.prioritized:
                 warnings.warn("The saved buffer has prioritized=False, so it is sampled uniformly.", stacklevel=3)
-        self.replay_buffer = buffer
+        self.replay_buffer, self._runtime.awaits_buffer = buffer, False
         self._fit_buffer_to_env()
 
     def set_env(self, env: Any, force_reset: bool = True) -> None:
@@ -284,6 +288,7 @@ class OffPolicyAlgorithm(Exploring):
         tb_log_name: str = "run",
         progress_bar: bool = False,
     ) -> tuple[int, BaseCallback]:
+        self._runtime.awaits_buffer = False
         if self.env is not None:
             self._check_exploration()
             self._fit_exploration_to_env()

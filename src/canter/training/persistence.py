@@ -73,7 +73,7 @@ class Persistent(CarriesStatistics):
 
     def get_parameters(self) -> dict[str, dict[str, Any]]:
         """The state dict of each network and optimizer, by its dotted name. The tensors are the model's own."""
-        return {name: part.state_dict() for name, part in _parts(self).items()}
+        return {name: part.state_dict() for name, part in parts_of(self).items()}
 
     def set_parameters(
         self,
@@ -124,7 +124,7 @@ class Persistent(CarriesStatistics):
         values = self._as_data({name: value for name, value in vars(self).items() if name not in left_out})
 
         parameters = _named_tensors(self)
-        optimizers = {name: part for name, part in _parts(self).items() if isinstance(part, Optimizer)}
+        optimizers = {name: part for name, part in parts_of(self).items() if isinstance(part, Optimizer)}
         values |= {
             ":algorithm": _lineage(type(self)),
             ":system": get_system_info(print_info=False)[0],
@@ -297,7 +297,7 @@ def _part(model: Persistent, name: str) -> Any:
     return getattr(part, "_orig_mod", part)  # `torch.compile` would put its own prefix on every key
 
 
-def _parts(model: Persistent) -> dict[str, Any]:
+def parts_of(model: Persistent) -> dict[str, Any]:
     parts = {name: _part(model, name) for name in model._get_torch_save_params()[0]}
     if absent := [name for name, part in parts.items() if part is None]:
         raise AttributeError(f"_get_torch_save_params names {absent}, which this {type(model).__name__} does not have")
@@ -308,7 +308,7 @@ def _named_tensors(model: Persistent) -> dict[str, Tensor]:
     """Every tensor that an optimizer might train, by dotted name. One with several names has its usual one first."""
     variables = {name: recursive_getattr(model, name) for name in model._get_torch_save_params()[1]}
     named: dict[str, Tensor] = {}
-    for holders in (_parts(model), variables, vars(model)):
+    for holders in (parts_of(model), variables, vars(model)):
         for name, holder in holders.items():
             if isinstance(holder, nn.Module):
                 named.update(getattr(holder, "_orig_mod", holder).named_parameters(name, remove_duplicate=False))
@@ -320,9 +320,9 @@ def _named_tensors(model: Persistent) -> dict[str, Tensor]:
 def _check_names(model: Persistent, states: Mapping[str, Any], exact_match: bool) -> None:
     for name in states:
         if not hasattr(_part(model, name), "load_state_dict"):
-            raise ValueError(f"Key {name} is an invalid object name: the model has {list(_parts(model))}")
-    if exact_match and states.keys() != _parts(model).keys():
-        raise ValueError(f"Names of parameters do not match: expected {list(_parts(model))}, got {list(states)}")
+            raise ValueError(f"Key {name} is an invalid object name: the model has {list(parts_of(model))}")
+    if exact_match and states.keys() != parts_of(model).keys():
+        raise ValueError(f"Names of parameters do not match: expected {list(parts_of(model))}, got {list(states)}")
 
 
 def _load_state(part: Any, state: Mapping[str, Any], strict: bool) -> None:
@@ -404,7 +404,7 @@ def _restore_states(
 
 
 def _restore_tensors(model: Any, archive: Archive, custom_objects: Mapping[str, Any]) -> None:
-    parts, tensor_names = _parts(model), model._get_torch_save_params()[1]
+    parts, tensor_names = parts_of(model), model._get_torch_save_params()[1]
     states, variables = archive.read(":parameters"), archive.read(":variables")
     if unmatched := sorted({*parts, *tensor_names} ^ {*states, *variables}):  # one class saved it, a relative loads it
         warnings.warn(

@@ -30,13 +30,15 @@ def _is_stock(thing: Any) -> bool:
     return cls.__module__.startswith("canter.") and all(map(is_stock_method, methods))
 
 
-def _is_plain(option: Any, schedules: tuple[type, ...] = (ConstantSchedule, LinearSchedule, TableSchedule)) -> bool:
+def is_plain_schedule(
+    option: Any, schedules: tuple[type, ...] = (ConstantSchedule, LinearSchedule, TableSchedule)
+) -> bool:
     inner = option.value_schedule if type(option) is FloatSchedule else option
     return not callable(inner) or type(inner) in schedules
 
 
 def is_constant(option: Any) -> bool:
-    return _is_plain(option, (ConstantSchedule,))
+    return is_plain_schedule(option, (ConstantSchedule,))
 
 
 def only_draws(callback: Any) -> bool:
@@ -47,7 +49,7 @@ def only_draws(callback: Any) -> bool:
 
 def rollout_is_sealed(model: Any, env: Any, callback: Any, buffer: Any) -> bool:
     """Whether all that runs in Python between a rollout's first step and its last is canter's or Gymnasium's."""
-    if not (only_draws(callback) and runs_no_user_code(env) and _is_plain(model.gamma)) or model.use_masking:
+    if not (only_draws(callback) and runs_no_user_code(env) and is_plain_schedule(model.gamma)) or model.use_masking:
         return False
     policy = model.policy
     return all(
@@ -60,7 +62,7 @@ def _training_is_sealed(model: BaseAlgorithm, callback: Any, buffer: Any) -> boo
     logger = model.logger
     return (
         rollout_is_sealed(model, model.env, callback, buffer)
-        and all(_is_plain(getattr(model, name, None)) for name in model._schedule_names)
+        and all(is_plain_schedule(getattr(model, name, None)) for name in model._schedule_names)
         and all(map(_is_stock, (model, buffer, logger, *logger.output_formats)))
         and all(map(_switches_plainly, model.policy.modules()))
     )
@@ -85,6 +87,6 @@ def off_policy_is_sealed(model: OffPolicyAlgorithm, callback: Any) -> bool:
     return (
         all(map(is_stock_method, methods))
         and all(_is_stock(part) for part in (noise, *getattr(noise, "noises", ())) if part is not None)
-        and _is_plain(getattr(model.replay_buffer, "beta", None))
+        and is_plain_schedule(getattr(model.replay_buffer, "beta", None))
         and getattr(model.action_space.sample, "__module__", "").startswith("gymnasium.")
     )

@@ -61,6 +61,22 @@ def code_name(value: Any) -> str:
     return str(getattr(getattr(value, "func", value), "__qualname__", ""))
 
 
+def remembered_by(function: Any) -> str:
+    """The plain values that a function closes over or defaults to, which tell apart two with one name."""
+    values = list(getattr(function, "__defaults__", None) or ())
+    for cell in getattr(function, "__closure__", None) or ():
+        with contextlib.suppress(ValueError):  # it is empty
+            values.append(cell.cell_contents)
+    return repr([value for value in values if type(value) in IMMUTABLE])
+
+
+def bound_to(code: Any) -> Any:
+    """The objects that a method or a `partial` hands to its function."""
+    if type(code) is types.MethodType:
+        return code.__self__
+    return (code.args, code.keywords) if type(code) is functools.partial else None
+
+
 def is_walked(cls: type, packages: set[str]) -> bool:
     """Whether an instance's attributes are its state. Those of a writer, a figure or a client belong to one process.
 
@@ -97,6 +113,7 @@ def attributes_of(obj: Any, skip: Iterable[str] = ()) -> dict[str, Any]:
         left_out.update(name for name in found if name.startswith("_") and "hook" in name)
     if isinstance(obj, Optimizer):  # the keys of its `state` are the parameters, which must have been met by then
         found = {"param_groups": obj.param_groups} | found
+        left_out.add("step")  # which a learning-rate scheduler wraps, only to check the order of calls
     return {name: value for name, value in found.items() if name not in left_out}
 
 

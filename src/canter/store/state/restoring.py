@@ -1,5 +1,6 @@
 """Nodes back into live objects, which keep their identity wherever anybody else may hold them."""
 
+import datetime
 import enum
 import sys
 import warnings
@@ -16,61 +17,69 @@ from torch.optim import Optimizer
 
 from canter.store.classes import class_name, find_class
 from canter.store.encode import FACTORIES
-from canter.store.state.capturing import MAPPINGS, SEQUENCES, Node
+from canter.store.state.capturing import MAPPINGS, SEQUENCES, TIMES, Landmarks, Node
 from canter.store.state.generators import restored_generator
 from canter.store.state.kinds import (
     FAMILIAR,
     ResumeWarning,
     attributes_of,
+    bound_to,
     code_name,
     is_code,
-    is_users,
     outside,
     package_of,
+    remembered_by,
     set_attribute,
     setting_apart,
 )
+from canter.store.state.making import blank, may_be_named, rejoin
+from canter.store.state.packing import unpack
 
 _ABSENT: Any = object()
 """No live value in a place, or none that could be made for it."""
 
 
-def restore(obj: Any, state: dict[str, Any], folder: Path, *, apart: Iterable[object] = ()) -> None:
+def restore(
+    obj: Any, state: dict[str, Any], folder: Path, *, apart: Iterable[object] = (), landmarks: Landmarks | None = None
+) -> None:
     """Puts what `capture` gave into `obj`. Each part that cannot be put back is named in a `ResumeWarning`."""
     with setting_apart(apart):
-        walk = _Walk(state["nodes"], folder, obj)
+        walk = _Walk(state["nodes"], folder, obj, landmarks)
         place = "" if type(obj) is SimpleNamespace else type(obj).__name__
         if walk.value(state["root"], obj, place, must_stay=True) is not obj:
             walk.problems.append(f"{type(obj).__name__} is of another class than the one that was saved")
         walk.finish()
 
 
-def restore_attributes(obj: Any, state: dict[str, Any], folder: Path, *, apart: Iterable[object] = ()) -> None:
+def restore_attributes(
+    obj: Any, state: dict[str, Any], folder: Path, *, apart: Iterable[object] = (), landmarks: Landmarks | None = None
+) -> None:
     """The way back for `capture_attributes`."""
     with setting_apart(apart):
-        walk = _Walk(state["nodes"], folder, obj)
+        walk = _Walk(state["nodes"], folder, obj, landmarks)
         walk.pending.append((state["nodes"][0], walk.settle(0, obj), type(obj).__name__))
         walk.finish()
 
 
 class _Walk:
-    def __init__(self, nodes: list[Node], folder: Path, root: Any) -> None:
+    def __init__(self, nodes: list[Node], folder: Path, root: Any, landmarks: Landmarks | None) -> None:
         self.nodes, self.folder, self.root = nodes, folder, root
+        self.landmarks, self.is_thorough = landmarks or {}, landmarks is not None
         self.outside = outside.get() - {id(root)}
         self.settled: dict[int, Any] = {}
-        self.taken: set[int] = set()
+        self.taken = {id(each) for each in self.landmarks.values() if each is not root}
         self.packages = set(FAMILIAR)
         self.pending: deque[tuple[Node, Any, str]] = deque()
         self.late: deque[tuple[Node, Any, str]] = deque()
         """What refers to objects that live elsewhere, as optimizers do, and so has to wait until those are found."""
-        self.optimizers: list[Optimizer] = []
+        self.last: deque[tuple[Node, Any, str]] = deque()
         self.problems: list[str] = []
 
     def finish(self) -> None:
-        while self.pending or self.late:
-            self._fill(*(self.pending or self.late).popleft())
-        for optimizer in self.optimizers:
-            Optimizer.__setstate__(optimizer, {})  # which makes the tables of hooks
+        while self.pending or self.late or self.last:
+            self._fill(*(self.pending or self.late or self.last).popleft())
+        for each in self.settled.values():
+            rejoin(each)
         if self.problems:
             shown = "; ".join(problem.lstrip(".") for problem in self.problems[:5]) + (
                 "; and more" if self.problems[5:] else ""
@@ -88,23 +97,57 @@ class _Walk:
             return reference
         (number,) = reference
         node = self.nodes[number]
-        if node["kind"] in ("apart", "opaque", "code"):
-            if node["kind"] == "code" and live is not _ABSENT and not _is_named(live, node["name"]):
-                self.problems.append(f"{place} had become {node['name']}, and a checkpoint holds no code")
-            return live
+        if node["kind"] in ("apart", "opaque", "code", "landmark", "default"):
+            return self._not_saved(node, live, place)
         if number in self.settled:
             return self.settled[number]
-        if id(live) in self.outside:
+        if id(live) in self.outside and id(live) not in self.taken:
             return live
         is_free = id(live) not in self.taken  # two places may hold one object now, and have held two then
         self.settled[number] = _ABSENT
         in_place = is_free and (must_stay or node.get("shared", False))
         return self.settle(number, getattr(self, f"_{node['kind']}")(node, live, place, is_free, in_place))
 
+    def _not_saved(self, node: Node, live: Any, place: str) -> Any:
+        kind, is_missing = node["kind"], live is _ABSENT or live is None
+        if kind == "landmark" and node["name"] in self.landmarks:
+            found = self.landmarks[node["name"]]
+            return found.detach() if node.get("detached") else found
+        if kind == "default":
+            return node["value"] if is_missing else live
+        if kind == "code" and not is_missing:
+            is_same = is_code(live) and code_name(live) == node["name"]
+            if is_same and "bound" in node:
+                self._bound(node["bound"], bound_to(live), place)
+            # Of the model alone: a function that a callback holds is often told when to stop, anew in each script.
+            is_stale = place.startswith(".model") and node.get("remembers") not in (None, remembered_by(live))
+            if is_same and not is_stale:
+                return live
+        if kind == "code" and "class" in node:
+            cls = find_class(node["class"], None, (nn.Module, Optimizer))
+            if cls is not None and (may_be_named(cls, self.packages) or issubclass(cls, np.generic)):
+                return cls
+        if kind == "code" and (self.is_thorough or not is_missing):
+            self.problems.append(f"{place} had become {node['name']}, and a checkpoint holds no code")
+        elif kind == "opaque" and is_missing and self.is_thorough:
+            self.problems.append(f"{place} had become a {_short(node)}, which a checkpoint cannot hold")
+        return live
+
+    def _bound(self, reference: Any, live: Any, place: str) -> None:
+        """What a method is bound to cannot be replaced, and so is restored where it is."""
+        if type(reference) is list and id(live) not in self.taken:
+            self.value(reference, live, f"the object of {place.lstrip('.')}", must_stay=True)
+
+    def _time(self, node: Node, live: Any, place: str, is_free: bool, in_place: bool) -> Any:
+        if node["type"] == "timedelta":
+            return datetime.timedelta(*node["value"])
+        kind: Any = TIMES[node["type"]]
+        return kind.fromisoformat(node["value"])
+
     def _sequence(self, node: Node, live: Any, place: str, is_free: bool, in_place: bool) -> Any:
         kind: Any = SEQUENCES[node["type"]]
         if "packed" in node:
-            items = list(node["packed"]) if node["is_numpy"] else node["packed"].tolist()
+            items = unpack(node["packed"])
         elif (items := self._items(node, live if type(live) in (list, tuple, deque) else (), place)) is None:
             return live
         if kind is deque and not (type(live) is deque and live.maxlen == node["maxlen"] and in_place):
@@ -198,27 +241,10 @@ class _Walk:
         if type(live) is cls and is_free:
             queue.append((node, live, place))
             return live
-        if (made := self._blank(cls)) is None:
+        if (made := blank(cls, self.packages, self.landmarks.values())) is None:
             self.problems.append(f"{place} had become a {_short(node)}, which a checkpoint cannot make")
             return live
-        queue.append((node | {"like": live if type(live) is cls else None}, made, place))
-        return made
-
-    def _blank(self, cls: Any) -> Any:
-        """An instance without attributes. No constructor runs, and only classes of the kinds that a run is made of."""
-        is_layer = issubclass(cls, nn.Module | Optimizer) and cls.__module__.startswith(("torch.nn.", "torch.optim."))
-        is_known = is_layer or package_of(cls) in self.packages or is_users(cls) or cls.__name__ == "SimpleNamespace"
-        if not is_known or hasattr(cls, "__del__"):
-            return None
-        try:
-            made = cls.__new__(cls) if package_of(cls) in ("canter", "types") else object.__new__(cls)
-        except TypeError:
-            return None
-        if isinstance(made, nn.Module):
-            nn.Module.__init__(made)
-        elif isinstance(made, Optimizer):
-            made.param_groups = []
-            self.optimizers.append(made)
+        queue.append((node | {"like": live if type(live) is cls and not attributes_of(made) else None}, made, place))
         return made
 
     def _class(self, node: Node, live: Any, base: type, place: str) -> Any:
@@ -237,6 +263,8 @@ class _Walk:
                 target.update({key: value for key, value in node["present"].items() if key not in target})
                 return
             present = node["present"]
+            if type(target) is defaultdict and target.default_factory and "factory" not in node:
+                present = {key: target.default_factory() for key in keys} | present  # they may hold code too
             names = [f"{place}[{key!r}]" if type(key) in (str, int) else place for key in keys]
             values = [
                 self.value(item, present.get(key, _ABSENT), name) for key, item, name in zip(keys, node["items"], names)
@@ -246,17 +274,22 @@ class _Walk:
                 if value is not _ABSENT:
                     target[key] = value
             return
+        if node["kind"] == "contents":
+            target.clear()
+            (target.update if isinstance(target, dict) else target.extend)(node["contents"])
+            return
+        if "contents" in node:
+            was = dict(dict.items(target)) if isinstance(target, dict) else list.copy(target)
+            self.last.append(
+                ({"kind": "contents", "contents": self.value(node["contents"], was, place)}, target, place)
+            )
         present = attributes_of(target if node.get("like") is None else node["like"])
         for name, reference in node["attributes"].items():
             live = present.get(name, _ABSENT)
             if (value := self.value(reference, live, f"{place}.{name}")) is not _ABSENT:
                 set_attribute(target, name, value)
-            elif "like" in node:
+            elif "like" in node and not self.is_thorough:
                 self.problems.append(f"{place}.{name} was made during the run, and is not data")
-
-
-def _is_named(live: Any, name: str) -> bool:
-    return live is None or (is_code(live) and code_name(live) == name)
 
 
 def _short(node: Node) -> str:

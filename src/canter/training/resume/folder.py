@@ -17,7 +17,7 @@ Folder = str | os.PathLike[str]
 VERSION = 1
 HEAD, STATE = ":checkpoint", ":running state"
 """The keys that a checkpoint has beyond those of a model file."""
-_COUNTS = ("call", "step", "iteration")
+_COUNTS = ("call", "step", "last_step", "iteration")
 _NAME = re.compile(r"checkpoint-(\d{1,18})\.zip")
 
 

@@ -2,20 +2,23 @@
 
 import contextlib
 import math
+import sys
 import time
 import warnings
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from canter import replay
-from canter.envs.resume import track
+from canter.envs.resume import restore_env, track
 from canter.log.resume import reopen_logger
 from canter.store.archive import save_archive
 from canter.store.encode import Encoder
 from canter.store.errors import building
-from canter.store.state import ResumeWarning, global_generators_kept, restore_global_generators
+from canter.store.state import ResumeWarning, capture, global_generators_kept, restore, restore_global_generators
+from canter.training.callbacks import as_callback
 from canter.training.hyper import check_interval
 from canter.training.resume.folder import (
     HEAD,
@@ -38,6 +41,7 @@ from canter.training.resume.settings import (
 )
 from canter.training.resume.signals import DeferredSignals
 from canter.training.resume.snapshot import Snapshots
+from canter.training.sealing import is_plain_schedule
 
 INTERVAL = 15.0
 """Seconds between checkpoints, unless they would then take more than `SHARE` of the time."""
@@ -54,9 +58,9 @@ class Run:
     def begin(self, callback: Any) -> None:
         """Runs before the callback is told that training starts."""
 
-    def start(self) -> int:
-        """Runs after that. Returns the number of the first iteration."""
-        return 1
+    def start(self, last_step: int) -> tuple[int, int]:
+        """Runs after that. Returns the number of the first iteration, and the step to stop at."""
+        return 1, last_step
 
     def reach(self, iteration: int) -> None:
         """Runs before each further iteration."""
@@ -66,7 +70,9 @@ class Run:
 
 
 @contextlib.contextmanager
-def checkpointed(model: Any, folder: Folder | None, every: int | None, arguments: Mapping[str, Any]) -> Iterator[Run]:
+def checkpointed(
+    model: Any, folder: Folder | None, every: int | None, arguments: Mapping[str, Any], callback: Any
+) -> Iterator[Run]:
     """Holds the folder while `learn` runs. `arguments` are those of `learn` that bear on the result."""
     if every is not None:
         every = check_interval("checkpoint_every", every)
@@ -76,7 +82,7 @@ def checkpointed(model: Any, folder: Folder | None, every: int | None, arguments
         yield Run()
         return
     with FolderLock(folder):
-        run = _CheckpointedRun(model, Path(folder).resolve(), every, arguments)
+        run = _CheckpointedRun(model, Path(folder).resolve(), every, arguments, callback)
         with run.signals, run.running():
             yield run
             run.memory.calls, run.memory.folder = run.call, run.folder
@@ -92,10 +98,12 @@ class _Memory:
     """As the last of them left it."""
     settings: tuple[Settings, Settings] | None = None
     """At the start and at the end of a call that raised."""
+    environments: dict[int, tuple[Any, Saved, Any]] = field(default_factory=dict)
+    """By id, each that past calls used, with its state after the last of those. A later call may come back to it."""
 
 
 class _CheckpointedRun(Run):
-    def __init__(self, model: Any, path: Path, every: int | None, arguments: Mapping[str, Any]) -> None:
+    def __init__(self, model: Any, path: Path, every: int | None, arguments: Mapping[str, Any], callback: Any) -> None:
         self.model, self.engine, self.every, self.arguments = model, model._runtime, every, arguments
         self.memory: _Memory = self.engine.run_folders.setdefault(path, _Memory())
         self.call, self.signals = self.memory.calls + 1, DeferredSignals(self._can_wait)
@@ -107,19 +115,39 @@ class _CheckpointedRun(Run):
         self.iteration_began, self.is_slow = math.inf, False
         self.unsaveable: set[str] = set()
         with global_generators_kept():
-            self.settings = self._first_settings(settings_of(model, arguments))
+            self.settings = self._first_settings(self._present_settings())
         self.resumed = self.folder.last if is_unchanged else self.folder.find_whole()
         self.state: dict[str, Any] | None = None
         if self.resumed is not None and self.resumed.head["call"] < self.call:
             self.resumed = None
         if self.resumed is not None and self.resumed.head["call"] > self.call:
-            self._pass_over()
+            self._pass_over(callback)
             return
         if self.resumed is not None:
             with _reading(self.resumed):
                 self._compare(self.resumed)
                 self.state = self.resumed.state()
         track(model.env)
+        _, result, episodes = self.memory.environments.pop(id(model.env), (None, None, None))
+        if result is not None and self.resumed is None:
+            with _reading(result), global_generators_kept():
+                if restore_env(model.env, episodes, self.folder.parts) is not None:
+                    model._last_obs = None
+
+    def _present_settings(self) -> Settings:
+        with self._schedules_kept():
+            return settings_of(self.model, self.arguments, is_first_call=self.call == 1)
+
+    @contextlib.contextmanager
+    def _schedules_kept(self) -> Iterator[None]:
+        """Schedules are sampled to be compared and to be saved, and one of the user's may remember its calls."""
+        model = self.model
+        given = [vars(model).get(name) for name in model._schedule_names]
+        held = SimpleNamespace(schedules=[each for each in given if not is_plain_schedule(each)])
+        options: dict[str, Any] = {"apart": [model, model.policy, model.env, model.logger], "landmarks": {}}
+        state = capture(held, self.folder.parts, **options)
+        yield
+        restore(held, state, self.folder.parts, **options)
 
     def _first_settings(self, settings: Settings) -> Settings:
         """Where this very model is at the same call again, as after Ctrl-C, callbacks may have changed it since."""
@@ -146,7 +174,7 @@ class _CheckpointedRun(Run):
                 "with it, or choose another folder. To train on under new settings, `load` its newest checkpoint."
             )
 
-    def _pass_over(self) -> None:
+    def _pass_over(self, callback: Any) -> None:
         self.is_past = True
         if not (path := self.folder.result_path(self.call)).exists():
             raise ResumeError(f"The run is past this call of `learn`, whose result was in {path}, and that is gone.")
@@ -154,8 +182,12 @@ class _CheckpointedRun(Run):
         with _reading(result):
             self._refuse(differences(result.head["settings"], self.settings))
             self.model._before_learning()
-            Snapshots(self.model, None, self.folder.parts).put_result(result.state())
-        self.model._last_obs = None  # the environments come back with the last call
+            state, env = result.state(), self.model.env
+            Snapshots(self.model, as_callback(callback), self.folder.parts).put_result(state)
+            if state["env"] is not None:
+                self.memory.environments[id(env)] = env, result, state["env"]
+            restore_global_generators(state["generators"])
+        self.model._last_obs, self.engine.awaits_buffer = None, True  # these come back with the last call
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -172,7 +204,7 @@ class _CheckpointedRun(Run):
             self.memory.settings = None
         except BaseException:
             with contextlib.suppress(Exception), global_generators_kept():
-                self.memory.settings = self.settings, settings_of(model, self.arguments)
+                self.memory.settings = self.settings, self._present_settings()
             raise
         finally:
             self.engine.seal_limit = math.inf
@@ -184,19 +216,22 @@ class _CheckpointedRun(Run):
 
     def begin(self, callback: Any) -> None:
         self._free_logger()
-        self.snapshots = Snapshots(self.model, callback, self.folder.parts)
-        self.callback_settings = callback_settings(self.snapshots.callbacks)
+        self.snapshots = Snapshots(self.model, callback, self.folder.parts, self.memory.settings is not None)
+        self.callback_settings = callback_settings(self.snapshots.callbacks.named)
         self.folder.buffers.apart = self.snapshots.others(vars(self.model).get("replay_buffer"))
         if self.resumed is not None:
             with _reading(self.resumed):
                 self._refuse(differences(self.resumed.head["callbacks"], self.callback_settings, in_both=True))
 
-    def start(self) -> int:
+    def start(self, last_step: int) -> tuple[int, int]:
+        self.last_step = last_step
+        self.snapshots.callbacks.note_start()
         if self.resumed is None or self.state is None:
             self._save(1)
-            return 1
+            return 1, last_step
         model, state, head, self.state = self.model, self.state, self.resumed.head, None
         with _reading(self.resumed):
+            self.last_step = head["last_step"]
             goes_on = self.snapshots.put(state)
             if head["buffer"] is not None:
                 self.folder.buffers.restore(model.replay_buffer, head["buffer"])
@@ -207,7 +242,7 @@ class _CheckpointedRun(Run):
         if model.verbose >= 1:
             print(f"Resuming from step {head['step']:,}, in {self.resumed.path}")
         self._plan(head["iteration"], 0.0)
-        return head["iteration"]
+        return head["iteration"], self.last_step
 
     def reach(self, iteration: int) -> None:
         now, self.iteration = time.monotonic(), iteration
@@ -218,8 +253,9 @@ class _CheckpointedRun(Run):
     def finish(self, iteration: int, is_complete: bool) -> None:
         """A stop by a callback is in the middle of an iteration. The next process goes on from before it."""
         self.is_slow = False
-        with global_generators_kept():
-            self._write(self.folder.result_path(self.call), self._head(iteration, None), self.snapshots.take_result())
+        with global_generators_kept() as generators:
+            state = self.snapshots.take_result() | {"generators": generators}
+            self._write(self.folder.result_path(self.call), self._head(iteration, None), state)
         if is_complete and iteration != self.saved_iteration:
             self._save(iteration, may_be_last=True)
 
@@ -233,6 +269,7 @@ class _CheckpointedRun(Run):
             "version": VERSION,
             "call": self.call,
             "step": int(self.model.num_timesteps),
+            "last_step": math.ceil(min(self.last_step, sys.maxsize)),
             "iteration": iteration,
             "settings": self.settings,
             "callbacks": self.callback_settings,
@@ -268,12 +305,17 @@ class _CheckpointedRun(Run):
         model = self.model
         values = model._saved_values(self.unsaveable, None)
         try:
-            save_archive(path, "model", values | {HEAD: head, STATE: state}, schedules=model._schedule_names)
+            with self._schedules_kept():
+                save_archive(path, "model", values | {HEAD: head, STATE: state}, schedules=model._schedule_names)
         except TypeError:
             refused = {name for name, value in values.items() if not _can_encode(name, value)}
             if refused <= self.unsaveable:
                 raise
             self.unsaveable |= refused
+            self._write(path, head, state)
+        except ValueError:  # past the limits of a file
+            if not self.snapshots.callbacks.drop_largest(state["callbacks"]):
+                raise
             self._write(path, head, state)
 
 

@@ -1,6 +1,7 @@
 """What a run was started with, as text by name, so that a run with other settings is told how it differs."""
 
 import contextlib
+import functools
 import inspect
 import os
 import re
@@ -14,6 +15,7 @@ import torch
 
 from canter.envs.lookup import vec_layers
 from canter.store.encode import snapshot_of_schedule
+from canter.training.persistence import parts_of
 from canter.version import __version__
 
 Settings = dict[str, str]
@@ -22,6 +24,7 @@ _OF_NO_EFFECT = frozenset({"self", "env", "venv", "policy", "verbose", "tensorbo
 _NAMED_ALREADY = frozenset({"observation_space", "action_space", "num_envs"})
 _SCALARS = (bool, int, float, str, os.PathLike, np.number, type(None))
 _DEEPEST = 6
+_PLACE = re.compile(r"render_mode|(save|log|video|out|output|monitor)_(path|dir|folder)")
 
 
 class ResumeError(ValueError):
@@ -43,20 +46,32 @@ def scalar_options_of(obj: Any) -> dict[str, Any]:
     return {name: value for name, value in options_of(obj).items() if isinstance(value, _SCALARS)}
 
 
-def settings_of(model: Any, arguments: Mapping[str, Any]) -> Settings:
+def settings_of(model: Any, arguments: Mapping[str, Any], is_first_call: bool) -> Settings:
     """Those of a model that is about to `learn` with these arguments, and of its environment."""
     named = {"the algorithm": type(model), "the policy": type(model.policy), **arguments, **options_of(model)}
     named |= {name: getattr(model, name) for name in ("n_envs", "observation_space", "action_space")}
     for name in model._schedule_names:
-        if name != "lr_schedule" and (value := getattr(model, name, None)) is not None:
+        if (value := getattr(model, name, None)) is not None:
             named[name] = _schedule(value)
+    if named.get("lr_schedule") == named["learning_rate"]:
+        del named["lr_schedule"]
+    weights = {name: each for name, each in model.policy.named_parameters() if not torch.nn.parameter.is_lazy(each)}
+    named["the set of frozen weights"] = [name for name, each in weights.items() if not each.requires_grad]
+    named["the choice of optimizers"] = [
+        type(part) for part in parts_of(model).values() if isinstance(part, torch.optim.Optimizer)
+    ]
+    if not arguments["reset_num_timesteps"]:
+        named["the step that it starts from"] = model.num_timesteps
+    if is_first_call and model._n_updates:  # new weights may differ in their last bits on another machine
+        checksums = [zlib.crc32(each.detach().float().cpu().numpy().tobytes()) for each in weights.values()]
+        named["the checksum of the weights that it starts from"] = f"{zlib.crc32(repr(checksums).encode()):08x}"
     if isinstance(getattr(model, "train_freq", None), tuple):
         named["train_freq"] = f"({model.train_freq.frequency}, {model.train_freq.unit.value})"
     if (noise := named.get("action_noise")) is not None:
         named["action_noise"] = getattr(noise, "base_noise", noise)
     named |= dict(_environment(model.env))
     settings = {key: text for name, value in named.items() for key, text in _flat(name, value, 0)}
-    shapes = [tuple(each.shape) for each in model.policy.parameters() if not torch.nn.parameter.is_lazy(each)]
+    shapes = [tuple(each.shape) for each in weights.values()]
     return settings | {"the shapes of the weights": " ".join("x".join(map(str, shape)) for shape in shapes)}
 
 
@@ -66,8 +81,7 @@ def callback_settings(callbacks: Mapping[str, Any]) -> Settings:
         f"{key}.{name}": _text(value)
         for key, callback in callbacks.items()
         if type(callback).__module__.startswith("canter.")
-        for name, value in scalar_options_of(callback).items()
-        if "path" not in name
+        for name, value in _without_places(scalar_options_of(callback)).items()
     }
 
 
@@ -107,8 +121,15 @@ def _environment(env: Any) -> Iterator[tuple[str, Any]]:
     if spec is not None:
         yield "the environment", spec.id
         yield "max_episode_steps", spec.max_episode_steps
-        yield "env_kwargs", {name: value for name, value in spec.kwargs.items() if name != "render_mode"}
+        yield "env_kwargs", _without_places(spec.kwargs)
         yield "the environment's wrappers", [wrapper.name for wrapper in spec.additional_wrappers]
+        for depth, wrapper in enumerate(spec.additional_wrappers):
+            yield f"wrapper {depth + 1}, {wrapper.name}", _without_places(wrapper.kwargs or {})
+
+
+def _without_places(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Where something writes or draws has no effect on the run, and is often named after the time of day."""
+    return {name: value for name, value in options.items() if not _PLACE.search(name)}
 
 
 def _schedule(option: Any) -> Any:
@@ -143,6 +164,8 @@ def _text(value: Any, depth: int = 0) -> str:
         return f"[{', '.join(_text(item, depth + 1) for item in value)}]"
     if isinstance(value, (*_SCALARS, gymnasium.Space, np.dtype)):
         return re.sub(r" at 0x\w+", "", str(value))
+    if isinstance(value, functools.partial) and depth < _DEEPEST:
+        return f"partial{_text([value.func, *value.args, *value.keywords.items()], depth)}"
     if hasattr(value, "__qualname__"):
         return str(value.__name__)
     if hasattr(value, "value") and hasattr(value, "name"):

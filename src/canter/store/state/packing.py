@@ -26,9 +26,9 @@ def pack(items: list[Any], *, rows: bool, depth: int = 0) -> Packed | None:
     if kind is np.ndarray:
         is_even = len({(item.shape, item.dtype) for item in items}) == 1 and not items[0].dtype.hasobject
         return {"arrays": np.stack(items)} if is_even else None
-    if kind not in (dict, tuple, list) or len(forms := set(map(tuple if kind is dict else len, items))) != 1:
+    if kind not in (dict, tuple, list) or len({tuple(item) if kind is dict else len(item) for item in items}) != 1:
         return None
-    keys = list(forms.pop()) if kind is dict else list(range(forms.pop()))
+    keys = list(items[0] if kind is dict else range(len(items[0])))
     if not 0 < len(keys) <= len(items) or any(type(key) not in (str, int) for key in keys):
         return None
     columns = [pack([item[key] for item in items], rows=True, depth=depth + 1) for key in keys]

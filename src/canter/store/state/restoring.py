@@ -146,6 +146,7 @@ class _Walk:
 
     def _sequence(self, node: Node, live: Any, place: str, is_free: bool, in_place: bool) -> Any:
         kind: Any = SEQUENCES[node["type"]]
+        items: list[Any] | None
         if "packed" in node:
             items = unpack(node["packed"])
         elif (items := self._items(node, live if type(live) in (list, tuple, deque) else (), place)) is None:

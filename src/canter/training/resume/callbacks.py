@@ -56,13 +56,13 @@ class Callbacks:
     """
 
     def __init__(self, root: Any, folder: Path, is_retry: bool) -> None:
-        self.named, self.folder, self.is_retry = named_callbacks(root), folder, is_retry
+        self.named, self.folder = named_callbacks(root), folder
+        self._fresh = {name for name, each in self.named.items() if not (is_retry and vars(each).get("n_calls"))}
         self._at_start: dict[str, dict[str, str]] = {}
         self._too_large: set[str] = set()
 
     def note_start(self) -> None:
-        fresh = {name: each for name, each in self.named.items() if not (self.is_retry and getattr(each, "n_calls", 0))}
-        self._at_start = {name: _options(each) for name, each in fresh.items()}
+        self._at_start = {name: _options(self.named[name]) for name in self._fresh}
 
     def take(self, apart: list[Any], landmarks: Mapping[str, Any], has_files: bool) -> dict[str, Any]:
         """Without `has_files`, only attributes: a past call must not take back what an evaluation wrote later."""
@@ -86,9 +86,9 @@ class Callbacks:
                 warnings.warn(f"{name} was too large to save, and starts afresh.", ResumeWarning, stacklevel=2)
             if states.get(name) is None:
                 continue
-            attributes, is_fresh = vars(callback), not (self.is_retry and getattr(callback, "n_calls", 0))
+            attributes = vars(callback)
             kept = {key: attributes[key] for key in _held_callbacks(callback)}
-            for key, kind in states[name]["unchanged"].items() if is_fresh else ():
+            for key, kind in states[name]["unchanged"].items() if name in self._fresh else ():
                 if key in attributes and type(attributes[key]).__name__ == kind:
                     kept[key] = attributes[key]
             others = [*_beside(callback, apart), *(value for value in kept.values() if type(value) not in IMMUTABLE)]

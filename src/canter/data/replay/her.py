@@ -110,6 +110,7 @@ class HerReplayBuffer(DictReplayBuffer):
         self._allocate_episodes()
 
     def _allocate_episodes(self) -> None:
+        self._is_adding = False
         self.infos = np.full(self.rewards.shape, {}, object)
         self.ep_start, self.ep_length = (np.zeros(self.rewards.shape, np.int64) for _ in range(2))
         self._current_ep_start = np.zeros(self.n_envs, np.int64)

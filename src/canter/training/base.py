@@ -32,6 +32,7 @@ from canter.training.autograd_modes import able_to_train
 from canter.training.callbacks import BaseCallback, CallbackList, MaybeCallback, as_callback
 from canter.training.engine import Engine, set_random_seed
 from canter.training.hyper import present_value
+from canter.training.interludes import Interludes
 from canter.training.persistence import Persistent
 from canter.training.resume import Folder, Run, checkpointed
 from canter.training.sharing import Shareable
@@ -446,12 +447,17 @@ class BaseAlgorithm(Persistent, Shareable, Guided, ABC):
             run.begin(callback)
             callback.on_training_start(variables, globals())
             iteration, last_step = run.start(last_step)
-            variables["total_timesteps"], self._runtime.seal_expires, goes_on = last_step, 0, True
-            while self.num_timesteps < last_step and (goes_on := self._iterate(callback, iteration, log_interval)):
+            variables["total_timesteps"], engine, interludes = last_step, self._runtime, Interludes(self, callback)
+            goes_on, is_whole, watching = interludes.take_turn(), True, interludes.others
+            while goes_on and self.num_timesteps < last_step:
+                if not (is_whole := self._iterate(watching, iteration, log_interval)):
+                    break
                 iteration += 1
+                if self.num_timesteps >= engine.interlude_step:
+                    goes_on = interludes.take_turn()
                 run.reach(iteration)
             replay.unseal()
-            run.finish(iteration, bool(goes_on))
+            run.finish(iteration, bool(is_whole))
         except BaseException:
             replay.unseal()
             if not run.is_between_iterations:  # the environments may be a step ahead of the model, or need a reset

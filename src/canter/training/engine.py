@@ -35,6 +35,8 @@ class Engine(replay.Runtime):
         self.seal_expires: float = 0
         self.seal_limit = math.inf
         """The step at which a checkpoint is due, and so by which the training loop has to get its turn."""
+        self.interlude_step = math.inf
+        """The same for the next `Interlude`."""
         self._recordings_at_seal = 0
         self.run_folders: dict[Any, Any] = {}
         """What `training.resume` remembers from one call of `learn` to the next."""
@@ -48,7 +50,8 @@ class Engine(replay.Runtime):
     def renew_seal(self, is_safe: Callable[[Any, Any], bool], model: Any, callback: Any) -> None:
         """Asks `is_safe` again when the seal has expired, or when a recording has ended it."""
         if model.num_timesteps >= self.seal_expires or self.recordings != self._recordings_at_seal:
-            self.seal_expires = min(model.num_timesteps + STEPS_PER_SEAL * model.n_envs, self.seal_limit)
+            longest = model.num_timesteps + STEPS_PER_SEAL * model.n_envs
+            self.seal_expires = min(longest, self.seal_limit, self.interlude_step)
             self._recordings_at_seal = self.recordings
             replay.seal() if is_safe(model, callback) else replay.unseal()
 

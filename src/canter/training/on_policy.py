@@ -369,8 +369,8 @@ class OnPolicyAlgorithm(BaseAlgorithm):
         self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
         if log_interval and iteration % log_interval == 0:
             self.dump_logs(iteration)
-        is_last = self.num_timesteps >= self._total_timesteps
-        self._runtime.skips_next_log = not is_last and not (log_interval and (iteration + 1) % log_interval == 0)
+        is_read = self.num_timesteps >= min(self._total_timesteps, self._runtime.interlude_step)
+        self._runtime.skips_next_log = not is_read and not (log_interval and (iteration + 1) % log_interval == 0)
         self.train()
         return True
 

@@ -20,6 +20,7 @@ from canter.store.errors import building
 from canter.store.state import ResumeWarning, capture, global_generators_kept, restore, restore_global_generators
 from canter.training.callbacks import as_callback
 from canter.training.hyper import check_interval
+from canter.training.interludes import interludes_in
 from canter.training.resume.folder import (
     HEAD,
     STATE,
@@ -216,6 +217,7 @@ class _CheckpointedRun(Run):
 
     def begin(self, callback: Any) -> None:
         self._free_logger()
+        self.listeners = interludes_in(callback)
         self.snapshots = Snapshots(self.model, callback, self.folder.parts, self.memory.settings is not None)
         self.callback_settings = callback_settings(self.snapshots.callbacks.named)
         self.folder.buffers.apart = self.snapshots.others(vars(self.model).get("replay_buffer"))
@@ -286,6 +288,8 @@ class _CheckpointedRun(Run):
             state = self.snapshots.take() | {"generators": generators, "programs": self.engine.history()}
             self._write(saved.path, saved.head, state)
         self.folder.keep(saved)
+        for listener in self.listeners:
+            listener.on_checkpoint(saved.path)
         self._plan(iteration, time.monotonic() - began)
 
     def _plan(self, iteration: int, cost: float) -> None:

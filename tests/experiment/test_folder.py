@@ -88,7 +88,7 @@ def test_settings_survive_an_editor(tmp_path, contents):
     ("contents", "fault"),
     [
         ("", "no `format` line"),
-        ("format: 2\nall: different", "newer canter"),
+        ("format: 3\nall: different", "newer canter"),
         (TEXT[: TEXT.index("normalize:")], "no normalize, options, versions"),
         (TEXT.replace("env: CartPole-v1", "env: [1]"), "env must be a name"),
         (TEXT.replace("n_envs: 2", "n_envs: two"), "n_envs must be a whole number"),

@@ -112,7 +112,7 @@ def test_nothing_is_evaluated(tmp_path):
 
 @pytest.mark.parametrize("algorithm", [PPO, A2C])
 def test_settings_hold_every_constructor_option_and_each_can_be_set(algorithm):
-    options = resolve_settings(algorithm.__name__, "CartPole-v1", 10, {"backend": "eager"}).options
+    options = resolve_settings(algorithm.__name__, "CartPole-v1", 10, {"backend": "eager"}, tuned=False).options
     defaults = {name: one.default for name, one in inspect.signature(algorithm).parameters.items()}
     expected = {name: value for name, value in defaults.items() if name not in ("env", "seed", "_init_setup_model")}
     assert options == expected | {"policy": "MlpPolicy", "backend": "eager"}
@@ -121,7 +121,7 @@ def test_settings_hold_every_constructor_option_and_each_can_be_set(algorithm):
 
 def test_normalisation_takes_the_models_discount_and_its_own_arguments():
     options = parse_assignments(["gamma=0.9", "normalize.norm_reward=false"])
-    normalize = resolve_settings("ppo", "CartPole-v1", 10, options).normalize
+    normalize = resolve_settings("ppo", "CartPole-v1", 10, options, tuned=False).normalize
     assert (normalize["gamma"], normalize["norm_obs"], normalize["norm_reward"]) == (0.9, True, False)
 
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from canter.cli.environment import EnvKwargs, Imports
 from canter.cli.output import counted, number, say, say_facts
-from canter.cli.parameters import AgentArgument, Deterministic, Env, Episodes, MaxSteps, Seed, Statistics, Trust
+from canter.cli.parameters import AgentArgument, Best, Deterministic, Env, Episodes, MaxSteps, Seed, Statistics, Trust
 from canter.experiment.saved import find_saved
-from canter.experiment.values import as_count, as_seed
+from canter.experiment.values import as_count, as_seed, parse_env_kwargs
 
 if TYPE_CHECKING:
     from canter.experiment import playing
@@ -25,11 +26,14 @@ def evaluate(
     seed: Seed = "0",
     max_steps: MaxSteps = None,
     trust: Trust = False,
+    best: Best = False,
+    env_kwargs: EnvKwargs = None,
+    imports: Imports = None,
 ) -> None:
     """Measure the return of a trained agent."""
     count, first_seed = as_count("--episodes", episodes), as_seed("--seed", seed)
     limit = None if max_steps is None else as_count("--max-steps", max_steps)
-    saved = find_saved(agent, env, statistics)
+    saved = find_saved(agent, env, statistics, best=best, env_kwargs=parse_env_kwargs(env_kwargs), imports=imports)
 
     from canter.experiment.playing import open_player
 

@@ -5,10 +5,13 @@ from typing import Annotated
 
 import typer
 
+from canter.cli.environment import EnvKwargs, Imports
 from canter.cli.output import say, say_facts
-from canter.cli.parameters import AgentArgument, Env, Statistics, Trust
+from canter.cli.parameters import AgentArgument, Best, Env, Statistics, Trust
 from canter.experiment.errors import RunError, suggestion
 from canter.experiment.saved import find_saved
+from canter.experiment.settings import Settings
+from canter.experiment.values import parse_env_kwargs
 
 _SUFFIXES = (".onnx", ".pt2")
 
@@ -22,11 +25,14 @@ def export(
     statistics: Statistics = None,
     normalize: Annotated[bool, typer.Option(help="Apply the model's VecNormalize statistics inside the file.")] = True,
     trust: Trust = False,
+    best: Best = False,
+    env_kwargs: EnvKwargs = None,
+    imports: Imports = None,
 ) -> None:
     """Write a trained agent as one file that runs without canter."""
     if out.suffix.lower() not in _SUFFIXES:
         raise RunError(f"{out} needs the extension of an export. {suggestion(out.suffix, _SUFFIXES)}")
-    saved = find_saved(agent, env, statistics)
+    saved = find_saved(agent, env, statistics, best=best, env_kwargs=parse_env_kwargs(env_kwargs), imports=imports)
 
     from canter.experiment.playing import load_model, raw_observation_space
     from canter.export import ExportError
@@ -42,3 +48,12 @@ def export(
     say(f"Exported {type(model).__name__} to {out}{inside}, and checked it against the model.")
     facts = {f"in: {name}": kind for name, kind in written.inputs.items()}
     say_facts(facts | {f"out: {name}": kind for name, kind in written.outputs.items()})
+    if saved.run is not None and (wrappers := _wrappers_of(saved.run.settings)):
+        say(f"Its observations are those that come out of {', then '.join(wrappers)}.")
+
+
+def _wrappers_of(settings: Settings) -> list[str]:
+    """What the file leaves to whoever runs it."""
+    names = [name for part in [*settings.env_wrapper, *settings.vec_env_wrapper] for name in part]
+    names = ["AtariWrapper"] * (settings.atari and "AtariWrapper" not in names) + names
+    return names + [f"a stack of {settings.frames} frames"] * (settings.frames > 1)

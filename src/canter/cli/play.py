@@ -13,12 +13,13 @@ from typing import Annotated, Any
 
 import typer
 
+from canter.cli.environment import EnvKwargs, Imports
 from canter.cli.evaluate import report
 from canter.cli.output import for_shell, say
-from canter.cli.parameters import AgentArgument, Deterministic, Env, Episodes, MaxSteps, Seed, Statistics, Trust
+from canter.cli.parameters import AgentArgument, Best, Deterministic, Env, Episodes, MaxSteps, Seed, Statistics, Trust
 from canter.experiment.errors import RunError, described, suggestion
 from canter.experiment.saved import Saved, find_saved
-from canter.experiment.values import as_count, as_seed
+from canter.experiment.values import as_count, as_seed, parse_env_kwargs
 from canter.log.optional import require, require_installed
 from canter.store.atomic import atomic_write
 
@@ -43,11 +44,14 @@ def play(
     seed: Seed = "0",
     max_steps: MaxSteps = None,
     trust: Trust = False,
+    best: Best = False,
+    env_kwargs: EnvKwargs = None,
+    imports: Imports = None,
 ) -> None:
     """Watch a trained agent, in a window or as a video."""
     count, first_seed = as_count("--episodes", episodes), as_seed("--seed", seed)
     limit = None if max_steps is None else as_count("--max-steps", max_steps)
-    saved = find_saved(agent, env, statistics)
+    saved = find_saved(agent, env, statistics, best=best, env_kwargs=parse_env_kwargs(env_kwargs), imports=imports)
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # environments start pygame's sound, which complains on servers
     if video is None:
         _require_display(saved)

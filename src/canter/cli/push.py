@@ -4,12 +4,13 @@ from typing import Annotated
 
 import typer
 
+from canter.cli.environment import EnvKwargs, Imports
 from canter.cli.evaluate import LONGEST_EPISODE
 from canter.cli.output import say
-from canter.cli.parameters import AgentArgument, Deterministic, Env, Episodes, Seed, Statistics, Trust
+from canter.cli.parameters import AgentArgument, Best, Deterministic, Env, Episodes, Seed, Statistics, Trust
 from canter.experiment.errors import RunError, described
 from canter.experiment.saved import find_saved
-from canter.experiment.values import as_count, as_seed
+from canter.experiment.values import as_count, as_seed, parse_env_kwargs
 
 
 def push(
@@ -23,10 +24,13 @@ def push(
     deterministic: Deterministic = True,
     seed: Seed = "0",
     trust: Trust = False,
+    best: Best = False,
+    env_kwargs: EnvKwargs = None,
+    imports: Imports = None,
 ) -> None:
     """Evaluate an agent and publish it on the Hugging Face Hub."""
     count, first_seed = as_count("--episodes", episodes), as_seed("--seed", seed)
-    saved = find_saved(agent, env, statistics)
+    saved = find_saved(agent, env, statistics, best=best, env_kwargs=parse_env_kwargs(env_kwargs), imports=imports)
 
     from canter.experiment.playing import open_player
 

@@ -1,13 +1,33 @@
 """Faults that the user can put right, and the wording that helps with that."""
 
+import contextlib
 import difflib
+import re
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 
 class RunError(ValueError):
     """A run cannot be made or opened as asked. The message is all that the user needs to see."""
+
+    path: tuple[Any, ...] = ()
+    """The keys that lead to the value at fault, from which its line in a file is found."""
+
+
+@contextlib.contextmanager
+def at(*keys: Any) -> Iterator[None]:
+    """Notes on a `RunError` that it is about the value under these keys."""
+    try:
+        yield
+    except RunError as error:
+        error.path = (*keys, *error.path)
+        raise
+
+
+def folded(key: Any) -> str:
+    """The usual spelling of a key, such as `n_steps` for `N-Steps`."""
+    return re.sub(r"[-\s]", "_", str(key).strip().lower())
 
 
 def nearest(word: str, names: Iterable[str]) -> str | None:

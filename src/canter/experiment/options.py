@@ -3,7 +3,6 @@
 import collections.abc
 import inspect
 import math
-import re
 import types
 import typing
 from collections.abc import Mapping
@@ -13,12 +12,29 @@ import numpy as np
 import torch
 from torch import nn
 
-from canter.data.replay import DictReplayBuffer, HerReplayBuffer, ReplayBuffer
+from canter.data.replay import (
+    DictReplayBuffer,
+    HerReplayBuffer,
+    NStepReplayBuffer,
+    PrioritizedReplayBuffer,
+    ReplayBuffer,
+)
 from canter.data.rollout import DictRolloutBuffer, RolloutBuffer
 from canter.envs.normalize import VecNormalize
-from canter.experiment.errors import RunError, nearest, shown, suggestion
-from canter.experiment.values import as_count, as_number, as_switch
+from canter.experiment.config.keywords import (
+    as_given,
+    as_mapping,
+    checked_keywords,
+    kinds_of,
+    signature_of,
+    spelled_as_in,
+)
+from canter.experiment.config.names import Named, Scope, built, choose
+from canter.experiment.errors import RunError, at, nearest, shown
+from canter.experiment.settings import PART_KEYS, by_usual_keys
+from canter.experiment.values import as_count, as_number, as_switch, is_none, number_advice, unpacked
 from canter.nets.extractors import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
+from canter.nets.policies import BasePolicy
 from canter.ops.optimizers import RMSpropTFLike
 from canter.ops.schedules import LinearSchedule
 from canter.training.action_noise import ActionNoise, NormalActionNoise, OrnsteinUhlenbeckActionNoise
@@ -58,7 +74,7 @@ _LEAST_COUNTS = {"verbose": 0, "sde_sample_freq": -1, "gradient_steps": -1, "lea
 _LEAST_COUNTS |= {"top_quantiles_to_drop_per_net": 0, "renorm_warmup_steps": 0, "n_critic_updates": 0}
 _OTHER_NAMES = {"lr": "learning_rate", "num_envs": "n_envs", "steps": "--steps", "n_timesteps": "--steps"}
 _OTHER_NAMES |= {"total_timesteps": "--steps", "epochs": "n_epochs", "discount": "gamma"}
-_TORCH_PREFIX = re.compile(r"((torch|th)\.)?((nn|optim)\.)?")
+_OF_THE_RUN = ("n_envs", "normalize", "atari", "seed", "frame_stack", "env_kwargs", "monitor_kwargs", *PART_KEYS)
 _NOT_ACTIVATIONS = ("GLU", "MultiheadAttention", "Softmax2d", "Threshold")  # these change the width or need arguments
 
 
@@ -72,42 +88,104 @@ def _with_defaults(cls: type, hints: Mapping[str, Any], given: Mapping[str, Any]
     return {name: given.get(name, parameters[name].default) for name in hints}
 
 
-def model_arguments(algorithm: Any, options: Mapping[str, Any]) -> dict[str, Any]:
-    """Every argument of `algorithm` but `env` and `seed`: those in `options`, checked and built, or else defaults."""
-    aliases, named = algorithm.policy_aliases, options.get("policy")
-    policy_class = next(iter(aliases.values())) if named is None else _choose("policy", named, aliases)
-    policy = _hints(policy_class, "observation_space", "action_space", "lr_schedule")
-    policy.pop("use_sde", None)  # the model passes its own
-    hints = _hints(algorithm, "env", "seed")
-    hints |= {"policy": Literal[tuple(aliases)] | None, "policy_kwargs": policy}
-    for key in options:
-        if key not in hints:
-            known = {name: name for name in [*hints, "n_envs", "normalize", "atari", "seed"]}
-            known |= {name: f"policy_kwargs.{name}" for name in policy} | _OTHER_NAMES
-            match = nearest(key, known)
-            hint = f"Did you mean {known[match]}?" if match else f"Choose from {', '.join(hints)}, n_envs, normalize."
-            raise RunError(f"{algorithm.__name__} has no option {shown(key)}. {hint}")
-    given = {key: _convert(key, value, hints[key]) for key, value in options.items()}
-    critic, other = ("qf", "vf") if "n_critics" in policy else ("vf", "qf")
-    if isinstance(widths := (given.get("policy_kwargs") or {}).get("net_arch"), dict) and other in widths:
-        raise RunError(f"policy_kwargs.net_arch has no option {shown(other)}. Did you mean {critic}?")
-    return _with_defaults(algorithm, hints, {"policy": None, **given})
+def defaults_of(algorithm: Any) -> dict[str, Any]:
+    return _with_defaults(algorithm, _hints(algorithm, "policy", "env", "seed"), {})
 
 
-def normalize_arguments(normalize: Any, gamma: float) -> dict[str, Any] | None:
-    """`VecNormalize`'s arguments, from a switch or a dict of some of them. None if there is to be none."""
-    if not isinstance(normalize, dict):
-        if normalize is None or not as_switch("normalize", normalize):
-            return None
-        normalize = {}
-    hints = _hints(VecNormalize, "venv", "training")
-    return _with_defaults(VecNormalize, hints, {"gamma": gamma, **_convert("normalize", normalize, hints)})
+def model_arguments(
+    algorithm: Any, options: Mapping[str, Any], scope: Scope | None = None, *, steps_key: str = "--steps"
+) -> dict[str, Any]:
+    """Every argument of `algorithm` but `env` and `seed`: those in `options`, checked and built, or else defaults.
+
+    What is not canter's or PyTorch's is left as a `Named`, for `built` to unwrap.
+
+    :param steps_key: how the user would give the length of the run.
+    """
+    scope, options = scope or Scope(), by_usual_keys(dict(options))
+    with at("policy"):
+        policy = None if is_none(named := options.pop("policy", None)) else _policy(algorithm, named, scope)
+    aliases = algorithm.policy_aliases
+    stock = aliases[policy] if isinstance(policy, str) else next(iter(aliases.values()))
+    policy_hints = _policy_hints(stock, policy, options.get("policy_kwargs"))
+    hints = _hints(algorithm, "env", "seed") | {"policy_kwargs": policy_hints}
+    given = {"policy": policy}
+    for key, value in options.items():
+        with at(key):
+            if key not in hints:
+                raise _unknown(algorithm, key, hints, steps_key)
+            given[key] = _convert(key, value, hints[key], scope)
+    arguments = _with_defaults(algorithm, hints, given)
+    critic, other = ("qf", "vf") if "n_critics" in policy_hints else ("vf", "qf")
+    if isinstance(widths := (arguments["policy_kwargs"] or {}).get("net_arch"), dict) and other in widths:
+        with at("policy_kwargs", "net_arch", other):
+            raise RunError(f"policy_kwargs.net_arch has no option {shown(other)}. Did you mean {critic}?")
+    _check_inner_keywords(arguments, stock if isinstance(policy, str) else None, scope)
+    return arguments
+
+
+def _unknown(algorithm: Any, key: str, hints: Mapping[str, Any], steps_key: str) -> RunError:
+    known = {name: f"policy_kwargs.{name}" for name in hints["policy_kwargs"]}
+    known |= {name: steps_key if meant == "--steps" else meant for name, meant in _OTHER_NAMES.items()}
+    known |= {name: name for name in [*hints, *_OF_THE_RUN, *["noise_type", "noise_std"] * ("action_noise" in hints)]}
+    match = nearest(key, known)
+    hint = f"Did you mean {known[match]}?" if match else f"Choose from {', '.join([*hints, *_OF_THE_RUN])}."
+    return RunError(f"{algorithm.__name__} has no option {shown(key)}. {hint}")
+
+
+def _policy(algorithm: Any, name: Any, scope: Scope) -> str | Named:
+    aliases = algorithm.policy_aliases
+    stock = {alias: alias for alias in aliases}
+    if scope.holds(name) or "." in str(name):  # it may be the class's own name, such as ActorCriticPolicy
+        stock = {cls.__name__: alias for alias, cls in reversed(aliases.items())} | stock
+    return scope.find("policy", name, BasePolicy, stock)
+
+
+def _policy_hints(stock: type, policy: Any, given: Any) -> dict[str, Any]:
+    hints = _hints(stock, "observation_space", "action_space", "lr_schedule", "use_sde")  # the model passes its own
+    if not isinstance(policy, Named):
+        return hints
+    own, is_open = signature_of(policy.value, given=3)
+    return dict.fromkeys([*own, *(given if is_open and isinstance(given, dict) else ())], Any) | hints
+
+
+def _check_inner_keywords(arguments: dict[str, Any], policy: type | None, scope: Scope) -> None:
+    """Each `X_kwargs` against the class that will get them, where it is known which that is."""
+    usual: dict[str, Any] = {"replay_buffer": ReplayBuffer, "rollout_buffer": RolloutBuffer}
+    usual["optimizer"] = torch.optim.RMSprop if arguments.get("use_rms_prop") else torch.optim.Adam
+    extractor = inspect.signature(policy).parameters.get("features_extractor_class") if policy else None
+    usual["features_extractor"] = extractor and extractor.default
+    for path, holder in [((), arguments), (("policy_kwargs",), arguments["policy_kwargs"])]:
+        for part, default in usual.items():
+            if isinstance(holder, dict) and isinstance(values := holder.get(key := f"{part}_kwargs"), dict):
+                cls = built(holder.get(f"{part}_class")) or default
+                with at(*path, key):
+                    signature = signature_of(cls, given=3 if part.endswith("buffer") else 1)
+                    holder[key] = checked_keywords(".".join([*path, key]), as_data(values), signature, scope)
+
+
+def normalize_arguments(normalize: Any, gamma: Any) -> dict[str, Any] | None:
+    """`VecNormalize`'s arguments, from a switch or a dict of some of them. None if there is to be none.
+
+    :param gamma: the algorithm's discount, which is used if it is a number.
+    """
+    with at("normalize"):
+        if not isinstance(normalize := unpacked("normalize", normalize), dict):
+            if is_none(normalize) or not as_switch("normalize", normalize):
+                return None
+            normalize = {}
+        hints = _hints(VecNormalize, "venv", "training")
+        given = _convert("normalize", normalize, hints, Scope())
+    return _with_defaults(VecNormalize, hints, {"gamma": gamma} | given if isinstance(gamma, float) else given)
 
 
 def as_data(argument: Any) -> Any:
     """What to write down so that `model_arguments` builds `argument` again."""
     if isinstance(argument, dict):
         return {key: as_data(value) for key, value in argument.items()}
+    if type(argument) in (list, tuple):
+        return type(argument)(map(as_data, argument))
+    if isinstance(argument, Named):
+        return as_data(argument.data)
     if isinstance(argument, LinearSchedule):
         return f"lin_{argument.start}"
     if isinstance(argument, NoiseOption):
@@ -115,31 +193,42 @@ def as_data(argument: Any) -> Any:
     return argument.__name__ if isinstance(argument, type) else argument
 
 
-def _convert(key: str, value: Any, hint: Any) -> Any:
+def _convert(key: str, value: Any, hint: Any, scope: Scope) -> Any:
     """`hint` is an annotation or, for a dict whose keys are known, a dict of hints."""
-    if isinstance(hint, dict):
-        return None if value is None else _convert_known_keys(key, value, hint)
-    is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
-    kinds = {typing.get_origin(one) or one: typing.get_args(one) for one in (hint.__args__ if is_union else [hint])}
-    name = key.rpartition(".")[2]
-    if Any in kinds or (value is None and types.NoneType in kinds):
-        return value
-    if name == "net_arch" and isinstance(value, dict):
-        return _convert_known_keys(key, value, dict.fromkeys(["pi", "vf", "qf"], list[int]))
-    if ActionNoise in kinds:
-        return _noise(key, value)
-    if tuple in kinds and isinstance(value, list):
+    kinds = {} if isinstance(hint, dict) else kinds_of(hint)
+    if type in kinds and not (is_none(value) and types.NoneType in kinds):
+        base = kinds[type][0]
+        return scope.find(key, value, base, {cls.__name__: cls for cls in _classes(base)})
+    if scope.holds(value) or Any in kinds:
+        return as_given(value, scope)
+    if is_none(value) and (not kinds or types.NoneType in kinds):
+        return None
+    if not kinds:
+        return _convert_known_keys(key, value, hint, scope)
+    if not {list, tuple, dict}.isdisjoint(kinds):
+        value = unpacked(key, value)
+    if key.endswith(".net_arch"):
+        is_wrapped = isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict)  # as before SB3 1.8
+        if is_wrapped or isinstance(value, dict):
+            parts = dict.fromkeys(["pi", "vf", "qf"], list[int])
+            return _convert_known_keys(key, value[0] if is_wrapped else value, parts, scope)
+    if tuple in kinds and isinstance(value, list | tuple):
         if len(value) != 2:
             raise RunError(f"{key} must be a number of steps, or a pair such as [1,episode], not {shown(value)}.")
-        return [as_count(key, value[0], 1), _choose(key, value[1], {unit: unit for unit in ("step", "episode")})]
+        return [as_count(key, value[0], 1), choose(key, value[1], {unit: unit for unit in ("step", "episode")})]
+    if list in kinds:
+        if not isinstance(value, list | tuple):
+            raise RunError(f"{key} must be a list in brackets, such as [64,64], not {shown(value)}.")
+        return [_convert(f"each entry of {key}", item, kinds[list][0], scope) for item in value]
+    return as_given(as_mapping(key, value), scope) if dict in kinds else _convert_scalar(key, value, kinds)
+
+
+def _convert_scalar(key: str, value: Any, kinds: Mapping[Any, Any]) -> Any:
+    name = key.rpartition(".")[2]
+    if ActionNoise in kinds:
+        return _noise(key, value)
     if str in kinds and float in kinds and isinstance(value, str) and value.lower().startswith("auto"):
         return value.lower()
-    if list in kinds:
-        if not isinstance(value, list):
-            raise RunError(f"{key} must be a list in brackets, such as [64,64], not {shown(value)}.")
-        return [_convert(f"each entry of {key}", item, kinds[list][0]) for item in value]
-    if dict in kinds:
-        return _as_dict(key, value)
     if bool in kinds:
         return as_switch(key, value)
     if float in kinds:
@@ -147,13 +236,12 @@ def _convert(key: str, value: Any, hint: Any) -> Any:
     if int in kinds:
         return as_count(key, value, _LEAST_COUNTS.get(name, 1))
     if Literal in kinds:
-        return _choose(key, value, {choice: choice for choice in kinds[Literal]})
-    if type in kinds:
-        bare = _TORCH_PREFIX.sub("", value, count=1) if isinstance(value, str) else value
-        return _choose(key, bare, {cls.__name__: cls for cls in _classes(kinds[type][0])})
+        return choose(key, value, {choice: choice for choice in kinds[Literal]})
+    if str not in kinds:
+        raise RunError(f"{key} is a Python object, which only a Python config file can give, not {shown(value)}.")
     if type(value) not in (str, int):
         raise RunError(f"{key} must be text, not {shown(value)}.")
-    return str(value)
+    return str(value).lower() if name == "device" else str(value)
 
 
 def _noise(key: str, value: Any) -> NoiseOption:
@@ -164,33 +252,21 @@ def _noise(key: str, value: Any) -> NoiseOption:
     return NoiseOption(kind or "normal", deviation)
 
 
-def _as_dict(key: str, value: Any) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise RunError(f"{key} must be a dict, not {shown(value)}: set one entry as {key}.NAME=VALUE.")
-    return value
-
-
-def _convert_known_keys(key: str, value: Any, hints: Mapping[str, Any]) -> dict[str, Any]:
-    for name in _as_dict(key, value):
-        if name not in hints:
-            raise RunError(f"{key} has no option {shown(name)}. {suggestion(name, hints)}")
-    return {name: _convert(f"{key}.{name}", item, hints[name]) for name, item in value.items()}
+def _convert_known_keys(key: str, value: Any, hints: Mapping[str, Any], scope: Scope) -> dict[str, Any]:
+    converted = {}
+    for name, item in spelled_as_in(key, as_mapping(key, value), hints).items():
+        with at(name):
+            converted[name] = _convert(f"{key}.{name}", item, hints[name], scope)
+    return converted
 
 
 def _number_or_schedule(key: str, value: Any, allowed: _Range, may_be_scheduled: bool) -> float | LinearSchedule:
-    is_linear = may_be_scheduled and isinstance(value, str) and value.lower().startswith("lin_")
-    number = as_number(value[4:] if is_linear else value)
+    is_linear = may_be_scheduled and isinstance(value, str) and value.strip().lower().startswith("lin_")
+    number = as_number(value.strip()[4:] if is_linear else value)
     if number is None or not allowed.holds(number) or (is_linear and math.isinf(number)):
         schedule = " (or lin_NUMBER, to fall from there to 0)" if may_be_scheduled and number is None else ""
-        raise RunError(f"{key} must be {allowed.words}{schedule}, not {shown(value)}.")
+        raise RunError(f"{key} must be {allowed.words}{schedule}, not {shown(value)}.{number_advice(value)}")
     return LinearSchedule(number, 0.0, 1.0) if is_linear else number
-
-
-def _choose(key: str, value: Any, choices: Mapping[str, Any]) -> Any:
-    for name, choice in choices.items():
-        if str(value).lower() == name.lower():
-            return choice
-    raise RunError(f"{key} cannot be {shown(value)}. {suggestion(str(value), choices)}")
 
 
 def _classes(base: type) -> list[type]:
@@ -204,5 +280,5 @@ def _classes(base: type) -> list[type]:
     if base is BaseFeaturesExtractor:
         return [FlattenExtractor, NatureCNN, CombinedExtractor]
     if base is ReplayBuffer:
-        return [ReplayBuffer, DictReplayBuffer, HerReplayBuffer]
+        return [ReplayBuffer, DictReplayBuffer, HerReplayBuffer, NStepReplayBuffer, PrioritizedReplayBuffer]
     return [RolloutBuffer, DictRolloutBuffer]

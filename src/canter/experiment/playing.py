@@ -5,7 +5,8 @@ import math
 import re
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,24 +14,17 @@ from gymnasium import spaces
 
 from canter.envs.structure import leaves
 from canter.experiment.algorithms import ALGORITHMS, algorithm_class
-from canter.experiment.environments import (
-    ATARI_FRAME_SKIP,
-    ATARI_SHAPE,
-    is_atari,
-    make_envs,
-    names_a_module,
-    resolve_env,
-    time_limit,
-)
+from canter.experiment.config.overrides import merged
+from canter.experiment.environments import bare_id, import_modules, is_atari, resolve_env
 from canter.experiment.errors import RunError, described, shown
 from canter.experiment.saved import Saved
+from canter.experiment.settings import IF_TRUSTED, Settings, check_trusted, needs_trust
+from canter.experiment.wrapping import ATARI_SHAPE, Stack, scope_of, time_limit_of, without_window
 from canter.store.archive import open_archive
 from canter.store.errors import ArchiveError, UntrustedError
 from canter.training.evaluation import evaluate_policy
 from canter.training.sharing import adopt_statistics, with_statistics
 from canter.training.statistics import statistics_unchecked
-
-_IF_TRUSTED = "If you trust where it came from, add --trust."
 
 
 class Episodes(NamedTuple):
@@ -63,31 +57,36 @@ def open_player(
 ) -> Iterator[Player]:
     """The agent's model and one environment, both seeded.
 
-    :param trust: let a run import the module that its environment's id names, and the model run code.
+    :param trust: let a run import the modules and run the Python config file that it names, and the model run code.
     :param max_steps: cut episodes short here, in place of the environment's own limit.
     :param fallback_limit: the limit for an environment that has none, in which a poor policy may never finish.
     """
-    env_id = _env_id(saved, trust)
+    _check_playable(saved, trust)
     model = load_model(saved, trust=trust)
-    limit = max_steps or (None if time_limit(env_id) else fallback_limit)
-    atari = _has_atari_wrappers(saved, model, env_id)
-    frames_a_step = ATARI_FRAME_SKIP if atari else 1
-    env_kwargs = {"max_episode_steps": limit and limit * frames_a_step}
-    with contextlib.closing(make_envs(env_id, 1, seed, atari=atari, env_kwargs=env_kwargs)) as env:
-        with _explained(f"Cannot load {saved.place} to play {env_id}"):
-            env = with_statistics(model, env)
-            with statistics_unchecked():  # `load_model` has said what is missing, and rewards are left unscaled
-                model.set_env(env)
+    stack = _stack(saved, model, trust)
+    env_id = stack.settings.env
+    limit = max_steps or (None if time_limit_of(stack.settings) else fallback_limit)
+    explained = partial(_explained, f"Cannot load {saved.place} to play {env_id}")
+
+    def scale(env: Any) -> Any:
+        with explained():
+            return with_statistics(model, env)
+
+    with contextlib.closing(stack.make(1, seed, scale, max_steps=limit)) as env:
+        with (
+            explained(),
+            statistics_unchecked(),
+        ):  # `load_model` has said what is missing, and rewards are left unscaled
+            model.set_env(env)
         model.set_random_seed(seed)
-        yield Player(model, env, env_id, limit, frames_a_step)
+        yield Player(model, env, env_id, limit, stack.frames_a_step)
 
 
 def load_model(saved: Saved, *, trust: bool = False) -> Any:
     """The model with no environment, and with the statistics that it needs as its `normalization`."""
     if not saved.model_file.is_file():
         raise RunError(f"{saved.place} has no {saved.model_file.name}: it is still training, or was killed.")
-    if saved.env is not None and names_a_module(saved.env) and (trust or saved.chosen_env):
-        resolve_env(saved.env)  # the module may define the model's classes too
+    _load_code(saved, trust)
     with _explained(f"Cannot load {saved.place}"):
         algorithm = algorithm_class(saved.run.settings.algorithm if saved.run else _algorithm_in(saved.model_file))
         model = algorithm.load(saved.model_file, trust=trust, verbose=0)
@@ -104,21 +103,55 @@ def raw_observation_space(saved: Saved, model: Any, *, trust: bool = False) -> s
     """What the agent's environment gives, if it is known and there may be images, whose layout only it can tell."""
     if saved.env is None or all(len(leaf.shape or ()) != 3 for _, leaf in leaves(model.observation_space)):
         return None
-    env_id = _env_id(saved, trust)
-    with contextlib.closing(make_envs(env_id, 1, 0, atari=_has_atari_wrappers(saved, model, env_id))) as env:
+    _check_playable(saved, trust)
+    with contextlib.closing(_stack(saved, model, trust).make(1, 0, lambda env: env)) as env:
         return env.observation_space
 
 
-def _env_id(saved: Saved, trust: bool) -> str:
+def _left_to_trust(saved: Saved, settings: Settings) -> Settings:
+    """The run's settings, less what the user has just let in by naming it."""
+    chosen = import_modules(saved.imports)
+    module = settings.env.rpartition(":")[0]
+    env = bare_id(settings.env) if saved.chosen_env or module in chosen else settings.env
+
+    def is_chosen(name: str) -> bool:
+        return any(f"{name}.".startswith(f"{one}.") for one in chosen)
+
+    parts = {
+        key: [part for part in getattr(settings, key) if not any(map(is_chosen, part))]
+        for key in ("env_wrapper", "vec_env_wrapper")
+    }
+    imports = [name for name in settings.imports if name not in chosen]
+    return replace(settings, env=env, imports=imports, callback=[], **parts)
+
+
+def _check_playable(saved: Saved, trust: bool) -> None:
     if saved.env is None:
         raise RunError(f"A model file does not name its environment. Add --env, as in: {saved.place} --env CartPole-v1")
-    if saved.chosen_env is None and names_a_module(saved.env) and not trust:
-        raise RunError(f"{saved.place} uses {shown(saved.env)}, which imports that module. {_IF_TRUSTED}")
-    return resolve_env(saved.env)
+    if saved.run is not None:
+        check_trusted(_left_to_trust(saved, saved.run.settings), saved.place, trust)
 
 
-def _has_atari_wrappers(saved: Saved, model: Any, env_id: str) -> bool:
-    return saved.run.settings.atari if saved.run else is_atari(env_id) and model.observation_space.shape == ATARI_SHAPE
+def _load_code(saved: Saved, trust: bool) -> None:
+    """Whatever may be loaded of the modules and Python config file, since they may define the model's classes too."""
+    import_modules(saved.imports)
+    if saved.chosen_env is not None and ":" in saved.chosen_env:
+        resolve_env(saved.chosen_env)
+    if trust and saved.run is not None and needs_trust(saved.run.settings):
+        scope_of(replace(saved.run.settings, env=saved.env or ""), trust=True)
+
+
+def _stack(saved: Saved, model: Any, trust: bool) -> Stack:
+    """The run's environment and wrappers, with what the user has chosen in place of its own."""
+    env_id = resolve_env(saved.env or "")
+    if saved.run is None:
+        atari = is_atari(env_id) and model.observation_space.shape == ATARI_SHAPE
+        settings = Settings("", env_id, 1, 0, 1, False, {}, {}, atari=atari)
+    else:
+        settings = replace(saved.run.settings, env=env_id)
+    settings = replace(settings, env_kwargs=merged(settings.env_kwargs, saved.env_kwargs))
+    scope = scope_of(settings, trust=trust)
+    return Stack(without_window(settings), scope.letting_in(import_modules(saved.imports)))
 
 
 def _algorithm_in(file: Path) -> str:
@@ -156,7 +189,7 @@ def _explained(failure: str) -> Iterator[None]:
     try:
         yield
     except UntrustedError as error:
-        raise RunError(f"{error} {_IF_TRUSTED}") from error
+        raise RunError(f"{error} {IF_TRUSTED}") from error
     except ArchiveError as error:
         raise RunError(str(error)) from error
     except Exception as error:

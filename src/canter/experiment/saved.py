@@ -2,7 +2,9 @@
 
 import dataclasses
 import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from canter.experiment.errors import RunError, shown
 from canter.experiment.folder import Run, open_run, run_folder_of
@@ -25,25 +27,47 @@ class Saved:
     """To use in place of any that the model carries."""
     statistics_beside: Path | None = None
     """To use if the model carries none."""
+    env_kwargs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """To lay over the run's."""
+    imports: Sequence[str] = ()
 
     @property
     def env(self) -> str | None:
         return self.chosen_env or (self.run.settings.env if self.run else None)
 
 
-def find_saved(place: str, env: str | None = None, statistics: Path | None = None) -> Saved:
-    """The agent at `place`, with the environment and statistics that the user has chosen for it, if any."""
+def find_saved(
+    place: str,
+    env: str | None = None,
+    statistics: Path | None = None,
+    *,
+    best: bool = False,
+    env_kwargs: Mapping[str, Any] | None = None,
+    imports: Sequence[str] | None = None,
+) -> Saved:
+    """The agent at `place`, with the environment and statistics that the user has chosen for it, if any.
+
+    :param best: take a run's best model in evaluation, and not its last.
+    """
     if statistics is not None and not (statistics := statistics.expanduser()).is_file():
         raise RunError(f"There is no file of statistics {statistics}.")
-    found = _on_hub(place) if place.startswith(_HUB) else _on_disk(Path(place).expanduser())
-    return dataclasses.replace(found, chosen_env=env, chosen_statistics=statistics)
+    found = _on_hub(place) if place.startswith(_HUB) else _on_disk(Path(place).expanduser(), best)
+    if best and found.run is None:
+        raise RunError(f"--best is for a run folder, and {place} is one model.")
+    chosen: dict[str, Any] = {"env_kwargs": env_kwargs or {}, "imports": imports or ()}
+    return dataclasses.replace(found, chosen_env=env, chosen_statistics=statistics, **chosen)
 
 
-def _on_disk(path: Path) -> Saved:
+def _on_disk(path: Path, best: bool) -> Saved:
     file = Path(str(path_for_loading(path)))
     if run_folder_of(path) is None and file.is_file():
         return Saved(str(file), file)
     run = open_run(path)
+    if best or (path.name == run.best_model_file.name and not path.is_dir()):
+        if not run.best_model_file.is_file():
+            cause = "it has not been evaluated yet, or was trained with --eval-every 0"
+            raise RunError(f"{run.folder} has no {run.best_model_file.name}: {cause}.")
+        return Saved(str(run.folder), run.best_model_file, run)  # which carries the statistics of its own moment
     is_named = path.name == run.model_file.name and path.is_file()
     if not (run.is_finished or is_named) and (checkpoint := _later_checkpoint(run)):
         return Saved(str(run.folder), checkpoint, run)

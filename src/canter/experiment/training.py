@@ -1,82 +1,67 @@
-"""Training a run: settling its settings, building its model, and saving what was learned."""
+"""Training a run: settling its settings, building its model, and saving what was learned.
 
-import contextlib
-import dataclasses
+Without `trust`, nothing here imports a module or runs a Python config file that the settings name: this process must
+have done so already, as `resolve_settings` does.
+"""
+
 import re
-import secrets
-from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gymnasium import spaces
-
-from canter import replay
-from canter.envs.normalize import VecNormalize
-from canter.envs.spaces import is_image_space
-from canter.envs.structure import is_nested
-from canter.experiment.algorithms import algorithm_class, algorithm_name
-from canter.experiment.environments import is_atari, make_envs, resolve_env
-from canter.experiment.errors import RunError, described
+from canter.experiment import building
 from canter.experiment.folder import Run
-from canter.experiment.options import NoiseOption, as_data, model_arguments, normalize_arguments
-from canter.experiment.settings import Settings
-from canter.experiment.values import as_count, as_seed, as_switch
+from canter.experiment.resolving import resolve_settings, revised
+from canter.experiment.settings import Settings, needs_trust
+from canter.experiment.wrapping import Stack, scope_of, time_limit_of, without_window
 from canter.log.csv_format import CSVOutputFormat
 from canter.log.logger import Logger, configure_logger, configure_numbered, get_latest_run_id
-from canter.log.optional import require_installed
-from canter.ops.schedules import value_at
 from canter.store.atomic import atomic_write
-from canter.store.system import get_system_info
 
-_SMALLEST_CNN_IMAGE = 36
-_GAMMA = 0.99
-"""VecNormalize's own, for an algorithm that does not discount."""
+__all__ = ["build_callbacks", "build_model", "make_model", "make_test_envs", "needs_trust"]
+__all__ += ["resolve_settings", "revised", "save_model"]
 
 
-def resolve_settings(algorithm: str, env: str, steps: int, options: Mapping[str, Any]) -> Settings:
-    """Checks what was asked for and fills in the rest. Nothing is written.
-
-    :param options: any of the constructor's arguments, and `n_envs`, `normalize` and `atari`, as plain data.
-    """
-    options = dict(options)
-    seed, n_envs, normalize = options.pop("seed", None), options.pop("n_envs", 1), options.pop("normalize", False)
-    wrap = options.pop("atari", None)
-    arguments = model_arguments(algorithm_class(algorithm), options)
-    try:
-        arguments["backend"] = replay.resolve_backend(arguments["backend"])
-    except ValueError as error:
-        raise RunError(str(error)) from error
-    env = resolve_env(env)
-    atari = is_atari(env) if wrap is None else as_switch("atari", wrap)
-    if atari and not is_atari(env):
-        raise RunError(f"{env} is not an Atari game, so it cannot have atari=true.")
-    settings = Settings(
-        algorithm=algorithm_name(algorithm),
-        env=env,
-        steps=steps,
-        seed=secrets.randbelow(1_000_000) if seed is None else as_seed("seed", seed),
-        n_envs=as_count("n_envs", n_envs),
-        normalize=normalize_arguments(normalize, value_at(arguments.get("gamma", _GAMMA), 1.0)) or False,
-        options=as_data(arguments),
-        versions=get_system_info(print_info=False)[0],
-        atari=atari,
-    )
-    # Only the constructors know which options go together, and with which spaces, so a model is built to find out.
-    with contextlib.closing(_training_envs(settings, None)) as envs:
-        settings.options["policy"] = arguments["policy"] or _policy_for(
-            envs.observation_space, algorithm_class(algorithm)
-        )
-        _construct(dataclasses.replace(settings, options=settings.options | {"verbose": 0}), envs)
-    return settings
+def make_model(settings: Settings, *, trust: bool = False, monitor_dir: Path | None = None) -> Any:
+    """The untrained model, in its environments."""
+    scope = scope_of(settings, trust=trust)
+    return building.construct(settings, scope, building.training_envs(settings, scope, monitor_dir))
 
 
-def build_model(run: Run) -> Any:
+def build_model(run: Run, *, trust: bool = False) -> Any:
     """The run's untrained model, which logs into the run's folder."""
-    model = _construct(run.settings, _training_envs(run.settings, run.logs))
+    model = make_model(run.settings, trust=trust, monitor_dir=run.logs)
     logger = configure_logger(model.verbose) if model.tensorboard_log is None else _with_tensorboard(run, model)
     logger.output_formats.append(CSVOutputFormat(run.progress_file))
     model.set_logger(logger)
     return model
+
+
+def build_callbacks(settings: Settings, *, trust: bool = False) -> list[Any]:
+    """Those that the settings name, made anew."""
+    return building.callbacks(settings, scope_of(settings, trust=trust))
+
+
+def make_test_envs(
+    settings: Settings,
+    n_envs: int,
+    seed: int,
+    *,
+    max_steps: int | None = None,
+    fallback_limit: int | None = None,
+    trust: bool = False,
+) -> Any:
+    """Environments like those of training, which write no monitor files and leave rewards unscaled.
+
+    Their VecNormalize, if the run has one, learns nothing: `sync_envs_normalization` gives it the model's statistics.
+
+    :param max_steps: cut episodes short here, in place of the environment's own limit.
+    :param fallback_limit: the limit for an environment that has none, in which a poor policy may never finish.
+    """
+    stack = Stack(without_window(settings), scope_of(settings, trust=trust))
+    limit = max_steps or (None if time_limit_of(settings) else fallback_limit)
+    scale = partial(building.normalized, settings, training=False, norm_reward=False)
+    return stack.make(n_envs, seed, scale, max_steps=limit)
 
 
 def _with_tensorboard(run: Run, model: Any) -> Logger:
@@ -98,34 +83,3 @@ def save_model(run: Run, model: Any) -> None:
     if run.settings.normalize:
         model.get_vec_normalize_env().save(run.statistics_file)
     model.save(run.model_file)
-
-
-def _policy_for(space: spaces.Space, algorithm: Any) -> str:
-    """The algorithm's first policy for such observations, as in `CnnLstmPolicy`, or else its first of all."""
-    has_room_for_kernels = is_image_space(space) and sorted(space.shape or ())[1] >= _SMALLEST_CNN_IMAGE
-    family = "MultiInput" if is_nested(space) else "Cnn" if has_room_for_kernels else "Mlp"
-    return min(algorithm.policy_aliases, key=lambda name: not name.startswith(family))
-
-
-def _training_envs(settings: Settings, monitor_dir: Path | None) -> Any:
-    envs = make_envs(settings.env, settings.n_envs, settings.seed, atari=settings.atari, monitor_dir=monitor_dir)
-    arguments = normalize_arguments(settings.normalize, _GAMMA)
-    try:
-        return envs if arguments is None else VecNormalize(envs, **arguments)
-    except (ValueError, KeyError) as error:
-        envs.close()
-        advice = "To scale only rewards, set normalize.norm_obs=false"
-        raise RunError(f"Cannot normalize {settings.env}: {described(error)}. {advice}.") from error
-
-
-def _construct(settings: Settings, envs: Any) -> Any:
-    algorithm = algorithm_class(settings.algorithm)
-    arguments = model_arguments(algorithm, settings.options)
-    if arguments["tensorboard_log"] is not None:
-        require_installed("tensorboard", "tensorboard", purpose="tensorboard_log")
-    if isinstance(noise := arguments.get("action_noise"), NoiseOption):
-        arguments["action_noise"] = noise.build(envs.action_space.shape or ())
-    try:
-        return algorithm(env=envs, seed=settings.seed, **arguments)
-    except Exception as error:
-        raise RunError(f"Cannot set up {algorithm.__name__} on {settings.env}: {described(error)}.") from error

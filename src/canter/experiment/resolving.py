@@ -1,0 +1,174 @@
+"""Settling a run's settings: options over a config file or tuned settings, over the constructor's defaults."""
+
+import contextlib
+import dataclasses
+import secrets
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from gymnasium import spaces
+
+from canter import replay
+from canter.envs.atari.wrappers import AtariWrapper
+from canter.envs.spaces import is_image_space
+from canter.envs.structure import is_nested
+from canter.experiment import building
+from canter.experiment.algorithms import algorithm_class, algorithm_name
+from canter.experiment.config.entries import Entry, with_action_noise, with_dicts_unpacked
+from canter.experiment.config.files import read_config
+from canter.experiment.config.names import Scope, built
+from canter.experiment.config.overrides import merged, overridden, warn_of_misfits
+from canter.experiment.config.parts import parts_of
+from canter.experiment.config.scripts import objects_of
+from canter.experiment.config.writing import full_entry_of
+from canter.experiment.environments import import_modules, is_atari, resolve_env
+from canter.experiment.errors import RunError, at
+from canter.experiment.options import as_data, defaults_of, model_arguments, normalize_arguments
+from canter.experiment.provenance import git_state
+from canter.experiment.settings import PART_KEYS, Settings
+from canter.experiment.tuned import tuned_entry
+from canter.experiment.values import as_count, as_seed, as_switch, is_none
+from canter.experiment.wrapping import env_arguments, monitor_arguments, scope_of
+from canter.ops.schedules import value_at
+from canter.store.system import get_system_info
+
+DEFAULT_STEPS = 100_000
+_SMALLEST_CNN_IMAGE = 36
+_MOST_FRAMES = 1024
+
+
+def resolve_settings(
+    algorithm: str,
+    env: str,
+    steps: int | None,
+    options: Mapping[str, Any],
+    *,
+    config: Path | None = None,
+    tuned: bool = True,
+    env_kwargs: Mapping[str, Any] | None = None,
+    imports: Sequence[str] = (),
+    trust: bool = False,
+) -> Settings:
+    """Checks what was asked for and fills in the rest. Nothing is written.
+
+    :param steps: None for those of the config file or the tuned settings, or else `DEFAULT_STEPS`.
+    :param options: as plain data, any of the constructor's arguments and any other key of a config file.
+    :param config: a file in the RL Zoo's format, whose entry takes the place of the tuned settings.
+    :param tuned: start from the tuned settings for this algorithm and environment, if there are any.
+    :param imports: modules to import first, whose classes may then be named.
+    :param trust: let `config` be Python, and let any class be named.
+    """
+    algorithm, modules = algorithm_name(algorithm), import_modules(imports)
+    file = None if config is None else read_config(config, trust=trust)  # Python may register the environment
+    env, overrides = resolve_env(env), with_dicts_unpacked(options)
+    if "n_timesteps" in overrides:
+        raise RunError("n_timesteps is not an option to set. Did you mean --steps?")
+    if env_kwargs:
+        overrides = merged(overrides, {"env_kwargs": dict(env_kwargs)})
+    of_the_id = [module] if (module := env.rpartition(":")[0]) and module not in modules else []
+    scope = Scope(trust=trust).letting_in([*of_the_id, *modules])
+    if file is not None:
+        entry = file.entry(algorithm, env)
+        scope.objects = objects_of(entry.script)
+    elif tuned and (not is_atari(env) or as_switch("atari", overrides.get("atari", True))):
+        entry = tuned_entry(algorithm, env, built(env_arguments(env, overrides.get("env_kwargs"), scope)))
+    else:
+        entry = Entry()
+    settings = _settle(algorithm, env, steps, entry, overrides, scope)
+    warn_of_misfits(entry, overrides, settings)
+    commit, is_dirty = git_state()
+    return dataclasses.replace(settings, imports=scope.modules[len(of_the_id) :], git_commit=commit, git_dirty=is_dirty)
+
+
+def revised(settings: Settings, options: Mapping[str, Any], *, trust: bool = False) -> Settings:
+    """`settings`, with more options on top. No file is read again."""
+    scope = scope_of(settings, trust=trust)
+    known = len(scope.modules)
+    start = full_entry_of(settings) | {"seed": settings.seed}
+    entry = Entry(start, settings.source or "the earlier settings", is_complete=True, script=settings.script)
+    new = _settle(settings.algorithm, settings.env, None, entry, with_dicts_unpacked(options), scope)
+    kept = ("checkpoints", "checkpoint_every", "eval_every", "eval_episodes", "source", "git_commit", "git_dirty")
+    imports = [*settings.imports, *scope.modules[known:]]
+    return dataclasses.replace(new, imports=imports, **{name: getattr(settings, name) for name in kept})
+
+
+def _settle(
+    algorithm: str, env: str, steps: int | None, entry: Entry, overrides: Mapping[str, Any], scope: Scope
+) -> Settings:
+    cls = algorithm_class(algorithm)
+    with entry.blamed(overrides):
+        options = with_action_noise(overridden(entry, overrides), "action_noise" in defaults_of(cls))
+        of_the_run = _counts(options, steps) | _wrapping(env, options, entry, scope)
+        normalize = options.pop("normalize", False)
+        arguments = model_arguments(cls, options, scope, steps_key="n_timesteps" if entry.document else "--steps")
+        try:
+            arguments["backend"] = replay.resolve_backend(arguments["backend"])
+        except ValueError as error:
+            raise RunError(str(error)) from error
+        gamma = float(value_at(built(arguments["gamma"]), 1.0)) if "gamma" in arguments else None
+        settings = Settings(
+            algorithm=algorithm,
+            env=env,
+            normalize=normalize_arguments(normalize, gamma) or False,
+            options=as_data(arguments),
+            versions=get_system_info(print_info=False)[0],
+            source=entry.source,
+            script=entry.script,
+            **of_the_run,
+        )
+        return _tried(settings, scope)
+
+
+def _counts(options: dict[str, Any], steps: int | None) -> dict[str, Any]:
+    """Takes them out of `options`."""
+    with at("n_timesteps"):
+        own_steps = as_count("n_timesteps", options.pop("n_timesteps", DEFAULT_STEPS))
+    with at("n_envs"):
+        n_envs = as_count("n_envs", options.pop("n_envs", 1))
+    with at("seed"):
+        seed = secrets.randbelow(1_000_000) if is_none(seed := options.pop("seed", None)) else as_seed("seed", seed)
+    return {"steps": own_steps if steps is None else steps, "n_envs": n_envs, "seed": seed}
+
+
+def _wrapping(env: str, options: dict[str, Any], entry: Entry, scope: Scope) -> dict[str, Any]:
+    """Takes what is about the environment, and the callbacks, out of `options`."""
+    env_kwargs = env_arguments(env, options.pop("env_kwargs", None), scope)
+    parts = {key: parts_of(key, options.pop(key, None), scope) for key in PART_KEYS}
+    with at("frame_stack"):
+        frames = options.pop("frame_stack", None)
+        frames = None if is_none(frames) else as_count("frame_stack", frames, most=_MOST_FRAMES)
+    is_game = is_atari(env, built(env_kwargs))
+    is_listed = is_game and any(part.maker is AtariWrapper for part in parts["env_wrapper"])
+    with at("atari"):
+        switch = options.pop("atari", None)
+        atari = is_game and not entry.is_complete if switch is None else as_switch("atari", switch)
+        if atari and not is_game:
+            raise RunError(f"{env} is not an Atari game, so it cannot have atari=true.")
+        if is_listed and switch is not None and not atari:
+            raise RunError("atari=false and an env_wrapper with AtariWrapper do not go together. Keep one.")
+    return {
+        "atari": atari or is_listed,
+        "frame_stack": frames or (1 if is_listed and not atari else None),
+        "env_kwargs": as_data(env_kwargs),
+        "monitor_kwargs": as_data(monitor_arguments(env, options.pop("monitor_kwargs", None), scope)),
+        **{key: [{part.name: as_data(part.arguments)} for part in parts[key]] for key in PART_KEYS},
+    }
+
+
+def _tried(settings: Settings, scope: Scope) -> Settings:
+    """Only the constructors know which options go together, and with which spaces, so a model is built to find out."""
+    cls = algorithm_class(settings.algorithm)
+    with contextlib.closing(building.training_envs(settings, scope)) as envs:
+        policy = settings.options["policy"] or _policy_for(envs.observation_space, cls)
+        options = as_data(model_arguments(cls, settings.options | {"policy": policy}, scope))
+        building.construct(dataclasses.replace(settings, options=options | {"verbose": 0}), scope, envs)
+    building.callbacks(settings, scope)
+    return dataclasses.replace(settings, options=options)
+
+
+def _policy_for(space: spaces.Space, algorithm: Any) -> str:
+    """The algorithm's first policy for such observations, as in `CnnLstmPolicy`, or else its first of all."""
+    has_room_for_kernels = is_image_space(space) and sorted(space.shape or ())[1] >= _SMALLEST_CNN_IMAGE
+    family = "MultiInput" if is_nested(space) else "Cnn" if has_room_for_kernels else "Mlp"
+    return min(algorithm.policy_aliases, key=lambda name: not name.startswith(family))

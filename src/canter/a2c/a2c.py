@@ -12,7 +12,7 @@ from canter.ops.losses import policy_gradient, value_error
 from canter.ops.returns import standardize
 from canter.ops.schedules import Schedule
 from canter.training.callbacks import MaybeCallback
-from canter.training.hyper import Hyper
+from canter.training.hyper import Hyper, check_count
 from canter.training.minibatches import Loss
 from canter.training.on_policy import ACTION_SPACES, Evaluation, OnPolicyAlgorithm
 from canter.training.resume import Folder
@@ -28,10 +28,15 @@ class A2C(OnPolicyAlgorithm):
     :param rms_prop_eps: RMSprop's epsilon.
     :param use_rms_prop: RMSprop, as in the paper, or else Adam. An `optimizer_class` in `policy_kwargs` overrides it.
     :param normalize_advantage: standardise each rollout's advantages.
+    :ivar batch_size: assign it to take a step on each minibatch of this size instead.
+    :ivar n_epochs: assign it to pass over each rollout several times.
     """
 
     coefficients = ("normalize_advantage",)
     _statistics = ("policy_loss", "value_loss")
+    _assigned_options = ("batch_size", "n_epochs")
+    batch_size: int | None = None
+    n_epochs = 1
 
     def __init__(
         self,
@@ -95,6 +100,10 @@ class A2C(OnPolicyAlgorithm):
         if _init_setup_model:
             self._setup_model()
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_count = name == "n_epochs" or (name == "batch_size" and value is not None)
+        super().__setattr__(name, check_count(name, value) if is_count else value)
+
     def _policy_and_value_losses(self, batch: RolloutBufferSamples, evaluation: Evaluation, hyper: Hyper) -> Loss:
         advantages = standardize(batch.advantages) if hyper.normalize_advantage else batch.advantages
         policy_loss = policy_gradient(evaluation.log_prob, advantages).mean()
@@ -102,7 +111,7 @@ class A2C(OnPolicyAlgorithm):
         return Loss(policy_loss + hyper.vf_coef * value_loss, torch.stack([policy_loss, value_loss]).detach())
 
     def train(self) -> None:
-        result = self._fit(self._hyperparameters(), epochs=1, batch_size=None)
+        result = self._fit(self._hyperparameters(), self.n_epochs, self.batch_size)
         if not (self._runtime.skips_next_log and replay.is_sealed()):  # the next update would overwrite it unread
             self._log_fit(result)
 

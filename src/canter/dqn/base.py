@@ -20,7 +20,7 @@ from canter.ops.schedules import LinearSchedule, Schedule
 from canter.ops.targets import follow, get_parameters_by_name
 from canter.training.hyper import Hyper, check_interval, present_value
 from canter.training.off_policy import OffPolicyAlgorithm
-from canter.training.updates import Descent, Outcome
+from canter.training.updates import Descent, Outcome, Turn
 
 _EXPLORATION = ("exploration_initial_eps", "exploration_final_eps", "exploration_fraction")
 
@@ -34,11 +34,15 @@ class BaseDQN(OffPolicyAlgorithm):
     :param max_grad_norm: gradients are scaled down to this joint norm; None for no limit.
     :param double_q: the online network chooses the next action, and the target only values it (van Hasselt et al.
         2016).
+    :ivar target_update_freq: assign it to update the target network after every so many gradient steps, in place of
+        `target_update_interval`. With 1, there is in effect no target network.
     """
 
     coefficients = ("max_grad_norm", "double_q")
     _schedule_names: ClassVar[tuple[str, ...]] = ("exploration_schedule",)
     _is_epsilon_greedy = True
+    _assigned_options: ClassVar[tuple[str, ...]] = ("target_update_freq",)
+    target_update_freq: int | None = None
     exploration_schedule: Schedule
 
     def __init__(
@@ -98,7 +102,7 @@ class BaseDQN(OffPolicyAlgorithm):
         self.exploration_schedule = LinearSchedule(*[getattr(self, name) for name in _EXPLORATION])
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "target_update_interval":
+        if name == "target_update_interval" or (name == "target_update_freq" and value is not None):
             value = check_interval(name, value)
         super().__setattr__(name, bool(value) if name == "double_q" else value)
         if name in _EXPLORATION and "exploration_schedule" in vars(self):
@@ -106,10 +110,16 @@ class BaseDQN(OffPolicyAlgorithm):
 
     # Acting
 
+    def set_eps(self, eps: float) -> None:
+        """From now on, explores with this constant chance of a random action, in place of the schedule."""
+        if not 0 <= eps <= 1:
+            raise ValueError(f"eps is a chance, from 0 to 1, and cannot be {eps!r}.")
+        self.exploration_initial_eps = self.exploration_final_eps = self.exploration_rate = float(eps)
+
     def _on_step(self) -> None:
         state, progress = self.__dict__, self._current_progress_remaining
         state["_n_calls"] = calls = self._n_calls + 1
-        if calls % (self.target_update_interval // self.n_envs or 1) == 0:
+        if calls % (self.target_update_interval // self.n_envs or 1) == 0 and self.target_update_freq is None:
             tau = np.array(present_value("tau", self.tau, progress), np.float32)
             self._runtime.step("target", self._update_target)(tau, device=self.device)
         state["exploration_rate"] = rate = self.exploration_schedule(progress)
@@ -183,6 +193,10 @@ class BaseDQN(OffPolicyAlgorithm):
         values = expected(online, exploring(online, batch.next_observations)) if hyper.double_q else target_values
         return best_actions(values, batch.next_action_masks)
 
+    def _turn(self, gradient_step: int) -> Turn:
+        every = self.target_update_freq
+        return () if every is None or self._n_updates % every else (("updates_target", True),)
+
     def _update(self, batch: Transitions, hyper: Hyper, descend: Descent) -> Outcome:
         with torch.no_grad():
             target = self.compute_target(batch, hyper)
@@ -191,6 +205,8 @@ class BaseDQN(OffPolicyAlgorithm):
         loss = batch_mean(losses, batch.weights)
         descend(loss, self.policy.optimizer, hyper.max_grad_norm)
         errors = None if batch.indices is None else self.priorities(estimate.detach(), target, losses.detach())
+        if hasattr(hyper, "updates_target"):
+            self._update_target(hyper.tau)
         return Outcome({"loss": loss}, errors)
 
     def _excluded_save_params(self) -> list[str]:

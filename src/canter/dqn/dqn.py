@@ -28,8 +28,12 @@ class DQN(BaseDQN):
 
     The arguments are those of `BaseDQN`, `OffPolicyAlgorithm` and `BaseAlgorithm`. Dueling, noisy and categorical
     networks are options of the policy.
+
+    :ivar huber_loss: assign False for the squared error.
     """
 
+    _assigned_options = (*BaseDQN._assigned_options, "huber_loss")
+    huber_loss = True
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
         "MlpPolicy": MlpPolicy,
         "CnnPolicy": CnnPolicy,
@@ -149,7 +153,9 @@ class DQN(BaseDQN):
         return td_target(batch, values.gather(1, self._next_actions(batch, values, hyper).unsqueeze(1)))
 
     def critic_loss(self, batch: Transitions, estimate: Tensor, target: Tensor, hyper: Hyper) -> Tensor:
-        return -(target * estimate).sum(1) if is_categorical(self.q_net) else huber(estimate - target)
+        if is_categorical(self.q_net):
+            return -(target * estimate).sum(1)
+        return huber(estimate - target) if self.huber_loss else (estimate - target).square()
 
     def priorities(self, estimate: Tensor, target: Tensor, losses: Tensor) -> Tensor:
         if is_categorical(self.q_net):  # KL(target, estimate) (Hessel et al. 2018, "The Integrated Agent")

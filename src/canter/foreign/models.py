@@ -81,6 +81,9 @@ def _options_they_lack(model: Any, algorithm: str) -> Iterator[str]:
     allowed = {"use_masking"} if algorithm == "MaskablePPO" else set()
     if type(attributes.get("replay_buffer")).__name__ == "NStepReplayBuffer":
         allowed |= {"n_steps", "gamma"}
+    for name in getattr(model, "_assigned_options", ()):  # these are attributes, and not arguments
+        if getattr(model, name) != getattr(type(model), name):
+            yield f"{name}={getattr(model, name)!r}"
     for options, cls in given:
         for name, default in _additions(cls).items():
             if name not in allowed and options.get(name, default) != default:

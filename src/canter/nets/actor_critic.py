@@ -16,7 +16,9 @@ from canter.nets.distributions import (
     CategoricalDistribution,
     CompositeDistribution,
     DiagGaussianDistribution,
+    DistFn,
     Distribution,
+    GivenDistribution,
     MultiCategoricalDistribution,
     StateDependentNoiseDistribution,
     make_proba_distribution,
@@ -65,9 +67,13 @@ class ActorCriticPolicy(BasePolicy):
     :param optimizer_class: built from the parameters, the learning rate and `optimizer_kwargs`. Adam with no
         `optimizer_kwargs` gets `eps=1e-5`.
     :param layer_norm: normalise each hidden layer of the MLPs before its activation.
+    :param dist_fn: makes the `torch.distributions` object that actions come from, out of one argument: the logits or,
+        for Box actions, the pair `(loc, scale)`.
+    :param scale_actions: the distribution is over Box actions scaled to [-1, 1], which are clipped and then stretched.
     """
 
     _row_wise = True
+    scale_actions = False
     _kept_arguments: ClassVar[tuple[str, ...]] = (
         *("net_arch", "activation_fn", "ortho_init", "use_sde", "log_std_init", "squash_output"),
         *("features_extractor_class", "features_extractor_kwargs", "share_features_extractor"),
@@ -95,7 +101,13 @@ class ActorCriticPolicy(BasePolicy):
         optimizer_kwargs: dict[str, Any] | None = None,
         *,
         layer_norm: bool = False,
+        dist_fn: DistFn | None = None,
+        scale_actions: bool = False,
     ) -> None:
+        if dist_fn is not None and use_sde:
+            raise ValueError("dist_fn and use_sde=True each decide the action distribution. Give one of them.")
+        if scale_actions and not isinstance(action_space, spaces.Box):
+            raise ValueError(f"scale_actions=True is for continuous actions in one Box, not for {action_space}.")
         if squash_output and not use_sde:
             raise AssertionError("squash_output=True works only with gSDE: pass use_sde=True as well.")
         if use_sde and not isinstance(action_space, spaces.Box):
@@ -110,8 +122,9 @@ class ActorCriticPolicy(BasePolicy):
             normalize_images=normalize_images,
             optimizer_class=optimizer_class,
             optimizer_kwargs=optimizer_kwargs,
-            squash_output=squash_output,
+            squash_output=squash_output or scale_actions,
         )
+        self.scale_actions = scale_actions
         self.net_arch = _resolve_net_arch(net_arch, features_extractor_class)
         self.activation_fn = activation_fn
         self.layer_norm = layer_norm
@@ -126,7 +139,7 @@ class ActorCriticPolicy(BasePolicy):
 
         noise = {"full_std": full_std, "use_expln": use_expln, "squash_output": squash_output, "learn_features": False}
         self.dist_kwargs = noise if use_sde else None
-        self.action_dist: Any = self._make_distribution()
+        self.action_dist: Any = GivenDistribution(action_space, dist_fn) if dist_fn else self._make_distribution()
         # One action as distributions take it, and as `forward` returns it.
         self._flat_action = () if isinstance(action_space, spaces.Discrete) else (get_action_dim(action_space),)
         self._action_shape = self._flat_action if action_space.shape is None else tuple(map(int, action_space.shape))
@@ -155,7 +168,7 @@ class ActorCriticPolicy(BasePolicy):
         options: dict[str, Any] = {"latent_dim": width}
         if self._explores_by_state():
             options.update(latent_sde_dim=width, log_std_init=self.log_std_init)
-        elif isinstance(self.action_dist, DiagGaussianDistribution | CompositeDistribution):
+        elif isinstance(self.action_dist, DiagGaussianDistribution | CompositeDistribution | GivenDistribution):
             options.update(log_std_init=self.log_std_init)
         built = self.action_dist.proba_distribution_net(**options)
         self.action_net, log_std = built if isinstance(built, tuple) else (built, None)
@@ -178,6 +191,11 @@ class ActorCriticPolicy(BasePolicy):
     def _get_constructor_parameters(self) -> dict[str, Any]:
         arguments = super()._get_constructor_parameters()
         noise = self.dist_kwargs or {}
+        # Only if they are used, so that a subclass with Stable-Baselines3's arguments can take the rest.
+        if isinstance(self.action_dist, GivenDistribution):
+            arguments["dist_fn"] = self.action_dist.dist_fn
+        if self.scale_actions:
+            arguments |= {"scale_actions": True, "squash_output": noise.get("squash_output", False)}
         return arguments | {
             "full_std": noise.get("full_std", True),
             "use_expln": noise.get("use_expln", False),

@@ -1,5 +1,6 @@
 """Features extractors: the first part of a policy, from preprocessed observations to `[batch, features_dim]`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 
 from canter.envs.spaces import get_flattened_obs_dim, is_image_space
 from canter.envs.structure import children, is_nested
+from canter.nets.layers import create_mlp
 
 # Channels, kernel size and stride (Mnih et al. 2015, "Model architecture").
 _NATURE_CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
@@ -121,3 +123,30 @@ class CombinedExtractor(BaseFeaturesExtractor):
     def forward(self, observations: Any) -> Tensor:
         parts = [part(observations[self._keys.get(name, name)]) for name, part in self.extractors.items()]
         return torch.cat(parts, dim=1)
+
+
+class LayeredExtractor(BaseFeaturesExtractor):
+    """Another extractor, followed by hidden layers. Shared, it gives an actor and a critic those layers in common.
+
+    :param net_arch: the widths of the layers.
+    :param features_extractor_class: the first part, built with `features_extractor_kwargs`.
+    """
+
+    _row_wise = True
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        net_arch: Sequence[int] = (64, 64),
+        activation_fn: type[nn.Module] = nn.ReLU,
+        features_extractor_class: type[BaseFeaturesExtractor] = FlattenExtractor,
+        features_extractor_kwargs: dict[str, Any] | None = None,
+        layer_norm: bool = False,
+    ) -> None:
+        first = features_extractor_class(observation_space, **features_extractor_kwargs or {})
+        super().__init__(observation_space, [first.features_dim, *net_arch][-1])
+        self.first = first
+        self.layers = nn.Sequential(*create_mlp(first.features_dim, 0, net_arch, activation_fn, layer_norm=layer_norm))
+
+    def forward(self, observations: Any) -> Tensor:
+        return self.layers(self.first(observations))

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from canter.nets.actor_critic import ActorCriticPolicy, Judgement
-from canter.nets.distributions import Distribution
+from canter.nets.distributions import DistFn, Distribution
 from canter.nets.extractors import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
 from canter.nets.layers import MlpExtractor, NetArch
 from canter.nets.memory import LayerNormLSTM, run_sequences
@@ -82,6 +82,8 @@ class RecurrentActorCriticPolicy(ActorCriticPolicy):
         lstm_kwargs: dict[str, Any] | None = None,
         *,
         layer_norm: bool = False,
+        dist_fn: DistFn | None = None,
+        scale_actions: bool = False,
     ) -> None:
         if shared_lstm and enable_critic_lstm:
             raise AssertionError("The critic cannot share a memory and have its own: pass enable_critic_lstm=False.")
@@ -109,6 +111,8 @@ class RecurrentActorCriticPolicy(ActorCriticPolicy):
             optimizer_class,
             optimizer_kwargs,
             layer_norm=layer_norm,
+            dist_fn=dist_fn,
+            scale_actions=scale_actions,
         )
         self.lstm_hidden_size, self.n_lstm_layers = lstm_hidden_size, n_lstm_layers
         self.shared_lstm, self.enable_critic_lstm = shared_lstm, enable_critic_lstm

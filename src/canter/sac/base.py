@@ -1,6 +1,7 @@
 """What SAC, TQC and CrossQ share: an entropy bonus whose weight is learned, and the order of an update."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
@@ -43,9 +44,12 @@ class BaseSAC(OffPolicyActorCritic):
     :param target_update_interval: gradient steps between updates of the target, counted from each update's first.
     :param target_entropy: what a learned `ent_coef` steers the entropy to. "auto" is minus the number of action
         entries or, for Discrete actions, a share of the log of how many are allowed.
+    :ivar ent_coef_learning_rate: assign a number or a schedule to give a learned `ent_coef` a rate of its own.
     """
 
-    _schedule_names = ("ent_coef", "target_entropy")
+    _schedule_names = ("ent_coef", "target_entropy", "ent_coef_learning_rate")
+    _assigned_options = (*OffPolicyActorCritic._assigned_options, "ent_coef_learning_rate")
+    ent_coef_learning_rate: float | Schedule | None = None
     ent_coef: Any
     log_ent_coef: Any = None
     ent_coef_optimizer: Any = None
@@ -111,6 +115,11 @@ class BaseSAC(OffPolicyActorCritic):
 
     def _optimizers(self) -> list[Optimizer]:
         return super()._optimizers() + ([] if self.ent_coef_optimizer is None else [self.ent_coef_optimizer])
+
+    def _update_learning_rate(self, optimizers: Optimizer | Iterable[Optimizer]) -> None:
+        super()._update_learning_rate(optimizers)
+        if self.ent_coef_learning_rate is not None and self.ent_coef_optimizer is not None:
+            self._follow_own_rate(self.ent_coef_optimizer, self.ent_coef_learning_rate)
 
     def _turn(self, gradient_step: int) -> Turn:
         return (("updates_target", gradient_step % self.target_update_interval == 0),)

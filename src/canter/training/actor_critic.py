@@ -2,15 +2,17 @@
 
 import functools
 from abc import abstractmethod
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
 from canter.data.samples import Transitions
+from canter.ops.learning_rate import update_learning_rate
 from canter.ops.losses import batch_mean
+from canter.ops.schedules import Schedule, value_at
 from canter.training.hyper import Hyper, check_count
 from canter.training.off_policy import OffPolicyAlgorithm
 from canter.training.updates import Descent, Turn
@@ -22,7 +24,14 @@ def lowest(values: Sequence[Tensor]) -> Tensor:
 
 
 class OffPolicyActorCritic(OffPolicyAlgorithm):
-    """`actor`, `critic` and `critic_target` are the policy's."""
+    """`actor`, `critic` and `critic_target` are the policy's.
+
+    :ivar critic_learning_rate: assign a number or a schedule to give the critics a rate of their own.
+    """
+
+    _schedule_names: ClassVar[tuple[str, ...]] = ("critic_learning_rate",)
+    _assigned_options: ClassVar[tuple[str, ...]] = ("critic_learning_rate",)
+    critic_learning_rate: float | Schedule | None = None
 
     @property
     def actor(self) -> Any:
@@ -80,6 +89,14 @@ class OffPolicyActorCritic(OffPolicyAlgorithm):
 
     def _optimizers(self) -> list[Optimizer]:
         return [self.actor.optimizer, self.critic.optimizer]
+
+    def _update_learning_rate(self, optimizers: Optimizer | Iterable[Optimizer]) -> None:
+        super()._update_learning_rate(optimizers)
+        if self.critic_learning_rate is not None:
+            self._follow_own_rate(self.critic.optimizer, self.critic_learning_rate)
+
+    def _follow_own_rate(self, optimizer: Optimizer, rate: float | Schedule) -> None:
+        update_learning_rate(optimizer, value_at(rate, self._current_progress_remaining))
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), *(name for name in vars(self) if "batch_norm_stats" in name)]

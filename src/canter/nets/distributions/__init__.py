@@ -9,6 +9,7 @@ from canter.nets.distributions.discrete import (
 )
 from canter.nets.distributions.divergence import kl_divergence
 from canter.nets.distributions.gaussian import DiagGaussianDistribution, SquashedDiagGaussianDistribution, TanhBijector
+from canter.nets.distributions.given import DistFn, GivenDistribution
 from canter.nets.distributions.state_dependent import StateDependentNoiseDistribution
 
 __all__ = [
@@ -16,7 +17,9 @@ __all__ = [
     "CategoricalDistribution",
     "CompositeDistribution",
     "DiagGaussianDistribution",
+    "DistFn",
     "Distribution",
+    "GivenDistribution",
     "MultiCategoricalDistribution",
     "SquashedDiagGaussianDistribution",
     "StateDependentNoiseDistribution",

@@ -74,7 +74,7 @@ def _masked(choices: Any, masks: Any) -> Categorical:
     return MaskableCategorical(logits=logits, masks=masks)
 
 
-def _sample(choices: Categorical, start: int) -> Tensor:
+def sample_categorical(choices: Categorical, start: int) -> Tensor:
     # Of independent exponential clocks with these rates, each rings first with just that probability.
     probs = choices.probs
     waits = replay.draw("exponential", probs.shape, like=probs).clamp_min(torch.finfo(probs.dtype).tiny)
@@ -127,7 +127,7 @@ class CategoricalDistribution(_FromLogits):
         return self.distribution.entropy()
 
     def sample(self) -> Tensor:
-        return _sample(self.distribution, self.start)
+        return sample_categorical(self.distribution, self.start)
 
     def mode(self) -> Tensor:
         return _best(self.distribution.probs, self.start)
@@ -171,7 +171,9 @@ class MultiCategoricalDistribution(_FromLogits):
         return torch.stack([choice.entropy() for choice in self.distribution], dim=-1).sum(dim=-1)
 
     def sample(self) -> Tensor:
-        return torch.stack([_sample(choice, start) for choice, start in zip(self.distribution, self.start)], dim=-1)
+        return torch.stack(
+            [sample_categorical(choice, start) for choice, start in zip(self.distribution, self.start)], dim=-1
+        )
 
     def mode(self) -> Tensor:
         return torch.stack([_best(choice.probs, start) for choice, start in zip(self.distribution, self.start)], dim=-1)

@@ -6,6 +6,7 @@ from torch import Tensor
 from canter.nets.distributions.base import Distribution
 from canter.nets.distributions.composite import CompositeDistribution
 from canter.nets.distributions.discrete import CategoricalDistribution, MultiCategoricalDistribution
+from canter.nets.distributions.given import GivenDistribution, per_row
 
 
 def _support(family: Distribution) -> object:
@@ -24,6 +25,8 @@ def kl_divergence(dist_true: Distribution, dist_pred: Distribution) -> Tensor:
     if _support(dist_true) != _support(dist_pred):
         raise AssertionError("The two distributions must have the same input space.")
     p, q = dist_true.distribution, dist_pred.distribution
+    if isinstance(dist_true, GivenDistribution):
+        return per_row(torch.distributions.kl_divergence(p, q))
     if isinstance(dist_true, CompositeDistribution):
         terms = [kl_divergence(*pair) for pair in zip(p, q)]
     elif isinstance(dist_true, MultiCategoricalDistribution):

@@ -75,7 +75,7 @@ class Child:
     def is_reaped(self) -> bool:
         return self.has_ended() and not self.process.is_alive()  # which makes `multiprocessing` let go of its pipes
 
-    def death(self) -> WorkerDiedError:
+    def cause_of_death(self) -> str:
         wait_until(self.is_reaped, _EXIT_S)
         code = self.process.exitcode
         cause = f"exit code {code}"
@@ -88,6 +88,10 @@ class Child:
             cause += f", {next((known.name for known in signal.Signals if known == -code), 'a signal')}"
         elif code == _NO_STATUS and type(self.process).__name__ == "ForkServerProcess":
             cause += ", which is also what is reported once SIGTERM has ended the fork server"
+        return cause
+
+    def death(self) -> WorkerDiedError:
+        cause = self.cause_of_death()
         return WorkerDiedError(
             f"The worker process of env {self.index} died ({cause}). Use DummyVecEnv to debug the environment; "
             "if this happened at start-up, make sure the script has an `if __name__ == '__main__':` guard."

@@ -68,8 +68,18 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         ):
             error.filename = os.fspath(path)
         raise
-    with contextlib.suppress(OSError), _opened(target.parent, os.O_RDONLY) as folder:
+    sync_folder(target.parent)
+
+
+def sync_folder(path: Path) -> None:
+    """Makes the renames in a folder outlast a loss of power."""
+    with contextlib.suppress(OSError), _opened(path, os.O_RDONLY) as folder:
         os.fsync(folder)  # Windows and some network file systems cannot
+
+
+def is_temporary(name: str) -> bool:
+    """Whether this is the name of a file that `atomic_write` has not finished."""
+    return _TEMPORARY.fullmatch(name) is not None
 
 
 def remove_leftovers(folder: str | os.PathLike[str]) -> None:

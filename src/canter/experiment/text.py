@@ -1,0 +1,18 @@
+"""Numbers, counts and other people's text, as they are shown in a terminal."""
+
+import re
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+
+
+def printable(text: str) -> str:
+    """One line that cannot steer the terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in _COLOUR.sub("", text))
+
+
+def number(value: float) -> str:
+    return f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

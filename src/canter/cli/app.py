@@ -10,7 +10,8 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from canter.cli import convert, evaluate, export, info, play, plot, push, resume, train
+from canter.cli import convert, evaluate, export, info, play, plot, push, resume, train, tune
+from canter.cli.environment import spread_env_kwargs
 from canter.cli.output import complain, say
 from canter.experiment.errors import RunError, described, shown, suggestion
 from canter.version import __version__
@@ -18,6 +19,7 @@ from canter.version import __version__
 COMMANDS: dict[str, Any] = {
     "train": train.train,
     "resume": resume.resume,
+    "tune": tune.tune,
     "eval": evaluate.evaluate,
     "play": play.play,
     "plot": plot.plot,
@@ -67,7 +69,12 @@ def main(args: Sequence[str] | None = None) -> int:
     with warnings.catch_warnings():
         warnings.showwarning = _OncePerWarning()
         try:
-            return app(args, prog_name="canter", standalone_mode=False) or 0
+            return (
+                app(
+                    spread_env_kwargs(sys.argv[1:] if args is None else args), prog_name="canter", standalone_mode=False
+                )
+                or 0
+            )
         except (RunError, ImportError) as error:
             complain("error", str(error))
         except OSError as error:

@@ -1,0 +1,101 @@
+"""What a search has found, and the files that say so."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any, Literal
+
+from canter.experiment.config import entry_of, write_config
+from canter.experiment.seeds import count_test_envs, spaced_seeds
+from canter.experiment.settings import Settings
+from canter.experiment.text import counted, number
+from canter.experiment.tuning.ranges import spelled
+from canter.experiment.tuning.study import CONFIG_FILE, TABLE_FILE
+from canter.log.csv_format import csv_bytes
+from canter.store.atomic import atomic_write
+
+State = Literal["complete", "pruned", "failed", "unfinished"]
+
+
+@dataclasses.dataclass(frozen=True)
+class TrialRecord:
+    number: int
+    state: State
+    score: float | None
+    """The mean return of the last models over the trial's seeds. For a pruned trial, its score when it was stopped."""
+    scores: list[float]
+    """Of each seed that was trained to the end."""
+    options: dict[str, Any]
+    """What the trial changed in the base settings, by the keys of `--set`."""
+    is_base: bool
+    seconds: float | None
+    error: str | None
+
+    @classmethod
+    def of(cls, trial: Any) -> "TrialRecord":
+        """From Optuna's `FrozenTrial`."""
+        notes = trial.user_attrs
+        states: dict[str, State] = {"COMPLETE": "complete", "PRUNED": "pruned", "FAIL": "failed"}
+        state = "failed" if notes.get("error") else states.get(trial.state.name, "unfinished")
+        score = trial.value if state in ("complete", "pruned") else None
+        scores, options, is_base = notes.get("scores", []), notes.get("options", {}), notes.get("base", False)
+        return cls(trial.number, state, score, scores, options, is_base, notes.get("seconds"), notes.get("error"))
+
+
+@dataclasses.dataclass(frozen=True)
+class SearchResult:
+    folder: Path
+    trials: list[TrialRecord]
+    seeds: list[int]
+    """Those that every trial was trained with."""
+    settings: Settings | None
+    """Those of the best trial, with the first seed."""
+    study: Any
+    """The `optuna.Study`."""
+
+    @property
+    def config_file(self) -> Path:
+        return self.folder / CONFIG_FILE
+
+    @property
+    def table_file(self) -> Path:
+        return self.folder / TABLE_FILE
+
+    @property
+    def fresh_seed(self) -> int:
+        """A first seed for runs that share no episode with the search, whatever their number."""
+        n_envs = self.settings.n_envs + count_test_envs(self.settings) if self.settings else 1
+        return spaced_seeds(self.seeds[0], len(self.seeds) + 1, n_envs)[-1]
+
+    @property
+    def best(self) -> TrialRecord | None:
+        """The earliest of the complete trials with the highest score. That score is optimistic: it was selected for."""
+        complete = [trial for trial in self.trials if trial.state == "complete"]
+        return max(complete, key=lambda trial: trial.score or 0.0, default=None)
+
+    @property
+    def base(self) -> TrialRecord | None:
+        """The trial of the base settings."""
+        return next((trial for trial in reversed(self.trials) if trial.is_base), None)
+
+
+def write_best(result: SearchResult, best: TrialRecord, settings: Settings) -> None:
+    heading = (
+        f"The best settings that canter tune has found for {settings.algorithm}: those of trial {best.number}, with a "
+        f"mean return of {number(best.score or 0.0)} over {counted(len(best.scores), 'seed')}.\n"
+        "That score is optimistic, since the trial was chosen for it. The search writes this file anew as it goes."
+    )
+    write_config(result.config_file, settings.env, entry_of(settings), heading)
+
+
+def write_table(result: SearchResult, base_options: dict[str, Any]) -> None:
+    """`base_options` are the base settings' values of the keys that trials change."""
+    seeds = [f"seed {seed}" for seed in result.seeds]
+    rows: list[list[Any]] = [["trial", "state", "score", *seeds, "seconds", *base_options, "note"]]
+    for trial in result.trials:
+        scores = [*trial.scores, *[None] * (len(seeds) - len(trial.scores))]
+        values = [trial.options.get(key, usual) for key, usual in base_options.items()]
+        cells = [spelled(value) if isinstance(value, list | dict) else value for value in values]
+        note = ". ".join(filter(None, [trial.is_base and "The base settings", trial.error])) or None
+        rows.append([trial.number, trial.state, trial.score, *scores, trial.seconds, *cells, note])
+    with atomic_write(result.table_file) as file:
+        file.write(csv_bytes(rows))

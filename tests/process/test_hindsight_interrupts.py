@@ -10,7 +10,7 @@ import pytest
 from benchmarks.endurance import GoalTrack, check_transitions
 from canter import HerReplayBuffer
 from canter.common.env_util import make_vec_env
-from canter.training.transitions import ending_in
+from canter.envs.unscaled import ending_in
 
 pytestmark = [
     pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="no timers"),

@@ -32,7 +32,7 @@ from canter.training.autograd_modes import able_to_train
 from canter.training.callbacks import BaseCallback, CallbackList, MaybeCallback, as_callback
 from canter.training.engine import Engine, set_random_seed
 from canter.training.hyper import present_value
-from canter.training.interludes import Interludes
+from canter.training.loop import Loop
 from canter.training.persistence import Persistent
 from canter.training.resume import Folder, Run, checkpointed
 from canter.training.sharing import Shareable
@@ -246,6 +246,17 @@ class BaseAlgorithm(Persistent, Shareable, Guided, ABC):
         heading = f'backend="{self.backend}". {self._describe_device()}.'
         return replay.BackendReport(heading, self._runtime.pieces(), self._runtime.compile_seconds)
 
+    @property
+    def in_training_step(self) -> bool:
+        """The policy's: whether it is exploring and learning, and not being tested."""
+        return self.policy.in_training_step
+
+    @in_training_step.setter
+    def in_training_step(self, value: bool) -> None:
+        self.policy.in_training_step = value
+
+    is_within_training_step = in_training_step
+
     # The environment
 
     @staticmethod
@@ -318,6 +329,7 @@ class BaseAlgorithm(Persistent, Shareable, Guided, ABC):
         for index, info in enumerate(infos):
             if "episode" in info and info["episode"] is not None:
                 self.ep_info_buffer.append(info["episode"])
+                self._runtime.count_episode(info["episode"])
             if "is_success" in info and info["is_success"] is not None and dones is not None and dones[index]:
                 self.ep_success_buffer.append(info["is_success"])
 
@@ -391,7 +403,7 @@ class BaseAlgorithm(Persistent, Shareable, Guided, ABC):
         self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps or 1)
         if self.seed is None:  # so that seeding the process makes a run repeatable, as with PyTorch's own noise
             self._runtime.noise.seed(torch.randint(1 << 62, (2,), device="cpu").tolist())
-        if reset_num_timesteps or self._last_obs is None:
+        if (reset_num_timesteps and not self._runtime.keeps_episodes) or self._last_obs is None:
             self._start_episodes()
         if not self._custom_logger:
             self.logger.close()
@@ -443,28 +455,9 @@ class BaseAlgorithm(Persistent, Shareable, Guided, ABC):
     def _train_until(
         self, last_step: int, callback: BaseCallback, log_interval: int | None, run: Run, variables: dict[str, Any]
     ) -> None:
-        try:
-            run.begin(callback)
-            callback.on_training_start(variables, globals())
-            iteration, last_step = run.start(last_step)
-            variables["total_timesteps"], engine, interludes = last_step, self._runtime, Interludes(self, callback)
-            goes_on, is_whole, watching = interludes.take_turn(), True, interludes.others
-            while goes_on and self.num_timesteps < last_step:
-                if not (is_whole := self._iterate(watching, iteration, log_interval)):
-                    break
-                iteration += 1
-                if self.num_timesteps >= engine.interlude_step:
-                    goes_on = interludes.take_turn()
-                run.reach(iteration)
-            replay.unseal()
-            run.finish(iteration, bool(is_whole))
-        except BaseException:
-            replay.unseal()
-            if not run.is_between_iterations:  # the environments may be a step ahead of the model, or need a reset
-                self._last_obs = None
-            callback.on_training_aborted()
-            raise
-        callback.on_training_end()
+        loop = Loop(self, callback, log_interval, run)
+        loop.run_until(loop.begin(last_step, variables, globals()))
+        loop.end()
 
     @guided
     def predict(

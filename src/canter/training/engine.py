@@ -2,7 +2,9 @@
 
 import math
 import random
+import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from operator import setitem
 from typing import Any
 
@@ -16,8 +18,23 @@ from canter.training.safeguards import Safeguards
 
 STEPS_PER_SEAL = 2048
 """A seal is renewed this often, which is when a change made by another thread or a signal handler is noticed."""
+SHORTEST_SEAL = 16
+"""Steps of each environment. Where user code is going to run sooner, checking guards costs less than a new seal."""
 LARGEST_CPU_NETWORK = 500_000
 """Parameters. Up to about here a compiled CPU update takes less time than launching the same operators on a GPU."""
+
+
+@dataclass
+class Meter:
+    """What a trainer wants to know of the iterations since it last looked."""
+
+    returns: list[float] = field(default_factory=list)
+    lengths: list[int] = field(default_factory=list)
+    update_seconds: float = 0.0
+    minibatches: int = 0
+    """Of a rollout, that were learned from."""
+    wakes_at_episodes: bool = False
+    """Whether the `Interlude`s get a turn after each iteration in which an episode has ended."""
 
 
 class Engine(replay.Runtime):
@@ -37,6 +54,11 @@ class Engine(replay.Runtime):
         """The step at which a checkpoint is due, and so by which the training loop has to get its turn."""
         self.interlude_step = math.inf
         """The same for the next `Interlude`."""
+        self.pause_step = math.inf
+        """The same for a trainer."""
+        self.meter: Meter | None = None
+        self.keeps_episodes = False
+        """Whether those in progress go on although the step count starts again."""
         self._recordings_at_seal = 0
         self.run_folders: dict[Any, Any] = {}
         """What `training.resume` remembers from one call of `learn` to the next."""
@@ -51,9 +73,31 @@ class Engine(replay.Runtime):
         """Asks `is_safe` again when the seal has expired, or when a recording has ended it."""
         if model.num_timesteps >= self.seal_expires or self.recordings != self._recordings_at_seal:
             longest = model.num_timesteps + STEPS_PER_SEAL * model.n_envs
-            self.seal_expires = min(longest, self.seal_limit, self.interlude_step)
-            self._recordings_at_seal = self.recordings
-            replay.seal() if is_safe(model, callback) else replay.unseal()
+            handed_over = min(self.interlude_step, self.pause_step)
+            self.seal_expires, self._recordings_at_seal = min(longest, self.seal_limit, handed_over), self.recordings
+            pays = handed_over - model.num_timesteps >= SHORTEST_SEAL * model.n_envs
+            replay.seal() if pays and is_safe(model, callback) else replay.unseal()
+
+    def count_episode(self, episode: Any) -> None:
+        """Takes a monitor's record of an episode that has just ended."""
+        if (meter := self.meter) is not None and episode:
+            meter.returns.append(float(episode["r"]))
+            meter.lengths.append(int(episode["l"]))
+            if meter.wakes_at_episodes:
+                self.seal_expires = self.interlude_step = 0
+
+    def timed(self, update: Callable[..., Any]) -> Callable[..., Any]:
+        """`update` itself, unless there is a meter to add its duration to."""
+        if (meter := self.meter) is None:
+            return update
+
+        def timing(*args: Any, **kwargs: Any) -> Any:
+            start = time.perf_counter()
+            result = update(*args, **kwargs)
+            meter.update_seconds += time.perf_counter() - start
+            return result
+
+        return timing
 
     def set_training_mode(self, policy: Any, mode: bool) -> None:
         """The policy's own method. While sealed, it does the same each time, and the flags are set directly."""

@@ -45,6 +45,9 @@ class Interlude(BaseCallback):
         self.due_step, self.has_stopped = step if self.at_start else self._due_after(step), False
         super().on_training_start(locals_, globals_)
 
+    def is_due(self) -> bool:
+        return self.model.num_timesteps >= self.due_step
+
     def on_interlude(self) -> None:
         self.n_calls += 1
         self.num_timesteps = self.model.num_timesteps
@@ -87,7 +90,7 @@ class Interludes:
         """Calls those that are due, and tells the engine when the next one is. False if one has ended training."""
         engine = self.model._runtime
         for member in self.members:
-            if self.model.num_timesteps >= member.due_step:
+            if member.is_due():
                 replay.unseal()
                 member.on_interlude()
         engine.seal_expires, engine.interlude_step = 0, min((each.due_step for each in self.members), default=math.inf)

@@ -17,6 +17,7 @@ from canter.data.samples import Transitions
 from canter.envs.base import finished
 from canter.envs.masks import final_mask, read_masks
 from canter.envs.spaces import check_for_correct_spaces
+from canter.envs.unscaled import as_model_sees, ending_in, unscaled_final
 from canter.nets.adopt import adopt_policy
 from canter.nets.policies import BasePolicy
 from canter.ops.schedules import Schedule
@@ -31,16 +32,7 @@ from canter.training.parameter_noise import AdaptiveParamNoiseSpec
 from canter.training.resume import Folder, ResumeWarning
 from canter.training.sealed_run import SealedRun, can_run_sealed
 from canter.training.sealing import is_constant, off_policy_is_sealed
-from canter.training.transitions import (
-    MaskedStretch,
-    RolloutReturn,
-    Stretch,
-    TrainFreq,
-    as_model_sees,
-    as_train_freq,
-    ending_in,
-    unscaled_final,
-)
+from canter.training.transitions import MaskedStretch, RolloutReturn, Stretch, TrainFreq, as_train_freq
 from canter.training.updates import Descent, Outcome, Report, Turn, Updater, means_of
 
 Self = TypeVar("Self", bound="OffPolicyAlgorithm")
@@ -370,9 +362,8 @@ class OffPolicyAlgorithm(Exploring):
         stepped = self._optimizers()
         self._update_learning_rate(stepped[0] if len(stepped) == 1 else stepped)
         hyper = self._hyperparameters()
-        return Updater(
-            self._runtime, self._update, hyper, stepped, self.replay_buffer, self._vec_normalize_env, model=self
-        )
+        buffer = self._runtime.whole_buffer or self.replay_buffer
+        return Updater(self._runtime, self._update, hyper, stepped, buffer, self._vec_normalize_env, model=self)
 
     def _steady_rate(self) -> float | None:
         """The learning rate, if neither it nor any coefficient of the update follows a schedule."""
@@ -428,7 +419,8 @@ class OffPolicyAlgorithm(Exploring):
         super().dump_logs()
 
     def _iterate(self, callback: BaseCallback, iteration: int, log_interval: int | None) -> bool:
-        self._runtime.renew_seal(off_policy_is_sealed, self, callback)
+        engine = self._runtime
+        engine.renew_seal(off_policy_is_sealed, self, callback)
         if self._last_obs is None:  # a callback has called `set_env`
             self._start_episodes()
         collected = self.collect_rollouts(
@@ -442,9 +434,10 @@ class OffPolicyAlgorithm(Exploring):
         )
         if not collected.continue_training:
             return False
-        steps = self.gradient_steps if self.gradient_steps >= 0 else collected.episode_timesteps
+        if (steps := self.gradient_steps) < 0:
+            steps = collected.episode_timesteps and max(round(collected.episode_timesteps * engine.updates_per_step), 1)
         if steps and self.num_timesteps > self.learning_starts and self.replay_buffer.can_sample():
-            self.train(gradient_steps=steps, batch_size=self.batch_size)
+            engine.timed(self.train)(gradient_steps=steps, batch_size=self.batch_size)
             if replay.is_sealed() and can_run_sealed(self):
                 SealedRun(self, self.env, callback, self.replay_buffer, None, 0, log_interval).iterate(steps)
         return True

@@ -16,4 +16,8 @@ class OffPolicyEngine(Engine):
         """Whether the next step collected does not follow the last one in the replay buffer."""
         self.sampler: Any = None
         """What the last update sampled with."""
+        self.updates_per_step = 1.0
+        """With `gradient_steps=-1`. Only a trainer asks for another number."""
+        self.whole_buffer: Any = None
+        """What updates sample from in place of the replay buffer, while a trainer wants each batch to be all of it."""
         self.perturbation = Perturbation()

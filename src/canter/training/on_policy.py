@@ -331,6 +331,8 @@ class OnPolicyAlgorithm(BaseAlgorithm):
             names=self._statistics + _SHARED_STATISTICS,
         )
         self._n_updates += result.epochs
+        if (meter := self._runtime.meter) is not None:
+            meter.minibatches += len(result.statistics) - result.stopped
         return result
 
     def _log_fit(self, result: Fit) -> dict[str, list[float]]:
@@ -371,7 +373,7 @@ class OnPolicyAlgorithm(BaseAlgorithm):
             self.dump_logs(iteration)
         is_read = self.num_timesteps >= min(self._total_timesteps, self._runtime.interlude_step)
         self._runtime.skips_next_log = not is_read and not (log_interval and (iteration + 1) % log_interval == 0)
-        self.train()
+        self._runtime.timed(self.train)()
         return True
 
     def learn(

@@ -59,7 +59,7 @@ class SealedRun(Stretch):
         finally:
             self._log_update()
         if owes_update:
-            model.train(gradient_steps, model.batch_size)
+            engine.timed(model.train)(gradient_steps, model.batch_size)
         engine.set_training_mode(model.policy, True)
 
     def _store_unusual(self, actions: Any, new_obs: Any, rewards: Any, dones: Any, infos: Any) -> None:
@@ -78,7 +78,7 @@ class SealedRun(Stretch):
         draw_bar = None if is_silent(self.callback) else self.callback.on_step
         advance, total = model._update_current_progress_remaining, model._total_timesteps
         stretch, watch, passes = range(model.train_freq.frequency), self.watch, self.watch.passes_sealed
-        count_idle, idle = getattr(model, "_idle_steps", int), 0
+        count_idle, idle, update = getattr(model, "_idle_steps", int), 0, engine.timed(model._take_gradient_steps)
         # The engine is asked each time: lowering `seal_expires`, as a signal handler may, ends the run.
         while act is not None and total > state["num_timesteps"] < engine.seal_expires:
             for _ in stretch:
@@ -113,7 +113,7 @@ class SealedRun(Stretch):
             advance(state["num_timesteps"], total)
             if not replay.is_sealed():
                 return True
-            self.unlogged = model._take_gradient_steps(updater, gradient_steps, state["batch_size"])
+            self.unlogged = update(updater, gradient_steps, state["batch_size"])
             if self.logger_is_empty:
                 self._log_update()
         return False

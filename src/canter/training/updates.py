@@ -118,6 +118,8 @@ class Updater:
         self._model, self._backup = model, engine.safeguards.backup(model)
         self._buffer, self._normalizer, self.optimizers = buffer, normalizer, stepped
         self._problem = next(filter(None, map(optimizers.why_not_recordable, stepped)), None)
+        if buffer is engine.whole_buffer and buffer.grows:
+            self._problem = "its batch is the whole replay buffer, which is still growing"
         self._layout = HyperLayout.of(hyper)
         switches = () if self._problem else tuple(map(optimizers.read_switches, stepped))
         sampler = buffer.sampler() if normalizer is None else "VecNormalize scales each batch"

@@ -69,6 +69,10 @@ class Run:
     def finish(self, iteration: int, is_complete: bool) -> None:
         """Runs when the steps are all taken, or a callback has stopped training."""
 
+    def continued(self) -> contextlib.AbstractContextManager[None]:
+        """Holds the folder again, for a run that left `checkpointed` before it had finished."""
+        return contextlib.nullcontext()
+
 
 @contextlib.contextmanager
 def checkpointed(
@@ -86,7 +90,6 @@ def checkpointed(
         run = _CheckpointedRun(model, Path(folder).resolve(), every, arguments, callback)
         with run.signals, run.running():
             yield run
-            run.memory.calls, run.memory.folder = run.call, run.folder
 
 
 @dataclass
@@ -98,7 +101,7 @@ class _Memory:
     folder: CheckpointFolder | None = None
     """As the last of them left it."""
     settings: tuple[Settings, Settings] | None = None
-    """At the start and at the end of a call that raised."""
+    """At the start and at the end of a call that raised, or was paused."""
     environments: dict[int, tuple[Any, Saved, Any]] = field(default_factory=dict)
     """By id, each that past calls used, with its state after the last of those. A later call may come back to it."""
 
@@ -113,7 +116,7 @@ class _CheckpointedRun(Run):
         self.folder = known if known is not None and is_unchanged else CheckpointFolder(path)
         self.due_step = self.due_time = math.inf
         self.saved_iteration = self.iteration = 0
-        self.iteration_began, self.is_slow = math.inf, False
+        self.iteration_began, self.is_slow, self.is_finished = math.inf, False, False
         self.unsaveable: set[str] = set()
         with global_generators_kept():
             self.settings = self._first_settings(self._present_settings())
@@ -202,14 +205,24 @@ class _CheckpointedRun(Run):
             model.set_logger(logger)
         try:
             yield
-            self.memory.settings = None
-        except BaseException:
-            with contextlib.suppress(Exception), global_generators_kept():
-                self.memory.settings = self.settings, self._present_settings()
-            raise
+            if self.is_past or self.is_finished:
+                self.memory.calls, self.memory.folder, self.memory.settings = self.call, self.folder, None
         finally:
+            if self.memory.calls != self.call:
+                with contextlib.suppress(Exception), global_generators_kept():
+                    self.memory.settings = self.settings, self._present_settings()
             self.engine.seal_limit = math.inf
             self._free_logger()
+
+    @contextlib.contextmanager
+    def continued(self) -> Iterator[None]:
+        path = self.folder.path
+        with FolderLock(path):
+            if self.folder.last is None or self.folder.last.path != newest_checkpoint(path):
+                raise ResumeError(f"The checkpoints in {path} have changed while this run was paused.")
+            self.engine.seal_limit, self.iteration_began = self.due_step, time.monotonic()
+            with self.signals, self.running():
+                yield
 
     def _free_logger(self) -> None:
         if self.reopens_logger:
@@ -260,6 +273,7 @@ class _CheckpointedRun(Run):
             self._write(self.folder.result_path(self.call), self._head(iteration, None), state)
         if is_complete and iteration != self.saved_iteration:
             self._save(iteration, may_be_last=True)
+        self.is_finished = True
 
     def _can_wait(self) -> bool:
         """A scheduler kills soon after its SIGTERM. A slow iteration that began at a checkpoint is given up."""

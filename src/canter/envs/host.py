@@ -111,8 +111,8 @@ class _Host:
         observation, info = reset_env(self.env, self.index, seed, options)
         return self._publish(observation), info
 
-    def step(self, action: Any) -> tuple[Any, ...]:
-        observation, *rest = step_env(self.env, self.index, action, self.buffer)
+    def step(self, action: Any, options: dict[str, Any] | None = None) -> tuple[Any, ...]:
+        observation, *rest = step_env(self.env, self.index, action, self.buffer, options)
         return self._publish(observation), *rest
 
     def tallied(self, command: str, *arguments: Any) -> tuple[Any, Tally]:

@@ -77,30 +77,32 @@ def get_action_masks(env: Any) -> np.ndarray:
     return env.get_wrapper_attr(EXPECTED_METHOD_NAME)()
 
 
-def read_masks(env: Any, step: Mapping[str, Any] | None = None) -> np.ndarray:
+def read_masks(env: Any, step: Mapping[str, Any] | None = None, only: list[int] | None = None) -> np.ndarray:
     """What each environment of a VecEnv allows now: from its `action_masks()`, or its info's "action_mask".
 
     :param step: the `dones` and `infos` of the latest step, if there has been one since the reset.
+    :param only: the environments to ask, if not all.
     """
     if not step or (has_method := _HAS_METHOD.get(env)) is None:
         has_method = _HAS_METHOD[env] = is_masking_supported(env)
     if has_method:
-        masks = env.env_method(EXPECTED_METHOD_NAME)
+        masks = env.env_method(EXPECTED_METHOD_NAME, indices=only) if only else env.env_method(EXPECTED_METHOD_NAME)
     else:
         infos = getattr(vec_layers(env)[-1], "reset_infos", [{}])
         if step:
             infos = [first if done else info for first, done, info in zip(infos, step["dones"], step["infos"])]
-        if len(infos) < env.num_envs or not all(_IN_INFO in info for info in infos):
+        infos = [infos[index] for index in only] if only else infos
+        if len(infos) < (len(only) if only else env.num_envs) or not all(_IN_INFO in info for info in infos):
             raise ValueError(
                 f'Masking needs an environment with an action_masks() method, or with "{_IN_INFO}" in every info. '
                 "To do without, pass use_masking=False."
             )
         masks = [info[_IN_INFO] for info in infos]
     space = env.action_space
-    is_usual = type(space) is spaces.Discrete and len(masks) == 1 and type(only := masks[0]) is np.ndarray
-    if is_usual and only.dtype == bool and only.shape == (space.n,) and 1 in only.tobytes():
-        return only[None].copy()  # what the checks come to, in a fifth of their time
-    return checked_masks(masks, space, env.num_envs)
+    is_usual = type(space) is spaces.Discrete and len(masks) == 1 and type(one := masks[0]) is np.ndarray
+    if is_usual and one.dtype == bool and one.shape == (space.n,) and 1 in one.tobytes():
+        return one[None].copy()  # what the checks come to, in a fifth of their time
+    return checked_masks(masks, space, len(only) if only else env.num_envs)
 
 
 def told_by(step: Mapping[str, Any]) -> dict[str, Any]:

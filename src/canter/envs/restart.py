@@ -50,6 +50,10 @@ class RestartingWorker:
     def process(self) -> Any:
         return self._worker.process
 
+    @property
+    def channel(self) -> Any:
+        return self._worker.channel
+
     def send(self, *command: Any) -> None:
         self._command, self._result = command, []
         if not self._is_answered():

@@ -117,9 +117,9 @@ def reset_env(env: gym.Env, index: int, seed: int | None, options: dict[str, Any
 
 
 def step_env(
-    env: gym.Env, index: int, action: Any, buffer: ObservationBuffer
+    env: gym.Env, index: int, action: Any, buffer: ObservationBuffer, options: dict[str, Any] | None = None
 ) -> tuple[Any, Any, dict[str, Any], dict[str, Any] | None]:
-    """Step an environment, and reset it if that ends its episode.
+    """Step an environment, and reset it, with any `options`, if that ends its episode.
 
     Returns (observation, reward, info, reset info); the last is None while the episode goes on.
     """
@@ -146,5 +146,5 @@ def step_env(
         info[FINAL_MASK] = np.array(env.get_wrapper_attr("action_masks")())
     buffer.write(index, observation, env)
     info["terminal_observation"] = buffer.row(index)
-    observation, reset_info = checked_reset(env, {}, index)
+    observation, reset_info = checked_reset(env, {"options": snapshot(options)} if options else {}, index)
     return observation, reward, info, snapshot(reset_info)

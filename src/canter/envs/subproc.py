@@ -3,7 +3,7 @@
 import operator
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from multiprocessing import resource_tracker
 from multiprocessing.shared_memory import SharedMemory
 from typing import Any
@@ -17,7 +17,8 @@ from canter.envs.dummy import frames_of
 from canter.envs.host import Leaves, place
 from canter.envs.restart import RestartingWorker
 from canter.envs.stepping import ObservationBuffer
-from canter.envs.worker import Crew, results
+from canter.envs.structure import leaf_at
+from canter.envs.worker import Crew, answered, results
 
 
 class SubprocVecEnv(VecEnv):
@@ -29,9 +30,15 @@ class SubprocVecEnv(VecEnv):
     :param close_timeout: how many seconds `close` waits for the environments before it kills their workers.
     :param max_restarts: how many times each worker is replaced if its process dies. The episode that is lost counts
         as truncated. An exception in an environment is raised whatever this says.
+    :param wait_num: an `AsyncCollector` goes on once this many environments have finished their steps: by default
+        one, or with a `timeout`, all. `step` always waits for all.
+    :param timeout: the seconds after which an `AsyncCollector` goes on with fewer.
     """
 
-    _not_state = ("_crew", "_workers", "_memory", "_observations", "_step_replies", "waiting", "closed")
+    _not_state = (
+        *("_crew", "_workers", "_memory", "_observations", "_step_replies", "waiting", "closed"),
+        *("_under_way", "wait_num", "timeout"),
+    )
 
     def __init__(
         self,
@@ -40,11 +47,20 @@ class SubprocVecEnv(VecEnv):
         *,
         close_timeout: float = 5.0,
         max_restarts: int = 0,
+        wait_num: int | None = None,
+        timeout: float | None = None,
     ) -> None:
         if not env_fns:
             raise ValueError("SubprocVecEnv needs at least one environment.")
         if operator.index(max_restarts) < 0:
             raise ValueError(f"max_restarts must be 0 or more, not {max_restarts}.")
+        if wait_num is not None and not 1 <= operator.index(wait_num) <= len(env_fns):
+            raise ValueError(f"wait_num must be from 1 to the {len(env_fns)} environments, not {wait_num}.")
+        if timeout is not None and not timeout > 0:
+            raise ValueError(f"timeout must be a positive number of seconds, not {timeout}.")
+        self.wait_num, self.timeout = wait_num, timeout
+        self._under_way: dict[int, Any] = {}
+        """The steps that `_begin_steps` has begun, by environment. Each is None until its reply has been taken in."""
         if os.name == "posix":  # or each forked worker starts a tracker of its own, which reports a false leak
             resource_tracker.ensure_running()
         self.waiting = False
@@ -83,7 +99,7 @@ class SubprocVecEnv(VecEnv):
 
     def reset(self) -> VecEnvObs:
         self._require_open()
-        self.waiting = False
+        self.waiting, self._under_way = False, {}
         for worker, seed, options in zip(self._workers, self._seeds, self._options):
             worker.send("reset", seed, options)
         leaves, infos = zip(*results(self._workers))
@@ -97,6 +113,8 @@ class SubprocVecEnv(VecEnv):
         each = self._each_action(actions)
         if len(each) < self.num_envs:
             raise ValueError(f"Got {len(each)} actions for {self.num_envs} environments.")
+        if self._under_way:
+            raise RuntimeError("An AsyncCollector has left steps of this environment under way: call reset() first.")
         self.waiting, self._step_replies = False, None  # until all have been sent
         for worker, action in zip(self._workers, each):
             worker.send("step", action)
@@ -113,6 +131,42 @@ class SubprocVecEnv(VecEnv):
                 self.reset_infos[index] = info
         dones = np.array([info is not None for info in reset_infos])
         return self._gather(leaves), np.array(rewards, np.float32).reshape(self.num_envs), dones, list(infos)
+
+    def _begin_steps(self, actions: Mapping[int, Any], options: dict[str, Any] | None) -> None:
+        """`step_async` for some of the environments. `options` are for a reset that a step leads to."""
+        self._require_open()
+        for index, action in actions.items():
+            self._workers[index].send("step", action, options)
+            self._under_way[index] = None
+
+    def _end_steps(self, awaited: Sequence[int], waits_for_all: bool) -> tuple[VecEnvObs, dict[int, Any]]:
+        """All the observations, and the (reward, info, reset info) of each awaited environment that has finished."""
+        ready = [index for index in awaited if self._under_way[index] is not None]
+        busy = {self._workers[index]: index for index in awaited if index not in ready}
+        wanted = len(awaited) if waits_for_all else self.wait_num or (len(awaited) if self.timeout else 1)
+        missing = min(wanted, len(awaited)) - len(ready)
+        if waits_for_all:
+            ready += busy.values()
+        else:
+            ready += [busy[worker] for worker in answered(busy, missing, self.timeout)]
+        self._take_in(ready)
+        replies = {index: self._under_way.pop(index) for index in sorted(ready)}
+        for index, reply in replies.items():
+            place(self._observations, index, reply[0])
+        observations = self._observations.batch()
+        if self._under_way:  # whose workers may be halfway through writing their rows
+            for path in self._observations.arrays:
+                leaf_at(observations, path)[list(self._under_way)] = 0
+        return observations, {index: reply[1:] for index, reply in replies.items()}
+
+    def _take_in(self, indices: Iterable[int]) -> None:
+        """Waits for the steps that these environments have under way, whose replies another command would drop."""
+        due = [index for index in indices if self._under_way.get(index, ()) is None]
+        try:
+            self._under_way.update(zip(due, results([self._workers[index] for index in due])))
+        except Exception:  # the steps are given up, so that the environment takes commands again
+            self._under_way = {}
+            raise
 
     def close(self) -> None:
         """Ends every worker. Then, if an environment's own `close` has raised, raises that."""
@@ -158,6 +212,7 @@ class SubprocVecEnv(VecEnv):
         self._require_open()
         if self.waiting:
             self._finish_step()
+        self._take_in(range(self.num_envs))
         for worker, each in list(zip(self._workers, arguments, strict=True)):
             worker.send("install" if lasting else "apply", function, each)
         replies = results(self._workers)
@@ -171,6 +226,8 @@ class SubprocVecEnv(VecEnv):
         if self.waiting:
             self._finish_step()
         chosen = [self._workers[index] for index in self._get_indices(indices)]
+        if self._under_way:
+            self._take_in([index for index in self._under_way if self._workers[index] in chosen])
         distinct = dict.fromkeys(chosen)
         for worker in distinct:
             worker.send(command, *arguments)

@@ -1,6 +1,8 @@
 """The parent's handle on environments in processes of their own."""
 
+import math
 import multiprocessing
+import multiprocessing.connection
 import os
 import pickle
 import socket
@@ -17,7 +19,7 @@ from canter.envs.channel import Channel
 from canter.envs.host import CloudpickleWrapper, Recipe, encode, serve
 from canter.envs.processes import LIVENESS_PERIOD_S, Child, Family, WorkerDiedError, WorkerTraceback, at_end, wait_until
 
-__all__ = ["CloudpickleWrapper", "Crew", "Worker", "WorkerDiedError", "WorkerTraceback", "results"]
+__all__ = ["CloudpickleWrapper", "Crew", "Worker", "WorkerDiedError", "WorkerTraceback", "answered", "results"]
 
 _channels: weakref.WeakSet[Channel] = weakref.WeakSet()
 
@@ -110,6 +112,18 @@ def results(workers: Collection[Any]) -> list[Any]:
     return [worker.receive() for worker in workers]
 
 
+def answered(workers: Collection[Any], enough: int, timeout: float | None) -> list[Any]:
+    """Those that `receive` need not wait for: as soon as there are `enough`, or after `timeout` as soon as any."""
+    deadline = math.inf if timeout is None else time.monotonic() + timeout
+    while True:
+        ready = [worker for worker in workers if worker.wait(0)]
+        left = deadline - time.monotonic()
+        if len(ready) >= enough or (ready and left <= 0):
+            return ready
+        busy = [worker.channel.socket for worker in workers if worker not in ready]
+        multiprocessing.connection.wait(busy, left if 0 < left < LIVENESS_PERIOD_S else LIVENESS_PERIOD_S)
+
+
 class Crew:
     """Starts workers, and stops them at `close`, when it is collected, or at exit.
 
@@ -154,9 +168,9 @@ class Crew:
     def close(self, *, quietly: bool = False) -> None:
         """Once all workers have gone, raises the first exception that came from closing an environment."""
         if os.getpid() == self._family.owner:
-            answered = _stop(self._workers, self._family, self._timeout)
+            closed = _stop(self._workers, self._family, self._timeout)
             self._finalizer.cancel()
-            for worker in () if quietly else answered:
+            for worker in () if quietly else closed:
                 worker.receive()
 
 

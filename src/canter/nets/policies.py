@@ -34,6 +34,10 @@ class BasePolicy(BaseModel, ABC):
 
     features_extractor: BaseFeaturesExtractor
     is_recurrent: ClassVar[bool] = False
+    in_training_step = False
+    """Whether a `Collector` is gathering data to learn from, and so samples actions, or is testing."""
+    deterministic_eval = True
+    """Whether a `Collector` takes the likeliest action outside a training step."""
 
     def __init__(self, *args: Any, squash_output: bool = False, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -42,6 +46,15 @@ class BasePolicy(BaseModel, ABC):
     @property
     def squash_output(self) -> bool:
         return self._squash_output
+
+    @property
+    def is_within_training_step(self) -> bool:
+        """`in_training_step`, as Tianshou spells it."""
+        return self.in_training_step
+
+    @is_within_training_step.setter
+    def is_within_training_step(self, value: bool) -> None:
+        self.in_training_step = value
 
     @staticmethod
     def _dummy_schedule(progress_remaining: float) -> float:

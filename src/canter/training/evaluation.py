@@ -7,7 +7,9 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
+from canter.data.tally import Tally
 from canter.envs.adapt import as_vec_env
+from canter.envs.drivers import Claim
 from canter.envs.lookup import is_kind, vec_layers
 from canter.envs.masks import read_masks
 from canter.envs.normalize import VecNormalize
@@ -105,7 +107,8 @@ def evaluate_policy(
         "render": render,
         **vars(tally),
     }
-    with _statistics_frozen(env):
+    Claim(env)  # a collector that shares these environments will have to start new episodes
+    with statistics_frozen(env):
         steps = _play(
             model, env, deterministic, getattr(model, "use_masking", False) if use_masking is None else use_masking
         )
@@ -139,37 +142,6 @@ def find_normalizers(env: Any) -> list[Any]:
     return [layer for layer in vec_layers(env) if is_kind(layer, VecNormalize)]
 
 
-class Tally:
-    """Counts each environment's episodes against its share. An evaluation's callback sees these attributes by name."""
-
-    def __init__(self, n_envs: int, n_episodes: int, monitored: bool) -> None:
-        share, left_over = divmod(int(n_episodes), n_envs)
-        self.episode_count_targets = share + (np.arange(n_envs) >= n_envs - left_over)
-        self.episode_counts = np.zeros(n_envs, int)
-        self.current_rewards = np.zeros(n_envs)
-        self.current_lengths = np.zeros(n_envs, int)
-        self.episode_rewards: list[float] = []
-        self.episode_lengths: list[int] = []
-        self.is_monitor_wrapped = monitored
-
-    def waiting(self) -> list[int]:
-        return (self.episode_counts < self.episode_count_targets).nonzero()[0].tolist()
-
-    def add_step(self, i: int, reward: float) -> None:
-        self.current_rewards[i] += reward
-        self.current_lengths[i] += 1
-
-    def end_episode(self, i: int, info: dict[str, Any]) -> None:
-        own = {"r": self.current_rewards[i], "l": self.current_lengths[i]}
-        self.current_rewards[i] = self.current_lengths[i] = 0
-        # A `done` that the monitor did not see is a wrapper's, such as a lost life in Atari: the episode goes on.
-        episode = info.get("episode") if self.is_monitor_wrapped else own
-        if episode is not None:
-            self.episode_rewards.append(float(episode["r"]))
-            self.episode_lengths.append(int(episode["l"]))
-            self.episode_counts[i] += 1
-
-
 def _play(model: Any, env: Any, deterministic: bool, use_masking: bool) -> Iterator[dict[str, Any]]:
     """Reset `env` and step it without end, giving each step's arrays under the names that callbacks know."""
     seen, states, starts = env.reset(), None, np.ones(env.num_envs, bool)
@@ -184,7 +156,8 @@ def _play(model: Any, env: Any, deterministic: bool, use_masking: bool) -> Itera
 
 
 @contextlib.contextmanager
-def _statistics_frozen(env: Any) -> Iterator[None]:
+def statistics_frozen(env: Any) -> Iterator[None]:
+    """Inside this, no `VecNormalize` of a VecEnv learns."""
     with contextlib.ExitStack() as restore:
         for normalizer in find_normalizers(env):
             restore.callback(setattr, normalizer, "training", normalizer.training)

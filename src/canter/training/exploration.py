@@ -1,8 +1,11 @@
 """How an off-policy model chooses the actions that it collects with."""
 
+import contextlib
+import copy
 from abc import ABC
 from typing import Any, ClassVar
 
+import cloudpickle
 import numpy as np
 import torch
 from gymnasium import spaces
@@ -11,7 +14,7 @@ from torch import Tensor, nn
 from canter import replay
 from canter.envs.masks import keep_final_masks, read_masks
 from canter.envs.structure import is_nested
-from canter.training.action_noise import ActionNoise, for_environments
+from canter.training.action_noise import ActionNoise, VectorizedActionNoise, for_environments
 from canter.training.base import BaseAlgorithm
 from canter.training.off_policy_engine import OffPolicyEngine
 from canter.training.parameter_noise import AdaptiveParamNoiseSpec, Perturbation
@@ -127,6 +130,30 @@ class Exploring(BaseAlgorithm, ABC):
             return act(self._last_obs, self.device)
         return act.step(self._last_obs, masks, device=self.device)
 
+    # For a Collector
+
+    def _explorer(self, n_envs: int, previous: "Explorer | None") -> "Explorer":
+        """`previous`, whose walks go on, unless the action noise has been replaced or changed since it was copied."""
+        source = None if self.action_noise is None else cloudpickle.dumps(self.action_noise)
+        return previous if previous and previous.source == source else Explorer(self, n_envs, source)
+
+    def _on_step(self) -> None:
+        """Runs after each step of the environments has been stored."""
+
+    def _count_collected(self, steps: int) -> None:
+        """For steps that a collector has put in the replay buffer: DQN's target network follows their number.
+
+        The exploration rate is left to the user, since no `learn` has said how long its schedule is.
+        """
+        rate, before = self.exploration_rate, self.num_timesteps
+        self.num_timesteps += steps
+        self._runtime.ends_episodes = True
+        for _ in range(before // self.n_envs, self.num_timesteps // self.n_envs):
+            self._on_step()
+        if self.exploration_rate != rate:
+            self.exploration_rate = rate
+            self.logger.record("rollout/exploration_rate", rate)
+
     # gSDE
 
     def _reset_noise(self, n_envs: int) -> None:
@@ -160,3 +187,47 @@ class Exploring(BaseAlgorithm, ABC):
                 perturbed = network(batch.observations)
         self.policy.set_training_mode(True)
         self.param_noise.adapt(*self._action_distance(plain, perturbed, batch))
+
+
+class Explorer:
+    """A model's exploration noise for a collector's environments, with walks and perturbed weights of its own."""
+
+    def __init__(self, model: Exploring, n_envs: int, source: bytes | None) -> None:
+        self._model, self._perturbation = model, Perturbation()
+        self.source, noise = source, model.action_noise
+        self._noises = (
+            [] if noise is None else VectorizedActionNoise(getattr(noise, "base_noise", noise), n_envs).noises
+        )
+        if len(members := getattr(noise, "noises", ())) == n_envs:  # which may differ from one another
+            self._noises = copy.deepcopy(list(members))
+
+    def weights(self) -> contextlib.AbstractContextManager[None]:
+        """Inside this, the policy acts with parameter noise, if the model has any."""
+        model = self._model
+        if not model.param_noise:
+            return contextlib.nullcontext()
+        if self._perturbation.is_due:
+            self._perturbation.draw(model._acting_network(), model.param_noise.current_stddev, model._runtime.noise)
+        return self._perturbation.applied()
+
+    def perturb(self, actions: Any, masks: np.ndarray | None, asking: list[int]) -> tuple[np.ndarray, np.ndarray]:
+        """The policy's actions with noise on those of `asking`: for the environments, and for the buffer."""
+        model, policy = self._model, self._model.policy
+        if isinstance(model.action_space, spaces.Box):
+            scaled = policy.scale_action(actions)
+            if not self._noises:
+                return actions, scaled
+            for env in asking:
+                scaled[env] = np.minimum(np.maximum(scaled[env] + self._noises[env](), -1), 1)
+            return policy.to_env_actions(scaled if policy._squash_output else policy.unscale_action(scaled)), scaled
+        if model._is_epsilon_greedy and not model.param_noise:
+            coin, actions = model._runtime.noise.coin, np.array(actions)
+            if wild := [env for env in asking if coin.random() < model.exploration_rate]:
+                actions[wild] = model._random_actions(len(wild), None if masks is None else masks[wild])
+        return actions, actions
+
+    def end_episodes(self, ended: list[int]) -> None:
+        for env in ended if self._noises else ():
+            self._noises[env].reset()
+        if 0 in ended:
+            self._perturbation.is_due = True

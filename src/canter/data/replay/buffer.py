@@ -168,10 +168,14 @@ class ReplayBuffer(BaseBuffer, Guided):
         if self.pos == self.buffer_size:
             self.pos, self.full = 0, True
 
-    def end_episodes(self) -> None:
-        """Marks the episodes in progress as cut short, as by a time limit. Call it before resetting the envs."""
+    def end_episodes(self, envs: Sequence[int] | None = None) -> None:
+        """Marks the episodes in progress as cut short, as by a time limit. Call it before resetting the envs.
+
+        :param envs: the columns to do that in, if not all.
+        """
         if self.size():
-            self.timeouts[self.pos - 1, self.dones[self.pos - 1] == 0] = 1
+            going_on = np.flatnonzero(self.dones[self.pos - 1] == 0)
+            self.timeouts[self.pos - 1, going_on if envs is None else [i for i in going_on if i in envs]] = 1
 
     def reset(self) -> None:
         super().reset()

@@ -203,13 +203,14 @@ class HerReplayBuffer(DictReplayBuffer):
     def _rank_new_steps(self, priorities: Priorities) -> None:
         """A step gets its priority when its episode ends."""
 
-    def end_episodes(self) -> None:
+    def end_episodes(self, envs: Sequence[int] | None = None) -> None:
         if self._is_adding:
             self._recount_episodes()
-        super().end_episodes()
+        super().end_episodes(envs)
         for index in np.flatnonzero(self._current_ep_start != self.pos).tolist():
-            self.dones[self.pos - 1, index] = 1
-            self._compute_episode_length(index)
+            if envs is None or index in envs:
+                self.dones[self.pos - 1, index] = 1
+                self._compute_episode_length(index)
 
     def truncate_last_trajectory(self) -> None:
         """`end_episodes`, with a warning if any was in progress."""

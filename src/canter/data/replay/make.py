@@ -1,6 +1,7 @@
 """Making a model's replay buffer, of canter's class, a user's or another library's."""
 
 import inspect
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -125,15 +126,17 @@ def _regrouped(buffer: Any, n_envs: int) -> None:
     raise ValueError(f"This {type(buffer).__name__} is for {buffer.n_envs} environments, and cannot serve {n_envs}.")
 
 
-def _end_episodes(buffer: Any) -> None:
+def _end_episodes(buffer: Any, envs: Sequence[int] | None = None) -> None:
     """For Stable-Baselines3's arrays."""
     if not (hasattr(buffer, "dones") and hasattr(buffer, "timeouts") and buffer.size()):
         return
     row = buffer.pos - 1
     going_on = buffer.dones[row] == 0
+    if envs is not None:
+        going_on &= np.isin(np.arange(buffer.n_envs), envs)
     buffer.timeouts[row, going_on] = 1
     if hasattr(buffer, "_compute_episode_length"):
-        buffer.dones[row] = 1
+        buffer.dones[row, going_on] = 1
         for index in np.flatnonzero(going_on):
             buffer._compute_episode_length(index)
 

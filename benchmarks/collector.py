@@ -1,0 +1,54 @@
+"""Steps a second of a Collector beside Tianshou's, from the repository's root: python -m benchmarks.collector
+
+Both sample from a 64x64 policy on CartPole into a VectorReplayBuffer. They take turns, and a row is the median of five.
+"""
+
+import statistics
+import warnings
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+import torch
+
+from canter import PPO
+from canter.common.vec_env import DummyVecEnv
+from canter.data import Collector, VectorReplayBuffer
+from tests import oracles
+
+make = partial(gym.make, "CartPole-v1")
+
+
+def ours(n_envs: int) -> Any:
+    model = PPO("MlpPolicy", make(), seed=0)
+    model.policy.in_training_step = True
+    return Collector(model, DummyVecEnv([make] * n_envs), VectorReplayBuffer(100_000, n_envs))
+
+
+def theirs(n_envs: int) -> Any:
+    ts, nets, heads = oracles.tianshou(), oracles.tianshou("utils.net.common"), oracles.tianshou("utils.net.discrete")
+    actor = heads.Actor(nets.Net(4, hidden_sizes=[64, 64], activation=torch.nn.Tanh), 2)
+    policy = ts.policy.PGPolicy(
+        actor=actor,
+        optim=torch.optim.Adam(actor.parameters()),
+        dist_fn=torch.distributions.Categorical,
+        action_space=make().action_space,
+        action_scaling=False,
+    )
+    envs = ts.env.DummyVectorEnv([make] * n_envs)
+    return ts.data.Collector(policy, envs, ts.data.VectorReplayBuffer(100_000, n_envs))
+
+
+def main() -> None:
+    warnings.simplefilter("ignore")
+    print("| Environments | Call | canter | Tianshou | Ratio |\n|---|---|---|---|---|")
+    for n_envs, amount in [(1, {"n_step": 1000}), (8, {"n_step": 4000}), (8, {"n_episode": 100})]:
+        both = ours(n_envs), theirs(n_envs)
+        rounds = [[one.collect(**amount, reset_before_collect=True).collect_speed for one in both] for _ in range(6)]
+        mine, other = (statistics.median(speeds[1:]) for speeds in zip(*rounds))
+        ((name, count),) = amount.items()
+        print(f"| {n_envs} | `{name}={count}` | {mine:,.0f} | {other:,.0f} | {mine / other:.1f} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -37,7 +37,8 @@ def mean_return(result):
 )
 def test_an_algorithm_trains_and_plays_as_in_python(canter, name, options, policy):
     trained = canter(
-        f"train {name} CartPole-v1 --steps 32 --seed 0 --out run --set backend=eager --set normalize=1 {options}"
+        f"train {name} CartPole-v1 --no-tuned --steps 32 --seed 0 --out run --eval-episodes 1 "
+        f"--set backend=eager --set normalize=1 {options}"
     )
     assert f"Training {name} ({policy})" in trained.out, trained.err
     model = getattr(library, name).load("run/model.zip")

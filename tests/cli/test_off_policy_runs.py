@@ -6,7 +6,7 @@ from canter.common.off_policy_algorithm import OffPolicyAlgorithm
 from canter.experiment.algorithms import ALGORITHMS, algorithm_class
 
 SMALL = "--steps 40 --out run --set backend=eager --set learning_starts=20 --set batch_size=8 --set buffer_size=1e3"
-SMALL += " --set policy_kwargs.net_arch=[8]"
+SMALL += " --set policy_kwargs.net_arch=[8] --no-tuned --eval-every 0"
 
 
 @pytest.mark.usefixtures("no_plotting")
@@ -39,4 +39,4 @@ def test_noise_frequency_and_options_reach_the_model(canter):
     ],
 )
 def test_mistakes_get_one_line(canter, arguments, message):
-    assert message in canter(f"train {arguments}").refusal
+    assert message in canter(f"train {arguments} --no-tuned").refusal

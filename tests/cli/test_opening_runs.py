@@ -41,7 +41,7 @@ def test_sampled_actions_follow_the_seed(canter, sample):
 
 def test_an_episode_with_no_time_limit_is_cut_short(canter, monkeypatch, no_plotting):
     monkeypatch.setattr(evaluate, "LONGEST_EPISODE", 10)  # the goal is 13 steps away
-    canter("train a2c CliffWalking --steps 5 --set backend=eager --out run")
+    canter("train a2c CliffWalking --no-tuned --eval-every 0 --steps 5 --set backend=eager --out run")
     assert "2 episodes, at 10 steps" in canter("eval run --episodes 2").out
 
 
@@ -78,7 +78,7 @@ def test_a_damaged_or_missing_file_is_named(canter, sample, name):
 @pytest.mark.parametrize(
     ("old", "new", "advice"),
     [
-        ("format: 1", "format: 2", "Upgrade canter"),
+        ("format: 1", "format: 3", "Upgrade canter"),
         ("algorithm: ppo", "algorithm: os.path", "no algorithm"),
         ("algorithm: ppo", "algorithm: a2c", "saved by PPO"),
         ("CartPole-v1", "Pendulum-v1", "Pendulum-v1"),

@@ -14,7 +14,7 @@ from tests.log.lives import killed, needs_fork
 from tests.log.test_resume import events
 
 RUN = (
-    "--steps 192 --checkpoint-every 64 --set n_steps=16 --set n_envs=2 --set batch_size=32 --set n_epochs=1 "
+    "--no-tuned --steps 192 --checkpoint-every 64 --set n_steps=16 --set n_envs=2 --set batch_size=32 --set n_epochs=1 "
     "--set normalize=true --set learning_rate=lin_3e-3 --set policy_kwargs.net_arch=[4] --set backend=eager"
 )
 STOPPED = Path(__file__).parents[1] / "experiment" / "run_format_1_stopped"
@@ -152,6 +152,8 @@ def test_what_cannot_be_resumed_says_why(canter, sample, stopped):
 
 def test_checkpoints_can_be_turned_off_and_a_false_start_does_not_spoil_a_folder(canter):
     Path("run/logs").mkdir(parents=True)
-    assert canter("train a2c CartPole-v1 --steps 5 --set backend=eager --no-checkpoints --out run").status == 0
+    assert (
+        canter("train a2c CartPole-v1 --no-tuned --steps 5 --set backend=eager --no-checkpoints --out run").status == 0
+    )
     assert newest_checkpoint("run/checkpoints") is None
     assert open_run("run").is_finished

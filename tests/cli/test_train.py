@@ -13,7 +13,7 @@ from canter import A2C, PPO
 from canter.cli import learning
 from canter.common.env_util import make_vec_env
 
-SHORT = "--steps 128 --set n_steps=64 --set n_epochs=1 --set backend=eager"
+SHORT = "--no-tuned --eval-every 0 --steps 128 --set n_steps=64 --set n_epochs=1 --set backend=eager"
 pytestmark = pytest.mark.usefixtures("no_plotting")
 
 
@@ -33,7 +33,9 @@ def on_step(count, action):
 
 
 def test_a_run_has_its_model_settings_and_logs_and_the_summary_says_so(canter):
-    result = canter("train PPO CartPole --steps 1.28e2 --seed 3 --set n_steps=64 --set backend=replay --out 'my run'")
+    result = canter(
+        "train PPO CartPole --no-tuned --steps 1.28e2 --seed 3 --set n_steps=64 --set backend=replay --out 'my run'"
+    )
     assert result.status == 0
     assert PPO.load("my run/model.zip").num_timesteps == 128
     settings = settings_of("my run")
@@ -49,7 +51,7 @@ def test_a_run_has_its_model_settings_and_logs_and_the_summary_says_so(canter):
 
 
 def test_the_command_trains_the_same_model_as_the_script_with_the_recorded_seed(canter):
-    canter("train a2c CartPole-v1 --steps 60 --set n_envs=2 --set gamma=0.9 --set backend=eager --out run")
+    canter("train a2c CartPole-v1 --no-tuned --steps 60 --set n_envs=2 --set gamma=0.9 --set backend=eager --out run")
     seed = settings_of("run")["seed"]
     scripted = A2C("MlpPolicy", make_vec_env("CartPole-v1", 2), gamma=0.9, seed=seed, backend="eager").learn(60)
     assert same_weights(A2C.load("run/model.zip"), scripted)

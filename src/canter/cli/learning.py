@@ -1,86 +1,106 @@
-"""Training in the foreground: showing progress, stopping on a signal, and saving however it ends."""
+"""Training in the foreground: showing progress, stopping on a signal, and saying how it went."""
 
 import contextlib
 import signal
+import statistics
 import sys
 import threading
 import time
-import traceback
 from collections.abc import Iterator
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import Any
 
-from canter.cli.output import for_shell, number, say
-from canter.experiment.environments import names_a_module
-from canter.experiment.errors import RunError, described
+import typer
+
+from canter.cli.output import counted, for_shell, number, say, say_facts
+from canter.cli.plot import draw_after_training
 from canter.experiment.folder import Run
-from canter.experiment.training import save_model
-from canter.log.writers import Exclusions, KVWriter
-from canter.store.atomic import atomic_write
-from canter.store.errors import ArchiveError
+from canter.experiment.launch.jobs import Progress
+from canter.experiment.running import Reporting, Training, result_of, training
+from canter.experiment.settings import needs_trust
 from canter.training.callbacks import BaseCallback, CallbackList, ProgressBarCallback
-from canter.training.resume import ResumeError, newest_checkpoint
 
 SECONDS_A_LINE = 10.0
 
 
-class Outcome(NamedTuple):
-    seconds: float
-    stopped_by: signal.Signals | None
-
-
-def learn_and_save(run: Run, model: Any, first_step: int = 0) -> Outcome:
-    """`first_step` is that of the checkpoint which the run goes on from."""
+def go_on_with(run: Run, trust: bool) -> None:
+    """Trains a run to its end, from its newest checkpoint if it has one."""
     settings = run.settings
-    options = {"checkpoint_dir": run.checkpoints, "checkpoint_every": settings.checkpoint_every}
-    callbacks = CallbackList([ProgressBarCallback()])
+    place = for_shell(run.folder) + (" --trust" if needs_trust(settings) else "")
+    with training(run, trust=trust) as turn:
+        say(
+            f"{'Resuming' if turn.is_resumed else 'Training'} {type(turn.model).__name__} "
+            f"({settings.options.get('policy')}) on {settings.env} for {counted(settings.steps, 'step')}, "
+            f"with seed {settings.seed}" + (f", from step {turn.first_step:,}." if turn.first_step else ".")
+        )
+        if settings.source:
+            say(f"Using {settings.source}.")
+        stopped_by = _learn(turn, f"canter resume {place}")
+        _summarise(turn, stopped_by)
+        draw_after_training([run], run.curve_file)
+    say("Next:")
+    if stopped_by is not None and settings.checkpoints:
+        say(f"  canter resume {place}")
+    best = ["eval {} --best"] if run.best_model_file.is_file() else []
+    for command in ("eval {}", *best, "play {}", "play {} --video agent.mp4"):
+        say(f"  canter {command.format(place)}")
+    if stopped_by is not None:
+        raise typer.Exit(128 + stopped_by)
+
+
+def _learn(turn: Training, resume_command: str) -> signal.Signals | None:
+    """Returns the signal that stopped it, if one did."""
+    settings, bar = turn.run.settings, CallbackList([ProgressBarCallback()])
     if not sys.stdout.isatty():
-        model.logger.output_formats.append(_ProgressLines(run.settings.steps))
-    stop = _Stop(model, None if settings.checkpoints else callbacks)
-    with contextlib.closing(model.env), contextlib.closing(model.logger), stop.on_signals():
-        start, is_complete = time.time_ns(), False
-        try:
-            model.learn(settings.steps, callbacks, **options if settings.checkpoints else {})
-            is_complete = stop.signal is None
-        except KeyboardInterrupt:
-            stop.signal = stop.signal or signal.SIGINT
-        except Exception as error:
-            if isinstance(error, ResumeError | ArchiveError) and not model.num_timesteps:
-                raise RunError(str(error)) from error
-            raise _failure(run, model, error, _has_news(model, first_step)) from error
-        finally:  # also when the bar exits because its reader has gone, as `tee` does on Ctrl-C
-            stop.is_saving = True
-            seconds = max(time.time_ns() - (model.start_time or start), 1) / 1e9  # over all of the run's processes
-            if is_complete or _has_news(model, first_step):
-                save_model(run, model)
-        if is_complete or _has_news(model, first_step):
-            model.dump_logs()  # the last update's statistics are otherwise never written
-        if is_complete:
-            with atomic_write(run.finished_file) as file:
-                file.write(f"{model.num_timesteps} steps\n".encode())
-    return Outcome(seconds, None if is_complete else stop.signal)
+        turn.model.logger.output_formats.append(Reporting(settings.steps, _ProgressLines().show))
+    stop = _Stop(turn, None if settings.checkpoints else bar)
+    with stop.on_signals(), contextlib.suppress(KeyboardInterrupt):
+        turn.learn([bar], resume_command)
+    return None if turn.run.is_finished else stop.signal or signal.SIGINT
 
 
-def _has_news(model: Any, first_step: int) -> bool:
-    """A model that has not got past its checkpoint may be half restored, and must not replace the one that is saved."""
-    return model.num_timesteps > first_step
+def _summarise(turn: Training, stopped_by: signal.Signals | None) -> None:
+    model = turn.model
+    steps = counted(model.num_timesteps, "step")
+    if stopped_by is None:
+        say(f"Finished after {steps}.")
+    else:
+        say(f"Stopped by {stopped_by.name} after {steps}. What has been learned is saved.")
+    returns = [float(episode["r"]) for episode in model.ep_info_buffer or ()]
+    mean = returns and f"{number(statistics.fmean(returns))}, the mean of the last {counted(len(returns), 'episode')}"
+    say_facts(
+        {
+            "return": mean or "no episode has ended yet",
+            **_test_facts(turn.run),
+            "speed": f"{model.num_timesteps / turn.seconds:,.0f} steps/s, for {turn.seconds:,.1f} s",
+            "back end": _back_end(model),
+            "folder": str(turn.run.folder),
+        }
+    )
 
 
-def _failure(run: Run, model: Any, error: Exception, is_saved: bool) -> RunError:
-    report = run.logs / "error.txt"
-    sentences = [f"Training failed at step {model.num_timesteps:,}: {type(error).__name__}: {described(error)}."]
-    if is_saved:
-        sentences.append("The model is saved as it was then.")
-    if newest_checkpoint(run.checkpoints):
-        sentences.append(f"Once that is put right, `{resume_command(run)}` goes on from the last checkpoint.")
-    with contextlib.suppress(OSError):  # the disk may be full, and that is then the error to tell of
-        report.write_text(traceback.format_exc(), encoding="utf-8")
-        sentences.append(f"The traceback is in {report}")
-    return RunError(" ".join(sentences))
+def _test_facts(run: Run) -> dict[str, str]:
+    if not run.settings.eval_every:
+        return {}
+    result, facts = result_of(run), {}
+    if last := result.last:
+        facts["test"] = (
+            f"{number(last.mean)} +/- {number(last.std)}, in {counted(run.settings.eval_episodes, 'episode')}"
+        )
+        facts["test"] += f" ({last.cut_short} cut short)" if last.cut_short else ""
+    if best := result.best:
+        facts["best"] = f"{number(best.mean)} in test, at step {best.step:,}"
+    return facts
 
 
-def resume_command(run: Run) -> str:
-    return f"canter resume {for_shell(run.folder)}" + (" --trust" if names_a_module(run.settings.env) else "")
+def _back_end(model: Any) -> str:
+    pieces = model.backend_report().pieces
+    eager = {name: piece.detail for name, piece in pieces.items() if piece.backend == "eager"}
+    if not eager:
+        return f"replay, on {model.device}" if pieces else "nothing has run"
+    reasons = "; ".join(dict.fromkeys(eager.values()))
+    which = "eager" if len(eager) == len(pieces) else f"replay, but eager for {', '.join(eager)}"
+    return f"{which}, on {model.device} ({reasons})"
 
 
 class _Stop(BaseCallback):
@@ -90,21 +110,21 @@ class _Stop(BaseCallback):
     With no `callbacks`, the run has checkpoints: `learn` then does the waiting, and hands the signal on afterwards.
     """
 
-    def __init__(self, model: Any, callbacks: CallbackList | None) -> None:
+    def __init__(self, turn: Training, callbacks: CallbackList | None) -> None:
         super().__init__()
-        self.init_callback(model)
+        self.init_callback(turn.model)
         self.signal: signal.Signals | None = None
-        self.is_saving = False
-        self._callbacks = callbacks
+        self._turn, self._callbacks = turn, callbacks
 
     def _on_step(self) -> bool:
+        self._turn.is_stopped = True
         return False
 
     def _handle(self, number: int, _: Any) -> None:
-        if self.is_saving:
+        if self._turn.is_saving:
             return
         if self.signal is not None or self._callbacks is None:
-            self.signal, self.is_saving = self.signal or signal.Signals(number), True
+            self.signal, self._turn.is_saving = self.signal or signal.Signals(number), True
             raise KeyboardInterrupt
         self.signal = signal.Signals(number)
         self._callbacks.callbacks.append(self)
@@ -118,24 +138,19 @@ class _Stop(BaseCallback):
             yield
 
 
-class _ProgressLines(KVWriter):
+class _ProgressLines:
     """What the bar shows, as a line now and then, for output that goes to a file or a pipe."""
 
-    _not_state = ("_last",)
+    def __init__(self) -> None:
+        self._last = time.monotonic()
 
-    def __init__(self, total: int) -> None:
-        self._total, self._last = total, time.monotonic()
-
-    def write(self, key_values: dict[str, Any], key_excluded: Exclusions, step: int = 0) -> None:
+    def show(self, progress: Progress, speed: float) -> None:
         if time.monotonic() - self._last < SECONDS_A_LINE:
             return
-        self._last, speed = time.monotonic(), max(key_values["time/fps"], 1)
-        facts = [f"{step:,}/{max(self._total, step):,}"]
-        if "rollout/ep_rew_mean" in key_values:
-            facts.append(f"return {number(key_values['rollout/ep_rew_mean'])}")
-        left = timedelta(seconds=round(max(self._total - step, 0) / speed))
+        self._last, speed = time.monotonic(), max(speed, 1)
+        facts = [f"{progress.step:,}/{progress.total:,}"]
+        if progress.score is not None:
+            facts.append(f"return {number(progress.score)}")
+        left = timedelta(seconds=round((progress.total - progress.step) / speed))
         with contextlib.suppress(BrokenPipeError):  # a reader that has left is no reason to lose the run
             say("  ".join([*facts, f"{speed:,} steps/s", f"{left} left"]))
-
-    def close(self) -> None:
-        """Standard output stays open."""

@@ -1,28 +1,25 @@
 """All that the commands print. It is plain text: nothing in it is markup, or can steer the terminal."""
 
 import os
-import re
 import shlex
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import typer
 
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+from canter.experiment.text import counted, number, printable
 
-
-def _printable(text: str) -> str:
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in _COLOUR.sub("", text))
+__all__ = ["complain", "counted", "for_shell", "number", "say", "say_facts", "say_table"]
 
 
 def say(line: str = "") -> None:
-    typer.echo(_printable(line))
+    typer.echo(printable(line))
 
 
 def complain(kind: str, message: str) -> None:
     """One line on standard error."""
-    typer.echo(f"{kind}: {_printable(' '.join(message.split()))}", err=True)
+    typer.echo(f"{kind}: {printable(' '.join(message.split()))}", err=True)
 
 
 def say_facts(facts: Mapping[str, str]) -> None:
@@ -31,12 +28,11 @@ def say_facts(facts: Mapping[str, str]) -> None:
         say(f"  {name:{width}}  {fact}")
 
 
-def number(value: float) -> str:
-    return f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def say_table(rows: Sequence[Sequence[str]]) -> None:
+    """Columns are set to the right, but for the last, which may be a long remark."""
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    for *cells, remark in rows:
+        say("  ".join(["", *(cell.rjust(width) for cell, width in zip(cells, widths)), remark]).rstrip())
 
 
 def for_shell(path: Path | str) -> str:

@@ -1,170 +1,183 @@
 """`canter train`."""
 
-from __future__ import annotations
-
 import dataclasses
-import statistics
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
-from canter.cli.output import complain, counted, for_shell, number, say, say_facts
-from canter.experiment.algorithms import ALGORITHMS, algorithm_name
+from canter.cli import parameters as given
+from canter.cli.environment import EnvKwargs, Imports
+from canter.cli.output import for_shell, say
+from canter.experiment.algorithms import algorithm_name
 from canter.experiment.errors import RunError, described
-from canter.experiment.folder import Run, check_unused, create_run, open_run, run_folder_of, sole_writer
-from canter.experiment.settings import Settings, differences
-from canter.experiment.values import as_count, as_seed, parse_assignments
-
-if TYPE_CHECKING:
-    from canter.cli.learning import Outcome
-
-_SET_HELP = (
-    "Any argument of the algorithm, or n_envs, normalize or atari. Repeat it for more. For example: "
-    "learning_rate=lin_3e-4, n_envs=8, policy_kwargs.net_arch=[32,32], policy_kwargs.activation_fn=ReLU."
+from canter.experiment.folder import (
+    SEEDS_LOCK,
+    Run,
+    check_same,
+    check_unused,
+    claim_numbered,
+    create_run,
+    latest_numbered,
+    open_run,
+    run_folder_of,
+    sole_writer,
 )
+from canter.experiment.seed_folder import MOST_SEEDS, is_seed_folder, open_seed_folder, seeds_for
+from canter.experiment.settings import Settings
+from canter.experiment.values import as_count, parse_env_kwargs
+
+_Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder. By default, a new one under runs/.")]
+_Seeds = Annotated[
+    str | None, typer.Option(metavar="N", help="Train this many seeds side by side, each in a folder under --out.")
+]
+_EvalEvery = Annotated[
+    str | None,
+    typer.Option(metavar="STEPS", help="Steps between evaluations, which choose best_model.zip. 0 for none."),
+]
+_Checkpoints = Annotated[bool, typer.Option(help="Save the whole run now and then, so that it can go on.")]
+_CheckpointEvery = Annotated[
+    str | None, typer.Option(metavar="STEPS", help="Steps between checkpoints. By default they go by the clock.")
+]
 
 
 def train(
-    algorithm: Annotated[str, typer.Argument(metavar="ALGORITHM", help=f"One of: {', '.join(ALGORITHMS)}.")],
-    env: Annotated[str, typer.Argument(metavar="ENV", help="A Gymnasium id, or module:Name-v0 for your own.")],
-    steps: Annotated[str, typer.Option(metavar="N", help="Steps to train for, over all environments.")] = "100_000",
-    seed: Annotated[str | None, typer.Option(metavar="S", help="By default one is drawn, and recorded.")] = None,
-    assignments: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help=_SET_HELP)] = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The run folder. By default, a new one under runs/.")
-    ] = None,
+    algorithm: given.AlgorithmArgument,
+    env: given.EnvArgument,
+    steps: given.Steps = None,
+    seed: given.RunSeed = None,
+    assignments: given.Assignments = None,
+    out: _Out = None,
     *,
-    checkpoints: Annotated[bool, typer.Option(help="Save the whole run now and then, so that it can go on.")] = True,
-    checkpoint_every: Annotated[
-        str | None, typer.Option(metavar="STEPS", help="Steps between checkpoints. By default they go by the clock.")
-    ] = None,
+    config: given.Config = None,
+    tuned: given.Tuned = True,
+    env_kwargs: EnvKwargs = None,
+    imports: Imports = None,
+    trust: given.TrustConfig = False,
+    eval_every: _EvalEvery = None,
+    eval_episodes: given.EvalEpisodes = None,
+    checkpoints: _Checkpoints = True,
+    checkpoint_every: _CheckpointEvery = None,
+    seeds: _Seeds = None,
+    launcher: given.LauncherName = None,
+    address: given.Address = None,
+    workers: given.Workers = None,
+    threads: given.Threads = None,
 ) -> None:
     """Train an agent, and keep it in a run folder.
 
     Ctrl-C stops early and saves the run. `canter resume`, or the same command with the same --out, goes on with it.
     """
-    algorithm, total, options = algorithm_name(algorithm), as_count("--steps", steps), _options(assignments, seed)
-    every = None if checkpoint_every is None else as_count("--checkpoint-every", checkpoint_every)
-    if every is not None and not checkpoints:
-        raise RunError("--checkpoint-every and --no-checkpoints do not go together. Keep one.")
-    earlier = None
-    if out is not None:
-        if run_folder_of(out := out.expanduser()) == out:
-            earlier = open_run(out)
-        else:
-            check_unused(out)
-    if earlier is not None and options.get("seed") is None:
-        options["seed"] = earlier.settings.seed
+    algorithm, total = algorithm_name(algorithm), given.optional_count("--steps", steps)
+    options, env_arguments = given.typed_options(assignments, seed), parse_env_kwargs(env_kwargs or [])
+    upkeep = _Upkeep.typed(checkpoints, checkpoint_every, eval_every, eval_episodes)
+    count = None if seeds is None else as_count("--seeds", seeds, 1, MOST_SEEDS)
+    if count is None:
+        given.refuse_launcher("Add --seeds N.", launcher, address, workers, threads)
+    chosen = None if count is None else given.typed_launcher(launcher, address, workers, threads)
+    out = out and out.expanduser()
+    first_seed, earlier = (None, None) if out is None else _earlier_in(out, count is not None)
+    is_drawn = options.get("seed") is None
+    if is_drawn and first_seed is not None:
+        options["seed"] = first_seed
 
     from canter.experiment.environments import resolve_env
 
-    env = resolve_env(env)
+    if config is None:  # which may bring the environment in. A mistyped id need not wait for PyTorch
+        env = resolve_env(env, imports or ())
 
     from canter.experiment.training import resolve_settings
 
-    settings = resolve_settings(algorithm, env, total, options)
-    settings = dataclasses.replace(settings, checkpoints=checkpoints, checkpoint_every=every)
-    if earlier is None:
-        go_on_with(create_run(settings, out))
+    sources = {"config": config and config.expanduser(), "tuned": tuned, "imports": imports or (), "trust": trust}
+    resolved = resolve_settings(algorithm, env, total, options, env_kwargs=env_arguments, **sources)
+    settings = upkeep.added_to(resolved, earlier)
+    if count is None:
+        _train_one(settings, out, earlier)
     else:
-        _train_again(earlier, settings)
+        from canter.cli.seeds import train_seeds
+
+        if out is None:
+            out, settings = _default_seed_folder(settings, count, is_drawn)
+        seeds_for(settings, count)  # which may refuse, before anything is written
+        train_seeds(settings, count, out, chosen)
 
 
-def _train_again(run: Run, settings: Settings) -> None:
-    if changed := differences(run.settings, settings):
-        raise RunError(
-            f"{run.folder} already holds a run with other settings: {'; '.join(changed)}. "
-            "Put them back to go on with it, or choose a new folder."
+@dataclasses.dataclass(frozen=True)
+class _Upkeep:
+    """The flags that leave what is learned as it is. One that is not given is the earlier run's, or else a default."""
+
+    checkpoints: bool
+    checkpoint_every: int | None
+    eval_every: int | None
+    eval_episodes: int | None
+
+    @classmethod
+    def typed(cls, checkpoints: bool, every: str | None, eval_every: str | None, episodes: str | None) -> "_Upkeep":
+        if every is not None and not checkpoints:
+            raise RunError("--checkpoint-every and --no-checkpoints do not go together. Keep one.")
+        interval = None if eval_every is None else as_count("--eval-every", eval_every, 0)
+        if interval == 0 and episodes is not None:
+            raise RunError("--eval-episodes and --eval-every 0 do not go together. Keep one.")
+        counts = given.optional_count("--checkpoint-every", every), given.optional_count("--eval-episodes", episodes)
+        return cls(checkpoints, counts[0], interval, counts[1])
+
+    def added_to(self, settings: Settings, earlier: Settings | None) -> Settings:
+        from canter.experiment.evaluating import default_interval
+
+        settings = dataclasses.replace(
+            settings,
+            checkpoints=self.checkpoints,
+            checkpoint_every=self.checkpoint_every,
+            eval_episodes=self.eval_episodes or (earlier or settings).eval_episodes,
         )
+        if self.eval_every is not None:
+            return dataclasses.replace(settings, eval_every=self.eval_every or None)
+        return dataclasses.replace(settings, eval_every=earlier.eval_every if earlier else default_interval(settings))
+
+
+def _earlier_in(out: Path, has_seeds: bool) -> tuple[int | None, Settings | None]:
+    """The first seed and the settings of what `out` holds. It raises if that is not of the kind asked for."""
+    if run_folder_of(out) == out:
+        if has_seeds:
+            raise RunError(f"{out} already holds a single run, and --seeds needs a folder of its own.")
+        settings = open_run(out).settings
+        return settings.seed, settings
+    if has_seeds and is_seed_folder(out):
+        earlier = open_seed_folder(out)
+        return earlier.seeds[0], next((run.settings for run in earlier.present().values()), None)
+    check_unused(out)
+    return None, None
+
+
+def _train_one(settings: Settings, out: Path | None, earlier: Settings | None) -> None:
+    from canter.cli.learning import go_on_with
+
+    if out is None or earlier is None:
+        go_on_with(create_run(settings, out), trust=True)
+        return
+    run = Run(out, earlier)
+    check_same(run, settings)  # so the folder names no code but what the command does
     if run.is_finished:
         say(f"{run.folder} already holds this run, and it is finished. See: canter eval {for_shell(run.folder)}")
-    elif run.settings.checkpoints and not settings.checkpoints:
-        raise RunError(f"{run.folder} already holds a run with checkpoints. To go on, leave out --no-checkpoints.")
     else:
-        every = settings.checkpoint_every or run.settings.checkpoint_every
-        go_on_with(Run(run.folder, dataclasses.replace(run.settings, checkpoint_every=every)))
+        every = settings.checkpoint_every or earlier.checkpoint_every
+        go_on_with(Run(out, dataclasses.replace(earlier, checkpoint_every=every)), trust=True)
 
 
-def go_on_with(run: Run) -> None:
-    """Trains a run to its end, from its newest checkpoint if it has one."""
-    from canter.cli.learning import learn_and_save, resume_command
-    from canter.experiment.saved import steps_in
-    from canter.experiment.training import build_model
-    from canter.training.resume import newest_checkpoint
-
-    settings = run.settings
-    with sole_writer(run.folder):
-        if run.is_finished:
-            raise RunError(f"Another process has just finished {run.folder}.")
-        newest = newest_checkpoint(run.checkpoints) if settings.checkpoints else None
-        if newest is None and run.progress_file.is_file() and run.progress_file.stat().st_size:
-            cause = "they have been deleted" if settings.checkpoints else "it was made without them"
-            raise RunError(
-                f"{run.folder} already holds a run, and no checkpoint to go on from: {cause}. "
-                "Choose a new folder, or delete that one first."
-            )
-        model, first_step = build_model(run), 0 if newest is None else steps_in(newest)
-        say(
-            f"{'Resuming' if newest else 'Training'} {type(model).__name__} ({settings.options.get('policy')}) "
-            f"on {settings.env} for {counted(settings.steps, 'step')}, with seed {settings.seed}"
-            + (f", from step {first_step:,}." if first_step else ".")
-        )
-        outcome = learn_and_save(run, model, first_step)
-        _summarise(run, model, outcome)
-        _draw_curve(run)
-    say("Next:")
-    if outcome.stopped_by is not None and settings.checkpoints:
-        say(f"  {resume_command(run)}")
-    for command in ("eval {}", "play {}", "play {} --video agent.mp4"):
-        say(f"  canter {command.format(for_shell(run.folder))}")
-    if outcome.stopped_by is not None:
-        raise typer.Exit(128 + outcome.stopped_by)
-
-
-def _options(assignments: list[str] | None, seed: str | None) -> dict[str, Any]:
-    options = parse_assignments(assignments or [])
-    if seed is not None:
-        if "seed" in options:
-            raise RunError("The seed is given twice, by --seed and by --set. Keep one.")
-        options["seed"] = as_seed("--seed", seed)
-    return options
-
-
-def _summarise(run: Run, model: Any, outcome: Outcome) -> None:
-    steps = counted(model.num_timesteps, "step")
-    if outcome.stopped_by is None:
-        say(f"Finished after {steps}.")
-    else:
-        say(f"Stopped by {outcome.stopped_by.name} after {steps}. What has been learned is saved.")
-    returns = [float(episode["r"]) for episode in model.ep_info_buffer or ()]
-    mean = returns and f"{number(statistics.fmean(returns))}, the mean of the last {counted(len(returns), 'episode')}"
-    say_facts(
-        {
-            "return": mean or "no episode has ended yet",
-            "speed": f"{model.num_timesteps / outcome.seconds:,.0f} steps/s, for {outcome.seconds:,.1f} s",
-            "back end": _back_end(model),
-            "folder": str(run.folder),
-        }
-    )
-
-
-def _back_end(model: Any) -> str:
-    pieces = model.backend_report().pieces
-    eager = {name: piece.detail for name, piece in pieces.items() if piece.backend == "eager"}
-    if not eager:
-        return f"replay, on {model.device}" if pieces else "nothing has run"
-    reasons = "; ".join(dict.fromkeys(eager.values()))
-    which = "eager" if len(eager) == len(pieces) else f"replay, but eager for {', '.join(eager)}"
-    return f"{which}, on {model.device} ({reasons})"
-
-
-def _draw_curve(run: Run) -> None:
-    from canter.experiment.curves import save_curves
-
+def _default_seed_folder(settings: Settings, count: int, is_drawn: bool) -> tuple[Path, Settings]:
+    """The latest folder under `runs` if this same command left it unfinished, and else a new one."""
     try:
-        save_curves([run], run.curve_file)
-    except Exception as error:  # the model is saved, and that is what counts
-        complain("note", f"No learning curve was drawn: {described(error)}")
-    else:
-        say(f"The learning curve is in {run.curve_file}")
+        if is_seed_folder(latest := latest_numbered(settings)):
+            earlier = open_seed_folder(latest)
+            again = dataclasses.replace(settings, seed=earlier.seeds[0]) if is_drawn else settings
+            earlier.check_same(again)
+            if sum(run.is_finished for run in earlier.present().values()) < len(earlier.seeds) <= count:
+                with sole_writer(latest, SEEDS_LOCK):
+                    return latest, again
+    except RunError:  # it has other settings, or is in use
+        pass
+    seeds_for(settings, count)
+    try:
+        return claim_numbered(settings), settings
+    except OSError as error:
+        raise RunError(f"Cannot write a run in runs ({described(error)}).") from error

@@ -1,18 +1,25 @@
 """The learning curves of runs, as a picture."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from canter.experiment.aggregate import RETURN_KEYS, Band, aggregate_curves, check_method
 from canter.experiment.algorithms import ALGORITHMS
 from canter.experiment.errors import RunError, described, suggestion
 from canter.experiment.folder import Run
+from canter.experiment.text import counted
 from canter.log.monitor_files import LoadMonitorResultsError, load_results
 from canter.log.optional import require
 from canter.log.plots import X_TIMESTEPS, Curve, plot_curves, require_plotting, ts2xy
 from canter.store.atomic import atomic_write
 
 PICTURE_TYPES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
+_SIZE = (8, 4.5)
 _STYLE = {
     "text.parse_math": False,  # a `$` in a name is a dollar sign
     "text.usetex": False,
@@ -21,21 +28,43 @@ _STYLE = {
     "axes.grid": True,
     "grid.alpha": 0.3,
 }
+_QUANTITIES = {"rollout/ep_rew_mean": "Training return", "eval/mean_reward": "Test return"}
+_QUANTITIES |= {"test/returns_stat/mean": "Test return"}
+_FEW_POINTS = 25
 
 
-def save_curves(runs: Sequence[Run], path: Path) -> None:
-    """Draws the return of each run's training episodes against steps. The extension of `path` chooses the format."""
+class Group(NamedTuple):
+    """The seeds of one experiment, which are drawn as one curve."""
+
+    folder: Path
+    runs: list[Run]
+
+
+def save_curves(
+    drawn: Sequence[Run | Group], path: Path, key: str | None = None, statistic: str = "mean", interval: str = "t"
+) -> None:
+    """Draws each one's return, or else what it logged under `key`, against steps. `path`'s extension is the format."""
     if path.suffix.lower() not in PICTURE_TYPES:
         raise RunError(f"{path} needs the extension of a picture. {suggestion(path.suffix, PICTURE_TYPES)}")
+    check_method(statistic, interval)
     require_plotting()
-    curves = [_curve(run) for run in runs]
+    groups = [each if isinstance(each, Group) else Group(each.folder, [each]) for each in drawn]
+    title, labels = _title([run for group in groups for run in group.runs]), _labels(groups)
     pyplot = require("matplotlib.pyplot", "plot", purpose="plotting")
     with pyplot.rc_context(_STYLE):
         try:
-            plot_curves(curves, X_TIMESTEPS, _title(runs), (8, 4.5), labels=_labels(runs) if len(runs) > 1 else None)
-            figure = pyplot.gcf()
+            figure = pyplot.figure(title, figsize=_SIZE)
+            if key is None and all(isinstance(each, Run) for each in drawn):
+                curves = [_episodes(group.runs[0]) for group in groups]
+                plot_curves(curves, X_TIMESTEPS, title, labels=labels if len(labels) > 1 else None)
+                figure.gca().set_ylabel("Return of each episode (dots) and running mean")
+            else:
+                key, bands = _bands(groups, key, statistic, interval)
+                _draw_bands(figure.gca(), bands, labels)
+                spread = f", {'mean' if statistic == 'mean' else 'IQM'} of seeds with 95% {interval} interval"
+                quantity = _QUANTITIES.get(key, key) + (spread if any(band.runs > 1 for band in bands) else "")
+                figure.gca().set(title=title, xlabel=X_TIMESTEPS, ylabel=quantity)
             figure.gca().xaxis.set_major_formatter("{x:,.0f}")
-            figure.gca().set_ylabel("Return of each episode (dots) and running mean")
             figure.tight_layout()
             path.parent.mkdir(parents=True, exist_ok=True)
             with atomic_write(path) as file:
@@ -43,10 +72,10 @@ def save_curves(runs: Sequence[Run], path: Path) -> None:
         except OSError as error:
             raise RunError(f"Cannot write {path} ({described(error)}).") from error
         finally:
-            pyplot.close(_title(runs))
+            pyplot.close(title)
 
 
-def _curve(run: Run) -> Curve:
+def _episodes(run: Run) -> Curve:
     try:
         episodes = load_results(run.logs)
     except LoadMonitorResultsError as error:
@@ -56,14 +85,59 @@ def _curve(run: Run) -> Curve:
     return ts2xy(episodes, X_TIMESTEPS)
 
 
+def _bands(groups: list[Group], key: str | None, statistic: str, interval: str) -> tuple[str, list[Band]]:
+    """All are of one key, which by default is the kind of return that the first run has."""
+    from canter.log.reading import LogError, read_rows, series_in
+
+    keys, bands = RETURN_KEYS if key is None else (key,), []
+    for group in groups:
+        runs, curves = _comparable(group), []
+        for run in runs:
+            try:
+                found, series = series_in(read_rows(run.folder, episodes="monitor/" in keys[0]), keys, run.folder)
+            except LogError as error:
+                raise RunError(str(error)) from error
+            keys = (found,)
+            curves.append(series)
+        bands.append(aggregate_curves(curves, statistic, interval, names=[str(run.folder) for run in runs]))
+    return keys[0], bands
+
+
+def _comparable(group: Group) -> list[Run]:
+    """A band ends where its shortest run does, so one that failed early must not cut off those that are finished."""
+    begun = [run for run in group.runs if run.progress_file.is_file() and run.progress_file.stat().st_size]
+    runs = [run for run in group.runs if run.is_finished] or begun or group.runs
+    if left_out := [run.folder.name for run in group.runs if run not in runs]:
+        warnings.warn(f"Left out of {group.folder}, since they are not finished: {', '.join(left_out)}.", stacklevel=2)
+    return runs
+
+
+def _draw_bands(axes: Any, bands: list[Band], labels: list[str]) -> None:
+    lines = []
+    for band in bands:
+        (line,) = axes.plot(
+            band.steps, band.value, marker="o" if len(band.steps) <= _FEW_POINTS else "", ms=4, zorder=3
+        )
+        lines.append(line)
+        if len(band.steps) == 1:
+            axes.vlines(band.steps, band.low, band.high, color=line.get_color(), alpha=0.4, linewidth=4)
+        axes.fill_between(band.steps, band.low, band.high, color=line.get_color(), alpha=0.2, linewidth=0)
+        if len(bands) == 1:
+            axes.plot(band.steps, band.curves.T, color=line.get_color(), alpha=0.3, linewidth=0.5)
+    axes.set_xlim(0, 1.02 * max(1.0, *(np.max(band.steps) for band in bands)))
+    axes.legend(
+        lines, [f"{label} ({counted(band.runs, 'seed')})" for label, band in zip(labels, bands)], fontsize="small"
+    )
+
+
 def _title(runs: Sequence[Run]) -> str:
     algorithms = dict.fromkeys(ALGORITHMS.get(run.settings.algorithm, run.settings.algorithm) for run in runs)
     envs = dict.fromkeys(run.settings.env for run in runs)
     return f"{', '.join(algorithms)} on {', '.join(envs) if len(envs) <= 3 else f'{len(envs)} environments'}"
 
 
-def _labels(runs: Sequence[Run]) -> list[str]:
+def _labels(groups: Sequence[Group]) -> list[str]:
     """As much of the end of each folder's path as it takes to tell them apart."""
-    paths = [Path(os.path.abspath(run.folder)).parts for run in runs]
+    paths = [Path(os.path.abspath(group.folder)).parts for group in groups]
     depth = next(n for n in range(1, max(map(len, paths)) + 1) if len({p[-n:] for p in paths}) == len(set(paths)))
     return [str(Path(*parts[-depth:])) for parts in paths]

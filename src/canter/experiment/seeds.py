@@ -5,6 +5,7 @@ that follow. So runs with the seeds 0 and 1 would meet the same episodes, and ar
 """
 
 from canter.experiment.errors import RunError
+from canter.experiment.settings import Settings
 from canter.experiment.values import LARGEST_SEED
 
 _SPACING = 1000
@@ -13,6 +14,11 @@ _SPACING = 1000
 
 def first_test_seed(seed: int, n_train_envs: int) -> int:
     return seed + n_train_envs
+
+
+def count_test_envs(settings: Settings) -> int:
+    """Episodes are played side by side, but in no more environments than the run trains in."""
+    return min(settings.eval_episodes, settings.n_envs)
 
 
 def spaced_seeds(first: int, count: int, n_envs: int) -> list[int]:

@@ -10,11 +10,13 @@ import math
 import numbers
 import os
 import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 from canter.log.kept import KeptFile
 from canter.log.optional import require
+from canter.log.spreadsheets import typed
 from canter.log.writers import Exclusions, KVWriter, to_builtin, values_for_text
 from canter.store.atomic import atomic_write
 from canter.store.state import capture_attributes, restore_attributes
@@ -23,12 +25,18 @@ if TYPE_CHECKING:
     import pandas
 
 _OPEN_QUOTE = r'"[^"]*(?:""[^"]*)*'
-_CELL = re.compile(rf'({_OPEN_QUOTE}"|(?!")[^,\r\n]*)(,|\r\n|\n|\r|\Z)')
 _UNFINISHED_CELL = re.compile(rf"{_OPEN_QUOTE}\Z")
 _PLAIN_KEY = re.compile(r"\w[\w/.\-]*")
 # A spreadsheet runs such text as a formula even when it is quoted, unless an apostrophe leads. Text that already
 # has apostrophes there gets one more, so that reading can always take one off. A signed number is harmless.
 _FORMULA = re.compile(r"'*(?![-+][0-9.]+(?:[eE][-+]?[0-9]+)?\Z)(?:\s*[-+=@]|[\t\r])")
+
+
+class Cells(NamedTuple):
+    line: int
+    cells: list[str]
+    """Still in their quotes."""
+    is_ended: bool
 
 
 class CSVOutputFormat(KVWriter):
@@ -114,12 +122,17 @@ def read_csv(filename: str | os.PathLike[str]) -> pandas.DataFrame:
     return pd.DataFrame([dict(zip(keys, map(_from_cell, row))) for row in rows], columns=keys)
 
 
+def csv_bytes(rows: Iterable[Iterable[Any]]) -> bytes:
+    """Rows of values as a CSV file in which text stays text."""
+    return _encode_rows([[_to_cell(value) for value in row] for row in rows])
+
+
 def _quote(text: str) -> str:
     guard = "'" if _FORMULA.match(text) else ""
     return '"' + guard + text.replace('"', '""') + '"'
 
 
-def _unquote(cell: str) -> str:
+def unquote(cell: str) -> str:
     if not cell.startswith('"'):
         return cell
     text = cell[1:-1].replace('""', '"')
@@ -137,40 +150,43 @@ def _to_cell(value: Any) -> str:
 def _from_cell(cell: str) -> Any:
     if not cell:
         return math.nan
-    if cell.lower() in ("true", "false"):
-        return cell.lower() == "true"
-    try:
-        return int(cell) if cell.lstrip("-").isdigit() else float(cell)
-    except ValueError:
-        return _unquote(cell)
+    return unquote(cell) if cell.startswith('"') else typed(cell)
 
 
 def _encode_rows(rows: list[list[str]]) -> bytes:
     return "".join(",".join(row) + "\n" for row in rows).encode(errors="backslashreplace")
 
 
+def split_rows(text: str, path: Path, delimiter: str = ",", at: int = 0) -> Iterator[Cells]:
+    """The rows from `at` on that are not empty, less a last one that ends inside quotes. `path` is for messages."""
+    cell = re.compile(rf'({_OPEN_QUOTE}"|(?!")[^{delimiter}\r\n]*)([{delimiter}]|\r\n|\n|\r|\Z)')
+    row: list[str] = []
+    line, start = text.count("\n", 0, at) + 1, at
+    while at < len(text) or row:
+        match = cell.match(text, at)
+        if match is None:
+            if _UNFINISHED_CELL.match(text, at):
+                return
+            line += text.count("\n", start, at)
+            raise ValueError(f"{path}, line {line}: expected a comma after the closing quote")
+        row.append(match[1].strip())
+        at = match.end()
+        if match[2] != delimiter:
+            if any(row):
+                yield Cells(line, row, bool(match[2]))
+            row, line, start = [], line + text.count("\n", start, at), at
+
+
 def _parse(data: bytes, path: Path) -> tuple[list[str], list[list[str]]]:
     """The keys, and the rows with their cells still quoted. Empty rows and a half-written last row are left out."""
     text = data.decode("utf-8-sig", errors="replace")
     rows: list[list[str]] = []
-    row: list[str] = []
-    at = 0
-    while at < len(text) or row:
-        match = _CELL.match(text, at)
-        if match is None:
-            if _UNFINISHED_CELL.match(text, at):
-                break
-            line = text.count("\n", 0, at) + 1
-            raise ValueError(f"{path}, line {line}: expected a comma after the closing quote")
-        row.append(match[1].strip())
-        at = match.end()
-        if match[2] != ",":
-            if any(row) and (match[2] or not rows or len(row) >= len(rows[0])):
-                while not row[-1] and len(row) > (len(rows[0]) if rows else 0):  # spreadsheets pad rows
-                    row.pop()
-                rows.append(row)
-            row = []
+    for _, row, is_ended in split_rows(text, path):
+        if is_ended or not rows or len(row) >= len(rows[0]):
+            while not row[-1] and len(row) > (len(rows[0]) if rows else 0):  # spreadsheets pad rows
+                row.pop()
+            rows.append(row)
     header = rows[0] if rows else []
     if "\0" in text[:4] or any(re.search("[;\t]", cell) for cell in header if not cell.startswith('"')):
         raise ValueError(f"{path} is no longer comma-separated UTF-8. Save it as 'CSV UTF-8' with commas, or move it.")
-    return [_unquote(cell) for cell in header], rows[1:]
+    return [unquote(cell) for cell in header], rows[1:]

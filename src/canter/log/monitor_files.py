@@ -7,10 +7,12 @@ import io
 import json
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from canter.log.optional import require
+from canter.log.spreadsheets import DECIMAL_COMMA, DELIMITERS, typed, uses_decimal_comma
 
 if TYPE_CHECKING:
     import pandas
@@ -18,9 +20,6 @@ if TYPE_CHECKING:
 MONITOR_SUFFIX = "monitor.csv"
 
 _CORE = ("r", "l", "t")  # return, length, seconds since `t_start`
-_DELIMITERS = ",;\t|"
-_DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
-_THOUSANDS_COMMA = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _T_START = re.compile(r"""t_start["']*\s*:\s*(-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?)""")
 
 
@@ -36,7 +35,8 @@ class _Row(NamedTuple):
 class _Episodes(NamedTuple):
     path: str
     t_start: float | None
-    table: pandas.DataFrame
+    columns: list[str]
+    rows: list[_Row]
 
 
 def get_monitor_files(path: str | os.PathLike[str]) -> list[str]:
@@ -58,11 +58,27 @@ def load_results(path: str | os.PathLike[str]) -> pandas.DataFrame:
     paths = get_monitor_files(path)
     if not paths:
         raise LoadMonitorResultsError(f"No monitor files: nothing in {os.fspath(path)} is named *{MONITOR_SUFFIX}")
-    files = [_read_file(name) for name in paths]
-    played = [file for file in files if len(file.table)]
-    if not played:
-        return files[0].table.reset_index()
+    tables = []
+    for file, delay in _on_one_clock(paths):
+        tables.append(_to_table(file.columns, file.rows))
+        tables[-1]["t"] += delay
+    return pd.concat(tables).sort_values("t", kind="stable").reset_index()
 
+
+def read_episodes(paths: Sequence[str]) -> list[dict[str, Any]]:
+    """The episodes in these files as `load_results` orders them, with no need of pandas."""
+    episodes: list[dict[str, Any]] = []
+    for file, delay in _on_one_clock(paths):
+        for row in file.rows:
+            episodes.append({name: typed(cell) for name, cell in zip(file.columns, row.cells) if name and cell})
+            episodes[-1]["t"] += delay
+    return sorted(episodes, key=lambda episode: episode["t"])
+
+
+def _on_one_clock(paths: Sequence[str]) -> list[tuple[_Episodes, float]]:
+    """The files that have episodes, or else the first, each with the seconds by which it began after the earliest."""
+    files = [_read_file(name) for name in paths]
+    played = [file for file in files if file.rows] or files[:1]
     undated = [file.path for file in played if file.t_start is None]
     if undated and len(played) > 1:
         example = json.dumps({"t_start": 0})
@@ -71,10 +87,7 @@ def load_results(path: str | os.PathLike[str]) -> pandas.DataFrame:
             f"Restore its first line, which looks like #{example}, or move it to a folder of its own."
         )
     origin = min((file.t_start for file in files if file.t_start is not None), default=0.0)
-    for file in played:
-        if file.t_start is not None:
-            file.table["t"] += file.t_start - origin
-    return pd.concat([file.table for file in played]).sort_values("t", kind="stable").reset_index()
+    return [(file, 0.0 if file.t_start is None else file.t_start - origin) for file in played]
 
 
 def _read_file(path: str) -> _Episodes:
@@ -88,14 +101,15 @@ def _read_file(path: str) -> _Episodes:
         body = [line for line in lines if line.strip() and not line.startswith("#")]
         if body and not (len(body) == 1 and ",".join(_CORE).startswith(body[0])):
             raise LoadMonitorResultsError(f"{path} has no line that names the columns r, l and t.")
-        return _Episodes(path, None, _to_table(list(_CORE), []))  # its monitor has only just started
+        return _Episodes(path, None, list(_CORE), [])  # its monitor has only just started
 
     at, delimiter, columns = header
     rows = _split_rows(lines, at, delimiter)
     if rows and not text.endswith("\n") and _is_cut_short(rows, columns):
         rows.pop()
-    _clean_numbers(path, columns, rows, decimal_comma=delimiter != "," and _uses_decimal_comma(columns, rows))
-    return _Episodes(path, start_time_in("\n".join(lines[:at])), _to_table(columns, rows))
+    numbers = [cell.strip() for row in rows for name, cell in zip(columns, row.cells) if name in _CORE]
+    _clean_numbers(path, columns, rows, decimal_comma=delimiter != "," and uses_decimal_comma(numbers))
+    return _Episodes(path, start_time_in("\n".join(lines[:at])), columns, rows)
 
 
 def start_time_in(heading: str) -> float | None:
@@ -106,7 +120,7 @@ def start_time_in(heading: str) -> float | None:
 def _find_header(lines: list[str]) -> tuple[int, str, list[str]] | None:
     """The position, delimiter and names of the first line that names the core columns."""
     for at, line in enumerate(lines):
-        for delimiter in _DELIMITERS:
+        for delimiter in DELIMITERS:
             names = [name.strip() for name in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
             if not set(_CORE) <= set(names):
                 names = [name.lower() if name.lower() in _CORE else name for name in names]
@@ -142,13 +156,6 @@ def _is_cut_short(rows: list[_Row], columns: list[str]) -> bool:
     return at == len(columns) - 1 and earlier == sorted(earlier) and time < max(earlier, default=time)
 
 
-def _uses_decimal_comma(columns: list[str], rows: list[_Row]) -> bool:
-    """Whether commas in numbers can only be decimal marks: `1,234` alone could as well be a thousand."""
-    numbers = [cell.strip() for row in rows for name, cell in zip(columns, row.cells) if name in _CORE]
-    certain = any(_DECIMAL_COMMA.fullmatch(cell) and not _THOUSANDS_COMMA.fullmatch(cell) for cell in numbers)
-    return certain and not any("." in cell for cell in numbers)
-
-
 def _clean_numbers(path: str, columns: list[str], rows: list[_Row], *, decimal_comma: bool) -> None:
     """Respell the numbers in `rows` as Python does, in place; raise on the first row that is not an episode."""
     core = {name: columns.index(name) for name in _CORE}
@@ -159,7 +166,7 @@ def _clean_numbers(path: str, columns: list[str], rows: list[_Row], *, decimal_c
             )
         cells[:] = (cells + [""] * len(columns))[: len(columns)]
         if decimal_comma:
-            cells[:] = [cell.replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell.strip()) else cell for cell in cells]
+            cells[:] = [cell.replace(",", ".") if DECIMAL_COMMA.fullmatch(cell.strip()) else cell for cell in cells]
         for name, at in core.items():
             try:
                 value = float(cells[at].replace("\N{MINUS SIGN}", "-"))

@@ -16,15 +16,23 @@ from canter.store.state import capture_attributes, restore_attributes
 
 
 class TensorBoardOutputFormat(KVWriter):
-    """Writes an event file in `folder`. `writer` is PyTorch's `SummaryWriter`, for anything not covered here."""
+    """Writes an event file in `folder`. `writer` is PyTorch's `SummaryWriter`, for anything not covered here.
 
-    _not_state = ("writer", "_folder", "_events", "_is_closed")
+    Args:
+        folder: Where the event file goes.
+        writer: One that is open on `folder` already.
+        flush: Flush after each dump.
+    """
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
+    _not_state = ("writer", "_folder", "_events", "_is_closed", "_flushes")
+
+    def __init__(self, folder: str | os.PathLike[str], *, writer: Any = None, flush: bool = True) -> None:
         require("tensorboard", "tensorboard", purpose="logging to TensorBoard")
         self._folder, self._events = os.fspath(folder), EventFiles(folder)
-        self._is_closed = False
-        if not self._events.mark.was_set:  # TensorBoard would leave a live run's file for a newer one
+        self._is_closed, self._flushes = False, flush
+        if writer is not None:
+            self.writer = writer
+        elif not self._events.mark.was_set:  # TensorBoard would leave a live run's file for a newer one
             self.writer  # noqa: B018
 
     @functools.cached_property
@@ -39,7 +47,8 @@ class TensorBoardOutputFormat(KVWriter):
             raise AssertionError("This TensorBoard output is closed; configure a new logger.")
         for key, value in dashboard_values(key_values, key_excluded, "tensorboard"):
             self._add(key, value, step)
-        self.writer.flush()
+        if self._flushes:
+            self.writer.flush()
 
     def close(self) -> None:
         if "writer" in vars(self):

@@ -19,10 +19,10 @@ _VERSIONS_KEPT = 3
 
 
 def capture_evaluation(callback: Any, folder: Path) -> dict[str, Any]:
-    """It goes by behaviour, so the callback may be Stable-Baselines3's."""
+    """It goes by behaviour, so the callback may be Stable-Baselines3's. One that keeps no environment has None."""
     env = callback.eval_env
-    is_own = id(env) not in outside.get()  # unlike the training environment
-    with setting_apart([env]):
+    is_own = env is not None and id(env) not in outside.get()  # unlike the training environment
+    with setting_apart([] if env is None else [env]):
         attributes = capture_attributes(callback, folder, skip=_NOT_WALKED)
     return {
         "attributes": attributes,
@@ -36,7 +36,7 @@ def restore_evaluation(callback: Any, state: dict[str, Any], folder: Path) -> No
     env = callback.eval_env
     if state["env"] is not None and id(env) not in outside.get():
         restore_env(env, state["env"], folder)
-    restore_attributes(callback, state["attributes"], folder, apart=[env])
+    restore_attributes(callback, state["attributes"], folder, apart=[] if env is None else [env])
     for name, path, versions in _files_of(callback):
         if name in state["files"]:
             versions.restore(path, state["files"][name], folder)

@@ -52,7 +52,7 @@ def settings_of(model: Any, arguments: Mapping[str, Any], is_first_call: bool) -
     named |= {name: getattr(model, name) for name in ("n_envs", "observation_space", "action_space")}
     for name in model._schedule_names:
         if (value := getattr(model, name, None)) is not None:
-            named[name] = _schedule(value)
+            named[name] = schedule_as_text(value)
     if named.get("lr_schedule") == named["learning_rate"]:
         del named["lr_schedule"]
     weights = {name: each for name, each in model.policy.named_parameters() if not torch.nn.parameter.is_lazy(each)}
@@ -78,7 +78,7 @@ def settings_of(model: Any, arguments: Mapping[str, Any], is_first_call: bool) -
 def callback_settings(callbacks: Mapping[str, Any]) -> Settings:
     """The options of the built-in ones, apart from where they write."""
     return {
-        f"{key}.{name}": _text(value)
+        f"{key}.{name}": as_text(value)
         for key, callback in callbacks.items()
         if type(callback).__module__.startswith("canter.")
         for name, value in _without_places(scalar_options_of(callback)).items()
@@ -132,7 +132,7 @@ def _without_places(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if not _PLACE.search(name)}
 
 
-def _schedule(option: Any) -> Any:
+def schedule_as_text(option: Any) -> Any:
     if not callable(option):
         return option
     try:
@@ -147,10 +147,10 @@ def _flat(name: str, value: Any, depth: int) -> Iterator[tuple[str, str]]:
         for key, part in value.items():
             yield from _flat(f"{name}[{key!r}]", part, depth + 1)
     else:
-        yield name, _text(value, depth)
+        yield name, as_text(value, depth)
 
 
-def _text(value: Any, depth: int = 0) -> str:
+def as_text(value: Any, depth: int = 0) -> str:
     """The same in every process, and the same for 1000 as for 1e3."""
     if isinstance(value, torch.Tensor):
         value = value.numpy(force=True)
@@ -159,19 +159,19 @@ def _text(value: Any, depth: int = 0) -> str:
     if isinstance(value, np.ndarray) and value.size > 16 and not value.dtype.hasobject:
         return f"an array of shape {value.shape} with checksum {zlib.crc32(value.tobytes()):08x}"
     if isinstance(value, np.ndarray):
-        return _text(value.tolist(), depth)
+        return as_text(value.tolist(), depth)
     if isinstance(value, list | tuple) and depth < _DEEPEST:
-        return f"[{', '.join(_text(item, depth + 1) for item in value)}]"
+        return f"[{', '.join(as_text(item, depth + 1) for item in value)}]"
     if isinstance(value, (*_SCALARS, gymnasium.Space, np.dtype)):
         return re.sub(r" at 0x\w+", "", str(value))
     if isinstance(value, functools.partial) and depth < _DEEPEST:
-        return f"partial{_text([value.func, *value.args, *value.keywords.items()], depth)}"
+        return f"partial{as_text([value.func, *value.args, *value.keywords.items()], depth)}"
     if hasattr(value, "__qualname__"):
         return str(value.__name__)
     if hasattr(value, "value") and hasattr(value, "name"):
         return str(value.value)
     options = {} if depth >= _DEEPEST else value if isinstance(value, dict) else _described_by(value)
-    return f"{type(value).__name__}({', '.join(f'{key}={_text(part, depth + 1)}' for key, part in options.items())})"
+    return f"{type(value).__name__}({', '.join(f'{key}={as_text(part, depth + 1)}' for key, part in options.items())})"
 
 
 def _described_by(obj: Any) -> dict[str, Any]:

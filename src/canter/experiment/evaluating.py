@@ -93,13 +93,14 @@ def evaluate_on_test_envs(
 class Evaluating(Interlude):
     """A checkpoint keeps its `best_model.zip` as it does an `EvalCallback`'s, whose three attributes it has."""
 
-    _not_state = ("_run", "_trust")
+    _not_state = ("_run", "_is_trusted")
+    """Not `_trust`, which a checkpoint would take for an option that must stay the same."""
     eval_env: None
     log_path: None
 
     def __init__(self, run: Run, trust: bool) -> None:
         super().__init__(run.settings.eval_every)
-        self._run, self._trust = run, trust
+        self._run, self._is_trusted = run, trust
         self.eval_env, self.log_path, self.best_model_save_path = None, None, run.folder
         self.best_mean = -math.inf
 
@@ -110,7 +111,7 @@ class Evaluating(Interlude):
 
     def _on_interlude(self) -> None:
         try:
-            result = evaluate_on_test_envs(self.model, self._run.settings, trust=self._trust)
+            result = evaluate_on_test_envs(self.model, self._run.settings, trust=self._is_trusted)
         except Exception as error:  # as when only one copy of an environment can exist
             fault = f"{type(error).__name__}: {described(error)}"
             warnings.warn(f"An evaluation failed, and is left out ({fault}). --eval-every 0 tries none.", stacklevel=2)

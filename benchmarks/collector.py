@@ -4,6 +4,7 @@ Both sample from a 64x64 policy on CartPole into a VectorReplayBuffer. They take
 """
 
 import statistics
+import time
 import warnings
 from functools import partial
 from typing import Any
@@ -12,8 +13,8 @@ import gymnasium as gym
 import torch
 
 from canter import PPO
-from canter.common.vec_env import DummyVecEnv
-from canter.data import Collector, VectorReplayBuffer
+from canter.common.vec_env import DummyVecEnv, SubprocVecEnv
+from canter.data import AsyncCollector, Collector, VectorReplayBuffer
 from tests import oracles
 
 make = partial(gym.make, "CartPole-v1")
@@ -39,6 +40,23 @@ def theirs(n_envs: int) -> Any:
     return ts.data.Collector(policy, envs, ts.data.VectorReplayBuffer(100_000, n_envs))
 
 
+class Uneven(gym.Wrapper):
+    """One step in ten takes 20 ms, and the others 1 ms."""
+
+    def step(self, action: Any) -> Any:
+        time.sleep(0.02 if self.np_random.random() < 0.1 else 0.001)
+        return self.env.step(action)
+
+
+def compare_with_waiting() -> None:
+    env = SubprocVecEnv([lambda: Uneven(make())] * 8, "fork")
+    for kind in (Collector, AsyncCollector):
+        collector = kind(PPO("MlpPolicy", make(), seed=0), env)
+        speeds = [collector.collect(n_step=800, reset_before_collect=True).collect_speed for _ in range(3)]
+        print(f"{kind.__name__} on 8 uneven workers: {statistics.median(speeds):,.0f} steps a second")
+    env.close()
+
+
 def main() -> None:
     warnings.simplefilter("ignore")
     print("| Environments | Call | canter | Tianshou | Ratio |\n|---|---|---|---|---|")
@@ -48,6 +66,7 @@ def main() -> None:
         mine, other = (statistics.median(speeds[1:]) for speeds in zip(*rounds))
         ((name, count),) = amount.items()
         print(f"| {n_envs} | `{name}={count}` | {mine:,.0f} | {other:,.0f} | {mine / other:.1f} |")
+    compare_with_waiting()
 
 
 if __name__ == "__main__":

@@ -4,6 +4,9 @@ import operator
 import weakref
 from typing import Any
 
+import gymnasium as gym
+from gymnasium.vector import VectorEnv
+
 from canter.envs.lookup import vec_layers
 
 _LATEST: "weakref.WeakValueDictionary[int, Claim]" = weakref.WeakValueDictionary()
@@ -12,8 +15,14 @@ _LATEST: "weakref.WeakValueDictionary[int, Claim]" = weakref.WeakValueDictionary
 def simulators(env: Any) -> set[int]:
     """The `id` of everything under a VecEnv that another VecEnv could be wrapped around too."""
     core = vec_layers(env)[-1]
-    inner = vars(core).get("envs") or [vars(core).get("env", core)]
-    return {id(getattr(one, "unwrapped", one)) for one in inner}
+    inner = _listed(core, "envs") or [getattr(core, "__dict__", {}).get("env", core)]
+    return {id(one.unwrapped if isinstance(one, gym.Env | VectorEnv) else core) for one in inner}
+
+
+def _listed(core: Any, name: str) -> list[Any]:
+    """Another library's VecEnv may have anything or nothing under this name."""
+    value = getattr(core, "__dict__", {}).get(name)
+    return list(value) if isinstance(value, list | tuple | dict) else []
 
 
 class Claim:
@@ -26,9 +35,8 @@ class Claim:
 
     def _read(self) -> tuple[list[Any], set[int]]:
         """Each reset leaves new infos behind, and so does each step of a `DummyVecEnv`."""
-        attributes = vars(self._core)
-        infos = [*attributes.get("reset_infos", ()), *attributes.get("buf_infos", ())]
-        return infos, set(attributes.get("_under_way", ()))
+        core = self._core
+        return _listed(core, "reset_infos") + _listed(core, "buf_infos"), set(_listed(core, "_under_way"))
 
     def holds(self) -> bool:
         traces, under_way = self._read()

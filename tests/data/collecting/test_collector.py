@@ -1,6 +1,7 @@
 """What a collector promises of episodes, resets and environments of every kind."""
 
 import itertools
+import pickle
 from functools import partial
 
 import gymnasium as gym
@@ -196,6 +197,16 @@ def test_another_buffer_may_be_assigned_and_the_episodes_go_on():
     collector.buffer = VectorReplayBuffer(9, 1)
     assert collector.collect(n_step=2).lens.tolist() == [4]
     assert [step.obs.tolist() for step in collector.buffer] == [[0, 0, 3], [0, 1, 0]]
+
+
+def test_a_call_longer_than_the_buffer_leaves_the_latest_steps_in_order():
+    collector = Collector(Script(), dummy([[1000], [7]]), buffer := VectorReplayBuffer(600, 2))
+    collector.collect(n_step=1400, reset_before_collect=True)
+    steps = buffer[:]
+    assert steps.obs[:300, 2].tolist() == [*range(400, 700)] and steps.info.t[300:].tolist() == [
+        t % 7 + 1 for t in range(400, 700)
+    ]
+    assert len(pickle.loads(pickle.dumps(buffer))[-5:]) == 5
 
 
 def test_a_subclass_of_the_base_gets_checked_arguments_and_the_resets():

@@ -9,7 +9,7 @@ import torch
 from gymnasium import spaces
 
 import canter
-from canter import DQN, PPO, SAC, TD3
+from canter import DQN, PPO, SAC, TD3, replay
 from canter.common.env_util import make_vec_env
 from canter.common.envs import FakeImageEnv
 from canter.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
@@ -17,7 +17,7 @@ from canter.common.vec_env import DummyVecEnv, VecNormalize
 from canter.data import AsyncCollector, Collector, VectorReplayBuffer, policy_within_training_step, torch_train_mode
 from tests.data.collecting.scripted import Goals, Masked, dummy, steps_in, taken
 from tests.ppo.informed import Fenced
-from tests.training.twins import VECTOR
+from tests.training.twins import VECTOR, Drift
 
 pytestmark = pytest.mark.filterwarnings("ignore:(With )?(n_step|n_episode)=")
 TINY = {"policy_kwargs": {"net_arch": [8]}, "seed": 0, "backend": "eager"}
@@ -251,6 +251,35 @@ def test_acting_is_replayed_by_one_program_however_many_environments_play():
     with policy_within_training_step(model, False):
         collector.collect(n_episode=2)
     assert model._runtime.recordings == 1
+
+
+def test_changes_between_calls_and_from_inside_an_environment_take_effect():
+    model = PPO("MlpPolicy", "CartPole-v1", backend="replay", seed=0)
+    bias, collector = model.policy.action_net.bias.data, Collector(model, "CartPole-v1", VectorReplayBuffer(9, 1))
+    bias[0] = 99
+    collector.collect(n_step=2, reset_before_collect=True)
+    flip = model.policy.action_net.register_forward_hook(lambda _, given, logits: -logits)
+    collector.collect(n_step=2)
+    env = collector.env.envs[0]
+    env.step = lambda action, step=env.step: (flip.remove(), step(action))[1]
+    collector.collect(n_step=2)
+    assert collector.buffer[:].act.tolist() == [0, 0, 1, 1, 1, 0] and not replay.is_sealed()
+
+
+def test_nested_observations_and_actions_are_read_back_by_name():
+    seen = spaces.Dict(arm=spaces.Tuple([spaces.Discrete(3), spaces.Box(-1, 1, (2,))]), lit=spaces.MultiBinary(2))
+    chosen = spaces.Dict(pick=spaces.Discrete(3), push=spaces.Box(0, 4, (2,)))
+    env = DummyVecEnv([lambda: Drift(seen, chosen)] * 2)
+    collector = Collector(PPO("MultiInputPolicy", env, **TINY), env, buffer := VectorReplayBuffer(400, 2))
+    first, _ = collector.reset()
+    action = collector.policy.predict(first, deterministic=True)[0]
+    collector.collect(n_episode=3)
+    collector.collect(n_step=2, random=True)
+    step = buffer[200]
+    assert (step.obs.arm["0"], step.act.pick) == (first["arm"][0][1], action["pick"][1])
+    np.testing.assert_allclose(step.act.push, action["push"][1], atol=1e-6)
+    np.testing.assert_array_equal(step.obs.arm["1"], first["arm"][1][1])
+    assert buffer[:].obs_next.lit.shape == (len(buffer), 2)
 
 
 def test_the_policy_collects_in_eval_mode_and_every_part_gets_its_mode_back():

@@ -1,16 +1,21 @@
 """How a collector chooses actions: by the policy, with the model's exploration noise, or at random."""
 
+from types import MethodType
 from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import spaces
 
+from canter import replay
 from canter.data.collecting.modes import policy_of
 from canter.envs.masks import option_counts
 from canter.envs.structure import is_nested, leaf_at, leaves, map_space, stack
 from canter.nets.actions import centre_and_radius
-from canter.nets.policies import masking
+from canter.nets.policies import BasePolicy, masking
+
+_ON_THE_WAY = ("predict", "obs_to_tensor", "to_env_actions", "unscale_action")
+"""Unless the user has replaced one of these, the checks and conversions of `predict` can be left out."""
 
 
 class Actor:
@@ -22,6 +27,7 @@ class Actor:
     def __init__(self, model: Any, env: Any) -> None:
         self._model, self._space, self._n_envs = model, env.action_space, env.num_envs
         self._explorer: Any = None
+        self._shortcut: replay.Shortcut | None = None
         self._starts = np.ones(self._n_envs, bool)
         self.memory: Any = None
 
@@ -30,8 +36,16 @@ class Actor:
         model, policy = self._model, policy_of(self._model)
         samples = getattr(policy, "in_training_step", False) or not getattr(policy, "deterministic_eval", True)
         self._random, self._deterministic = random, not samples
-        is_stock = getattr(model.predict, "__globals__", {}).get("__name__", "").startswith("canter.")
-        self._predict = policy.predict if is_stock else model.predict  # DQN's own would explore unasked
+        self._predict = policy.predict if _is_canters(model.predict) else model.predict  # DQN's would explore unasked
+        self._shortcut = None
+        is_plain = isinstance(policy, BasePolicy) and not policy.is_recurrent and _is_canters(model.predict)
+        if is_plain and all(_is_canters(getattr(policy, name)) for name in _ON_THE_WAY):
+            step = policy._runtime.step("collect", MethodType(_choose, policy))
+            self._shortcut, self._policy, self._device = (
+                replay.Shortcut(step, self._deterministic),
+                policy,
+                policy.device,
+            )
         self._explores = exploration_noise and not random and hasattr(model, "_explorer")
         if self._explores:
             self._explorer = model._explorer(self._n_envs, self._explorer)
@@ -41,6 +55,11 @@ class Actor:
         self._sampled_space = (
             self._space if getattr(model, "seed", None) is None else getattr(model, "action_space", self._space)
         )
+
+    @property
+    def runs_one_program(self) -> bool:
+        """Whether acting without masks is no more than that, and so runs none of the user's code in Python."""
+        return self._shortcut is not None and not (self._random or self._explores or self._reset_sde)
 
     def act(self, obs: Any, masks: np.ndarray | None, asking: list[int], index: int) -> tuple[Any, np.ndarray]:
         """Actions for the environments, and the same as a buffer holds them. `index` counts this call's steps."""
@@ -58,6 +77,8 @@ class Actor:
         return self._explorer.perturb(actions, masks, asking)
 
     def _ask(self, obs: Any, masks: np.ndarray | None, asking: list[int]) -> Any:
+        if self._shortcut is not None and masks is None:
+            return self._policy.to_env_actions(self._shortcut(obs, self._device))
         actions, memory = self._predict(
             obs, state=self.memory, episode_start=self._starts, deterministic=self._deterministic, **masking(masks)
         )
@@ -91,12 +112,22 @@ class Actor:
             self._explorer.end_episodes(ended)
 
 
+def _is_canters(method: Any) -> bool:
+    return getattr(method, "__globals__", {}).get("__name__", "").startswith("canter.")
+
+
+def _choose(policy: BasePolicy, deterministic: bool, obs: Any) -> torch.Tensor:
+    return policy._predict_step(obs, deterministic, None)
+
+
 def as_stored(space: spaces.Space, actions: Any) -> np.ndarray:
     """A Box's actions scaled to [-1, 1], a Dict's or Tuple's end to end, and any others as they are."""
+    if type(space) is spaces.Discrete:  # first, since the other tests take microseconds
+        return np.array(actions)
     if isinstance(space, spaces.Box):
         centre, radius = centre_and_radius(space)
         return (actions - centre) / np.where(radius > 0, radius, 1)
-    if isinstance(space, spaces.Discrete) or not is_nested(space):
+    if not is_nested(space):
         return np.array(actions)
     parts = [np.asarray(leaf_at(actions, path)) for path, _ in leaves(space)]
     return np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from canter.data.buffers import overridden
 from canter.data.collecting.step import Step, Transition, mask_arguments
 from canter.data.replay import ReplayBuffer, adopt
 from canter.envs.base import finished
@@ -47,6 +48,10 @@ class Dealer:
         """The runs that have steps and no column."""
         self.n_waiting = self._flush_at = 0
         self._left_at: Any = None
+
+    @property
+    def is_stock(self) -> bool:
+        return not overridden(self.buffer, "add", "end_episodes")
 
     def begin(self) -> None:
         """If anybody else has written to the buffer meanwhile, no column goes on from where it is."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from canter import replay
 from canter.data.checks import Watch
 from canter.data.collecting.actor import Actor
 from canter.data.collecting.step import Step
@@ -18,10 +19,13 @@ from canter.envs.base import finished
 from canter.envs.masks import final_mask, read_masks
 from canter.envs.normalize import unwrap_vec_normalize
 from canter.envs.partial import PartialStepper, needs_lockstep
-from canter.envs.sealed import may_reuse_arrays
+from canter.envs.sealed import may_reuse_arrays, runs_no_user_code
 from canter.envs.stepping import snapshot
 from canter.envs.structure import map_space
 from canter.envs.unscaled import as_model_sees, ending_in, unscaled_final
+
+_STEPS_PER_SEAL = 2048
+"""As in `learn`, this is how soon a change made by another thread is noticed."""
 
 
 @dataclass
@@ -81,6 +85,8 @@ class Slots:
 
     def run(self, store: Store) -> None:
         self._store = store
+        is_plain = self.actor.runs_one_program and not (self.use_masking or self._order.render)
+        self._seals = is_plain and store.is_stock and runs_no_user_code(self.env)
         store.begin()
         try:
             collect(self, self, itertools.takewhile(self._is_unfinished, itertools.count()), None)
@@ -88,6 +94,7 @@ class Slots:
             self.state["_last_obs"] = None
             raise
         finally:
+            replay.unseal()
             store.flush()
 
     def _is_unfinished(self, _: int) -> bool:
@@ -97,8 +104,12 @@ class Slots:
     # One step. The slots that are `_playing` count. Those that have `_moved` have new observations.
 
     def decide(self, index: int) -> tuple[Any, Variables]:
+        if self._seals and index % _STEPS_PER_SEAL == 0:
+            replay.seal()
         busy = () if self.stepper is None else self.stepper.under_way
-        asking = self._all if self.stepper is None else [env for env in self._playing if env not in busy]
+        asking = self._all if self.stepper is None else self._playing
+        if busy:
+            asking = [env for env in asking if env not in busy]
         actions, stored = self.actor.act(self.state["_last_obs"], self.masks, asking, index)
         if self._has_box_actions:
             self.watch.examine_actions(stored)

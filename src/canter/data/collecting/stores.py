@@ -7,7 +7,9 @@ from canter.data.collecting.step import Step
 from canter.data.collecting.vector_buffer import VectorReplayBuffer
 from canter.envs.masks import FINAL_MASK
 from canter.envs.spaces import check_for_correct_spaces
+from canter.envs.stepping import ObservationBuffer
 
+_MOST_SAVED_UP, _MOST_BYTES = 256, 1 << 20
 _OF_THE_VEC_ENV = ("terminal_observation", "TimeLimit.truncated", FINAL_MASK)
 _REPLAY_SURFACE = ("add", "reset", "n_envs", "pos", "full", "observation_space", "action_space")
 
@@ -18,6 +20,10 @@ class Store(Protocol):
     buffer: Any
     keeps_masks: bool
     n_waiting: int
+
+    @property
+    def is_stock(self) -> bool:
+        """Whether storing runs none of the user's code."""
 
     def begin(self) -> None: ...
 
@@ -32,38 +38,41 @@ class Store(Protocol):
 
 
 class VectorStore:
-    """:param hides: keys of the infos that the environment itself did not put there."""
+    """Saves steps up, since writing many at once takes a fraction of the time.
 
-    n_waiting = 0
+    :param hides: keys of the infos that the environment itself did not put there.
+    """
+
+    n_waiting, is_stock = 0, True
 
     def __init__(self, buffer: VectorReplayBuffer, env: Any, use_masking: bool, hides: tuple[str, ...]) -> None:
-        self._latest: dict[int, Step] | None = {} if buffer.maxsize == buffer.buffer_num else None
-        """With room for one step of each environment, as by default, only the last is worth writing."""
-        buffer._prepare(env, use_masking and self._latest is None)
-        self.buffer, self.keeps_masks = buffer, buffer.buffers[0].masked
+        self._keeps_one = buffer.maxsize == buffer.buffer_num
+        buffer._prepare(env, use_masking and not self._keeps_one)
+        self.buffer, self.keeps_masks = buffer, buffer._arrays.masked
         self._hidden_keys = _OF_THE_VEC_ENV + hides
-        self._left_at: list[int] | None = None
+        self._steps: list[Step] = []
+        self._most = min(_MOST_SAVED_UP, _MOST_BYTES // ObservationBuffer.size(env.observation_space, env.num_envs))
+        self._token = object()
 
     def begin(self) -> None:
-        if self._left_at != [ring._added for ring in self.buffer.buffers]:
+        if self.buffer._writer is not self._token:
             self.end_episodes()
+            self.buffer._writer = self._token
 
     def add(self, step: Step) -> None:
-        for env in step.envs:
-            if self._latest is None:
-                self.buffer._write(step, env, self._hidden_keys)
-            else:
-                self._latest[env] = step
+        if self._keeps_one and self._steps and self._steps[-1].envs == step.envs:
+            self._steps.pop()  # which this one would overwrite
+        elif len(self._steps) > self._most:
+            self.flush()
+        self._steps.append(step)
 
     def flush(self) -> None:
-        while self._latest:
-            env, step = self._latest.popitem()
-            self.buffer._write(step, env, self._hidden_keys)
-        self._left_at = [ring._added for ring in self.buffer.buffers]
+        steps, self._steps = self._steps, []
+        if steps:
+            self.buffer._write(steps, self._hidden_keys)
 
     def end_episodes(self) -> None:
-        for ring in self.buffer.buffers:
-            ring.end_episodes()
+        self.buffer._end_episodes()
 
     def clear(self) -> None:
         self.buffer.reset()

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,12 @@ from gymnasium import spaces
 
 from canter.data.batch import Batch
 from canter.data.collecting.dealer import Dealer
-from canter.data.collecting.step import Step, Transition, mask_arguments
+from canter.data.collecting.step import Step, Transition
 from canter.data.replay import ReplayBuffer
 from canter.envs.spaces import check_for_correct_spaces
-from canter.envs.structure import children, is_nested, leaf_at, map_space
+from canter.envs.structure import children, is_nested, map_space, stack
 from canter.nets.actions import fit_to_space
+from canter.replay.tree import leaves_of
 
 KEYS = ("obs", "act", "rew", "terminated", "truncated", "done", "obs_next", "info", "policy")
 _MEMORY = ("hidden", "cell")
@@ -26,8 +27,9 @@ class VectorReplayBuffer:
     Environment i has the indices from `i * ceil(total_size / buffer_num)` on. `obs`, `act`, `rew`, `terminated`,
     `truncated`, `done`, `obs_next`, `info` and `policy` are copies with a row for every index, written or not.
 
-    :ivar buffers: a `ReplayBuffer` for each environment, once a collector has told the spaces.
-    :ivar shared: after `move_into`, the one buffer that holds all the steps, with a column for each environment.
+    The arrays are a `ReplayBuffer`'s, with a position for each column in place of its one.
+
+    :ivar shared: the buffer that `move_into` has made this a view of, or None.
     """
 
     def __init__(self, total_size: int, buffer_num: int) -> None:
@@ -36,52 +38,84 @@ class VectorReplayBuffer:
         self.buffer_num = int(buffer_num)
         self._size = math.ceil(total_size / buffer_num)
         self.maxsize = self._size * self.buffer_num
-        self.buffers: list[ReplayBuffer] = []
         self.shared: ReplayBuffer | None = None
+        self._arrays: Any = None
+        """Made once a collector has told the spaces."""
+        self._written = np.zeros(self.buffer_num, np.int64)
         self._notes: dict[str, dict[int, dict[str, Any]]] = {"info": {}, "policy": {}}
+        self._writer: object = None
+        """Stands for whoever wrote the latest steps."""
 
     # Writing
 
     def _prepare(self, env: Any, masked: bool) -> None:
         if self.buffer_num < env.num_envs:
             raise ValueError(f"The buffer has buffer_num={self.buffer_num}, too few for {env.num_envs} environments.")
-        if self.buffers:
-            check_for_correct_spaces(env, self.buffers[0].observation_space, self.buffers[0].action_space)
-            return
-        both, masked = (env.observation_space, env.action_space), masked and not is_nested(env.action_space)
-        self.buffers = [ReplayBuffer(self._size, *both, "cpu", masked=masked) for _ in range(self.buffer_num)]
+        if self._arrays is None:
+            both, masked = (env.observation_space, env.action_space), masked and not is_nested(env.action_space)
+            self._arrays = ReplayBuffer(self.maxsize, *both, "cpu", self.buffer_num, masked=masked)
+        check_for_correct_spaces(env, self._arrays.observation_space, self._arrays.action_space)
 
-    def _write(self, step: Step, env: int, hidden_keys: tuple[str, ...]) -> None:
-        ring, rows, info = self.buffers[env], slice(env, env + 1), step.infos[env]
-        index = env * self._size + ring.pos
-        seen = [map_space(lambda _, of: of[rows], ring.observation_space, obs) for obs in (step.obs, step.next_obs)]
-        masks = {} if step.masks is None else mask_arguments(step.masks[rows], step.next_masks[rows])  # type: ignore[index]
-        ring.add(*seen, step.actions[rows], step.rewards[rows], step.dones[rows], [info], **masks)
-        self._notes["info"][index] = {key: info[key] for key in info if key not in hidden_keys} | {"env_id": env}
+    def _write(self, steps: list[Step], hidden_keys: tuple[str, ...]) -> None:
+        arrays, written, places = self._arrays, self._written.tolist(), {}
+        for time, step in enumerate(steps):
+            for env in step.envs:
+                row, written[env] = written[env] % self._size, written[env] + 1
+                places[row, env] = time, bool(step.infos[env].get("TimeLimit.truncated"))
+                self._take_notes(env * self._size + row, step, env, hidden_keys)
+        rows, envs, times, timeouts = np.array([place + what for place, what in places.items()]).T
+        fields, space = dict(zip(Step._fields, zip(*steps))), arrays.observation_space
+        columns = {name: np.array(fields[name]) for name in ("actions", "rewards", "dones")}
+        columns |= {"observations": stack(space, fields["obs"]), "next_observations": stack(space, fields["next_obs"])}
+        if steps[0].masks is not None:
+            columns |= {"action_masks": np.array(fields["masks"]), "next_action_masks": np.array(fields["next_masks"])}
+        elif arrays.masked:
+            arrays.action_masks[rows, envs] = arrays.next_action_masks[rows, envs] = True
+        targets = leaves_of([getattr(arrays, name) for name in columns])
+        for array, values in zip(targets, leaves_of(columns), strict=True):
+            array[rows, envs] = values[times, envs].reshape(len(rows), *array.shape[2:])
+        arrays.timeouts[rows, envs], self._written[:] = timeouts, written
+
+    def _take_notes(self, index: int, step: Step, env: int, hidden_keys: tuple[str, ...]) -> None:
+        info = self._notes["info"][index] = {**step.infos[env], "env_id": env}
+        for key in hidden_keys:
+            info.pop(key, None)
         if step.memory is None:
             self._notes["policy"].pop(index, None)
         else:
             state = {name: part[:, env].copy() for name, part in zip(_MEMORY, step.memory)}
             self._notes["policy"][index] = {"hidden_state": state}
 
+    def _end_episodes(self) -> None:
+        self._arrays.timeouts[self._place(self.unfinished_index())] = 1
+
     def reset(self, keep_statistics: bool = False) -> None:
         """Forgets every step. The returns of episodes in progress are the collector's, so there is nothing to keep."""
-        for ring in self.buffers:
-            ring.reset()
+        self._written[:] = 0
+        if self.shared is not None:
+            self.shared.reset()
 
     # Reading
 
-    def __len__(self) -> int:
-        return int(self._sizes().sum())
+    def _extent(self) -> tuple[np.ndarray, np.ndarray]:
+        """By environment, the row of the latest step, and how many are stored."""
+        if self.shared is None:
+            return (self._written - 1) % self._size, np.minimum(self._written, self._size)
+        newest, count = (self.shared.pos - 1) % self._size, self.shared._drawable_rows()[1]
+        return np.full(self.buffer_num, newest), np.full(self.buffer_num, count)
 
-    def _sizes(self) -> np.ndarray:
-        return np.array([ring._drawable_rows()[1] for ring in self.buffers], np.int64)
+    def _place(self, indices: Any) -> tuple[Any, Any]:
+        """Where steps are in the arrays, [time, env]."""
+        return indices % self._size, indices // self._size
+
+    def __len__(self) -> int:
+        return int(self._extent()[1].sum())
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(total_size={self.maxsize}, buffer_num={self.buffer_num}) of {len(self)} steps"
 
     def __getattr__(self, key: str) -> Any:
-        if key not in KEYS or not vars(self).get("buffers"):
+        if key not in KEYS or self._arrays is None:
             reason = ", since no collector has been given it" if key in KEYS else ""
             raise AttributeError(f"This {type(self).__name__} has no {key!r}{reason}.")
         column = self._column(key, np.arange(self.maxsize))
@@ -92,77 +126,50 @@ class VectorReplayBuffer:
     def __getitem__(self, index: Any) -> Batch:
         """The steps at an index or at several. A slice is of the stored steps, in the order of `sample_indices(0)`."""
         indices = self.sample_indices(0)[index] if isinstance(index, slice) else self._checked(index)
-        if not self.buffers:
-            return Batch()
-        return Batch({key: self._column(key, indices) for key in KEYS})
+        return Batch() if self._arrays is None else Batch({key: self._column(key, indices) for key in KEYS})
 
     def __iter__(self) -> Iterator[Batch]:
         return map(self.__getitem__, self.sample_indices(0))
 
     def _checked(self, index: Any) -> np.ndarray:
-        indices = np.asarray(index)
-        if indices.dtype == bool and indices.shape == (self.maxsize,):
+        indices, limit = np.asarray(index), self.maxsize
+        if indices.dtype == bool and indices.shape == (limit,):
             return np.flatnonzero(indices)
-        if indices.size and (
-            indices.dtype.kind not in "iu" or indices.min() < -self.maxsize or indices.max() >= self.maxsize
-        ):
-            raise IndexError(f"An index of this buffer is a whole number below {self.maxsize}, unlike {index!r}.")
-        return indices.astype(np.int64) % self.maxsize
-
-    def _gather(self, indices: np.ndarray, array_of: Callable[[ReplayBuffer], np.ndarray]) -> np.ndarray:
-        envs, rows = np.divmod(indices.ravel(), self._size)
-        first = array_of(self.buffers[0])
-        found = np.empty((len(rows), *first.shape[2:]), first.dtype)
-        for env in np.unique(envs).tolist():
-            found[envs == env] = array_of(self.buffers[env])[rows[envs == env], self._column_of(env)]
-        return found.reshape(indices.shape + first.shape[2:])
-
-    def _column_of(self, env: int) -> int:
-        return 0 if self.shared is None else env
-
-    def _flag(self, name: str, indices: np.ndarray) -> Any:
-        return self._gather(indices, lambda ring: getattr(ring, name)) != 0
+        if indices.size and (indices.dtype.kind not in "iu" or indices.min() < -limit or indices.max() >= limit):
+            raise IndexError(f"An index of this buffer is a whole number below {limit}, unlike {index!r}.")
+        return indices.astype(np.int64) % limit
 
     def _column(self, key: str, indices: np.ndarray) -> Any:
-        ring = self.buffers[0]
+        arrays, at = self._arrays, self._place(indices.ravel())
+
+        def shaped(leaf: Any, rows: np.ndarray) -> Any:
+            return rows.reshape(indices.shape + leaf.shape)[()]
+
         if key in ("obs", "obs_next"):
-            return self._observations(indices, "observations" if key == "obs" else "next_observations", ())
+            space, parts = arrays.observation_space, arrays.observations if key == "obs" else arrays.next_observations
+            return _named(space, map_space(lambda leaf, part: shaped(leaf, part[at]), space, parts))
+        if key == "act":
+            space, actions = arrays.action_space, arrays.actions[at]
+            return _named(
+                space, map_space(shaped, space, fit_to_space(actions, space) if is_nested(space) else actions)
+            )
         if key in self._notes:
             notes = [self._notes[key].get(index, {}) for index in indices.ravel().tolist()]
             return Batch(notes)[np.arange(indices.size).reshape(indices.shape)[()]] if any(notes) else Batch()
+        at = self._place(indices)
         if key == "rew":
-            return self._gather(indices, lambda ring: ring.rewards).astype(np.float64)[()]
-        if key != "act":
-            done, timed_out = self._flag("dones", indices), self._flag("timeouts", indices)
-            return {"done": done, "terminated": done & ~timed_out, "truncated": done & timed_out}[key]
-        actions, space = self._gather(indices, lambda ring: ring.actions), ring.action_space
-        if not is_nested(space):
-            return actions.reshape(indices.shape + (space.shape or ()))[()]
-        parts = fit_to_space(actions.reshape(indices.size, ring.action_dim), space)
-        return _named(space, map_space(lambda leaf, part: part.reshape(indices.shape + leaf.shape)[()], space, parts))
-
-    def _observations(self, indices: np.ndarray, name: str, path: tuple[Any, ...]) -> Any:
-        space = leaf_at(self.buffers[0].observation_space, path)
-        if is_nested(space):
-            return Batch({str(key): self._observations(indices, name, (*path, key)) for key, _ in children(space)})
-        found = self._gather(indices, lambda ring: leaf_at(getattr(ring, name), path))
-        return found.reshape(indices.shape + space.shape)[()]
-
-    def _stored(self, env: int) -> np.ndarray:
-        """The indices of an environment's steps, oldest first."""
-        ring = self.buffers[env]
-        return env * self._size + np.arange(ring.pos - ring._drawable_rows()[1], ring.pos) % self._size
+            return arrays.rewards[at].astype(np.float64)
+        done, timed_out = arrays.dones[at] != 0, arrays.timeouts[at] != 0
+        return {"done": done, "terminated": done & ~timed_out, "truncated": done & timed_out}[key]
 
     def sample_indices(self, batch_size: int | None) -> np.ndarray:
         """Drawn uniformly, with replacement. For 0 or None, every step: env by env, and oldest first."""
-        if not batch_size:
-            return np.concatenate([np.zeros(0, np.int64), *map(self._stored, range(len(self.buffers)))])
-        if batch_size < 0 or not len(self):
-            raise ValueError(f"Cannot sample {batch_size} steps from a buffer that holds {len(self)}.")
-        sizes, newest = self._sizes(), self._newest()
-        ends, drawn = sizes.cumsum(), np.random.randint(sizes.sum(), size=batch_size)
-        envs = ends.searchsorted(drawn, side="right")
-        return envs * self._size + (newest[envs] - (ends[envs] - 1 - drawn)) % self._size
+        (newest, sizes), total = self._extent(), len(self)
+        if batch_size and (batch_size < 0 or not total):
+            raise ValueError(f"Cannot sample {batch_size} steps from a buffer that holds {total}.")
+        ends, ranks = sizes.cumsum(), np.random.randint(total, size=batch_size) if batch_size else np.arange(total)
+        envs = ends.searchsorted(ranks, side="right")
+        return envs * self._size + (newest[envs] - (ends[envs] - 1 - ranks)) % self._size
 
     def sample(self, batch_size: int | None) -> tuple[Batch, np.ndarray]:
         """The steps at `sample_indices`, and those indices."""
@@ -171,18 +178,14 @@ class VectorReplayBuffer:
 
     def _is_last(self, indices: np.ndarray) -> Any:
         """Whether no stored step follows: the episode has ended, was given up at a reset, or has got no further."""
-        envs, rows = np.divmod(indices, self._size)
-        ages = (self._newest()[envs] - rows) % self._size
-        is_outside = (ages == 0) | (ages >= self._sizes()[envs])
-        return self._flag("dones", indices) | self._flag("timeouts", indices) | is_outside
-
-    def _newest(self) -> np.ndarray:
-        """By environment, the row of its latest step."""
-        return np.array([ring.pos - 1 for ring in self.buffers], np.int64) % self._size
+        (newest, sizes), (rows, envs) = self._extent(), self._place(indices)
+        ages = (newest[envs] - rows) % self._size
+        is_marked = (self._arrays.dones[rows, envs] != 0) | (self._arrays.timeouts[rows, envs] != 0)
+        return is_marked | (ages == 0) | (ages >= sizes[envs])
 
     def _moved(self, indices: np.ndarray, by: int) -> np.ndarray:
-        envs, rows = np.divmod(indices, self._size)
-        return np.asarray(envs * self._size + (rows + by) % self._size)
+        rows, envs = self._place(indices)
+        return envs * self._size + (rows + by) % self._size
 
     def next(self, index: Any) -> Any:
         """The index of the following step of the same episode, or `index` itself where there is none."""
@@ -197,29 +200,29 @@ class VectorReplayBuffer:
 
     def unfinished_index(self) -> np.ndarray:
         """The newest step of each environment, where that did not end an episode."""
-        newest = (np.arange(len(self.buffers)) * self._size + self._newest())[self._sizes() > 0]
-        return newest[~self._flag("dones", newest)] if newest.size else newest
+        newest, sizes = self._extent()
+        indices = (np.arange(self.buffer_num) * self._size + newest)[sizes > 0]
+        return indices[self._arrays.dones[self._place(indices)] == 0] if indices.size else indices
 
     # Training from it
 
     def copy_into(self, replay_buffer: Any) -> None:
         """Adds every step to a buffer that a model can train from, such as `model.replay_buffer`."""
-        if not len(self):
+        indices = self.sample_indices(0)
+        if not indices.size:
             return
-        dealer = Dealer(replay_buffer, len(self.buffers))
+        check_for_correct_spaces(self._arrays, replay_buffer.observation_space, replay_buffer.action_space)
+        dealer = Dealer(replay_buffer, 1)
         dealer.begin()
-        for env, ring in enumerate(self.buffers):
-            check_for_correct_spaces(ring, replay_buffer.observation_space, replay_buffer.action_space)
-            for index in self._stored(env).tolist():
-                dealer.put(env, self._transition(index, dealer.keeps_masks and ring.masked))
-                if ring.timeouts[index % self._size, self._column_of(env)]:
-                    dealer.end_episode(env)
-            dealer.end_episode(env)
+        for index, is_last in zip(indices.tolist(), self._is_last(indices)):
+            dealer.put(0, self._transition(index, dealer.keeps_masks and self._arrays.masked))
+            if is_last:
+                dealer.end_episode(0)
         dealer.flush()
         replay_buffer.end_episodes()
         if dealer.n_waiting:
             warnings.warn(
-                f"{dealer.n_waiting} of {len(self)} steps were left out, since the replay buffer takes them "
+                f"{dealer.n_waiting} of {len(indices)} steps were left out, since the replay buffer takes them "
                 f"{replay_buffer.n_envs} at a time. One with n_envs=1 takes all.",
                 stacklevel=2,
             )
@@ -230,19 +233,20 @@ class VectorReplayBuffer:
             raise TypeError(f"Only canter's own replay buffers can be read as a Batch, unlike {type(replay_buffer)}.")
         if replay_buffer is not self.shared:
             self.copy_into(replay_buffer)
-        self.shared, self.buffer_num, self._size = replay_buffer, replay_buffer.n_envs, replay_buffer.buffer_size
-        self.maxsize, self.buffers = self._size * self.buffer_num, [replay_buffer] * self.buffer_num
-        self._notes = {key: {} for key in self._notes}
+        self.shared = self._arrays = replay_buffer
+        self.buffer_num, self._size = replay_buffer.n_envs, replay_buffer.buffer_size
+        self.maxsize, self._notes = self._size * self.buffer_num, {key: {} for key in self._notes}
 
     def _transition(self, index: int, with_masks: bool) -> Transition:
-        ring, at = self.buffers[index // self._size], (index % self._size, self._column_of(index // self._size))
+        arrays, at = self._arrays, self._place(index)
         obs, next_obs = (
-            map_space(lambda leaf, rows: rows[at].reshape(leaf.shape), ring.observation_space, arrays)
-            for arrays in (ring.observations, ring.next_observations)
+            map_space(lambda leaf, rows: rows[at].reshape(leaf.shape), arrays.observation_space, parts)
+            for parts in (arrays.observations, arrays.next_observations)
         )
-        info = self._notes["info"].get(index, {}) | {"TimeLimit.truncated": bool(ring.dones[at] and ring.timeouts[at])}
-        masks = (ring.action_masks[at], ring.next_action_masks[at]) if with_masks else (None, None)
-        return Transition(obs, next_obs, ring.actions[at], ring.rewards[at], ring.dones[at], info, *masks)
+        timed_out = bool(arrays.dones[at] and arrays.timeouts[at])
+        info = self._notes["info"].get(index, {}) | {"TimeLimit.truncated": timed_out}
+        masks = (arrays.action_masks[at], arrays.next_action_masks[at]) if with_masks else (None, None)
+        return Transition(obs, next_obs, arrays.actions[at], arrays.rewards[at], arrays.dones[at], info, *masks)
 
 
 def _named(space: spaces.Space, value: Any) -> Any:

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from canter.experiment.errors import RunError, shown
 from canter.experiment.folder import RUNS
+from canter.experiment.launch import make_launcher
 from canter.experiment.tuning.methods import PRUNERS, SAMPLERS, method_name
-from canter.experiment.values import as_count, as_number, as_seed
+from canter.experiment.values import as_count, as_number
 from canter.log.optional import require_installed
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from canter.experiment.tuning.search import Search
 
 PathLike = str | os.PathLike[str]
+_MOST = 10_000
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
@@ -73,56 +75,42 @@ def tune(
     :param launcher: with `workers`, `address` and `threads`, as for `make_launcher`.
     :param on_start: called with the search when all is checked, before the first trial.
     """
-    trials, seconds = as_count("--trials", trials), None if timeout is None else as_seconds("--timeout", timeout)
-    counts = {
-        "--seeds": (seeds, 10_000),
-        "--evaluations": (evaluations, 10_000),
-        "--eval-episodes": (eval_episodes, 10**6),
-    }
-    seeds, evaluations, eval_episodes = (as_count(name, count, 1, most) for name, (count, most) in counts.items())
+    trials, seconds = as_count("--trials", trials), None if timeout is None else _as_seconds("--timeout", timeout)
+    seeds, evaluations = as_count("--seeds", seeds, most=_MOST), as_count("--evaluations", evaluations, most=_MOST)
+    eval_episodes = as_count("--eval-episodes", eval_episodes)
+    steps = None if steps is None else as_count("--steps", steps)
     sampler = method_name("sampler", sampler, SAMPLERS) if isinstance(sampler, str) else sampler
     pruner = method_name("pruner", pruner, PRUNERS) if isinstance(pruner, str) else pruner
+    launcher = make_launcher(launcher, workers=workers, address=address, threads=threads)
     require_installed("optuna", "tune", purpose="tuning")
 
-    from canter.experiment.launch import make_launcher
-
-    launcher = make_launcher(launcher, workers=workers, address=address, threads=threads)
-
     from canter.experiment.config import entry_of
-    from canter.experiment.config.entries import with_dicts_unpacked
-    from canter.experiment.config.overrides import merged
     from canter.experiment.training import resolve_settings
     from canter.experiment.tuning.search import Search
-    from canter.experiment.tuning.space import make_space, nested
+    from canter.experiment.tuning.space import fixed_options, make_space
     from canter.experiment.tuning.study import Terms, open_home
+    from canter.experiment.tuning.trial import trial_seeds
 
-    options = nested(options or {})
-    if seed is not None:
-        if "seed" in options:
-            raise RunError("The seed is given twice, by --seed and by --set. Keep one.")
-        options["seed"] = as_seed("--seed", seed)
-    sources: dict[str, Any] = {"config": config and Path(config).expanduser(), "tuned": tuned, "imports": imports}
-    steps = None if steps is None else as_count("--steps", steps)
-    base = resolve_settings(algorithm, env, steps, options, env_kwargs=env_kwargs, trust=trust, **sources)
-    entry_of(base)  # which refuses what no config file could hold
+    fixed, file = fixed_options(options or {}, env_kwargs, seed), None if config is None else Path(config)
+    base = resolve_settings(algorithm, env, steps, fixed, config=file, tuned=tuned, imports=imports, trust=trust)
     base = dataclasses.replace(base, eval_episodes=eval_episodes)
-    fixed = merged(with_dicts_unpacked(options), {"env_kwargs": dict(env_kwargs)} if env_kwargs else {})
+    entry_of(base)  # this and the next may refuse, and should do so before anything is written
+    trial_seeds(base, seeds + 1)
     chosen = make_space(base, fixed, space, extend, trust)
 
     usual = f"{base.algorithm}_{base.env.rpartition(':')[2]}"
     folder = RUNS / re.sub(r"[^\w.-]+", "-", f"tune_{study_name or usual}") if out is None else Path(out).expanduser()
     with open_home(folder, storage, study_name, usual) as home:
-        if home.earlier is not None and options.get("seed") is None:
+        if home.earlier is not None and fixed.get("seed") is None:
             chosen = dataclasses.replace(chosen, base=dataclasses.replace(base, seed=home.earlier.base.seed))
-        terms = Terms(chosen.base, seeds, evaluations, chosen.describe())
-        search = Search(home, terms, chosen, sampler, pruner)
+        search = Search(home, Terms(chosen.base, seeds, evaluations, chosen.describe()), chosen, sampler, pruner)
         if on_start is not None:
             on_start(search)
         search.run(trials, launcher, seconds, show_progress)
         return search.result()
 
 
-def as_seconds(name: str, value: Any) -> float:
+def _as_seconds(name: str, value: Any) -> float:
     text = str(value).strip().lower()
     count, unit = (text[:-1], text[-1]) if text[-1:] in _SECONDS_IN else (text, "s")
     if (seconds := as_number(count)) is None or seconds <= 0:

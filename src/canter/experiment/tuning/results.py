@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 from canter.experiment.config import entry_of, write_config
-from canter.experiment.seeds import count_test_envs, spaced_seeds
 from canter.experiment.settings import Settings
 from canter.experiment.text import counted, number
 from canter.experiment.tuning.ranges import spelled
 from canter.experiment.tuning.study import CONFIG_FILE, TABLE_FILE
+from canter.experiment.tuning.trial import trial_seeds
 from canter.log.csv_format import csv_bytes
 from canter.store.atomic import atomic_write
 
@@ -61,10 +61,9 @@ class SearchResult:
         return self.folder / TABLE_FILE
 
     @property
-    def fresh_seed(self) -> int:
-        """A first seed for runs that share no episode with the search, whatever their number."""
-        n_envs = self.settings.n_envs + count_test_envs(self.settings) if self.settings else 1
-        return spaced_seeds(self.seeds[0], len(self.seeds) + 1, n_envs)[-1]
+    def fresh_seed(self) -> int | None:
+        """The first seed for runs of the best settings that share no environment's seed with their trial."""
+        return None if self.settings is None else trial_seeds(self.settings, len(self.seeds) + 1)[-1]
 
     @property
     def best(self) -> TrialRecord | None:

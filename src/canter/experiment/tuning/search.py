@@ -12,7 +12,6 @@ from optuna.trial import TrialState
 
 from canter.experiment.errors import RunError
 from canter.experiment.launch import Launcher, Outcome, Pool
-from canter.experiment.seeds import count_test_envs, spaced_seeds
 from canter.experiment.settings import Settings
 from canter.experiment.text import number
 from canter.experiment.tuning.built_in import setting
@@ -20,7 +19,7 @@ from canter.experiment.tuning.methods import make_pruner, make_sampler
 from canter.experiment.tuning.results import SearchResult, TrialRecord, write_best, write_table
 from canter.experiment.tuning.space import Space
 from canter.experiment.tuning.study import ERRORS, Home, Terms
-from canter.experiment.tuning.trial import Standing, TrialJob
+from canter.experiment.tuning.trial import Standing, TrialJob, trial_seeds
 from canter.store.atomic import atomic_write
 
 _FAILURES_AT_FIRST, _FAILURES_LATER = 5, 10
@@ -32,7 +31,7 @@ class Search:
 
     def __init__(self, home: Home, terms: Terms, space: Space, sampler: Any, pruner: Any) -> None:
         self.home, self.terms, self.space, self.base = home, terms, space, terms.base
-        self.seeds = self._seeds_for(self.base, terms.seeds)
+        self.seeds = trial_seeds(self.base, terms.seeds)
         self._every = -(-self.base.steps // terms.evaluations)
         if isinstance(pruner, str):
             pruner = make_pruner(pruner, self.base.steps, self._every)
@@ -74,13 +73,9 @@ class Search:
     def _trials(self, *states: TrialState) -> list[optuna.trial.FrozenTrial]:
         return self.study.get_trials(deepcopy=False, states=states or None)
 
-    @staticmethod
-    def _seeds_for(settings: Settings, count: int) -> list[int]:
-        return spaced_seeds(settings.seed, count, settings.n_envs + count_test_envs(settings))
-
     def _has_room(self, pool: Pool, trials: int) -> bool:
         running = len(self._running)
-        return running < pool.capacity and self.done + running < trials and not self._is_hopeless()
+        return running < max(pool.capacity, 1) and self.done + running < trials and not self._is_hopeless()
 
     def _heading(self, trials: int) -> str:
         best = self.result().best
@@ -107,7 +102,7 @@ class Search:
             self._fail(trial, str(error), None)
             return
         self._running[trial.number] = trial
-        pool.submit(TrialJob(trial.number, settings, self._seeds_for(settings, self.terms.seeds), self._every))
+        pool.submit(TrialJob(trial.number, settings, trial_seeds(settings, self.terms.seeds), self._every))
 
     def _next_trial(self) -> optuna.Trial:
         """One that an earlier process left running, under its own number and with its own draws, or else a new one."""

@@ -75,8 +75,17 @@ class Space:
             return revised(self.base, overrides, trust=self.trust)
 
 
-def make_space(base: Settings, fixed: Mapping[str, Any], given: GivenSpace, extend: bool, trust: bool) -> Space:
-    space = Space(base, with_dicts_unpacked(fixed), trust)
+def fixed_options(options: Mapping[str, Any], env_kwargs: Mapping[str, Any] | None, seed: int | None) -> dict[str, Any]:
+    """All that the user has set, as `resolve_settings` takes it."""
+    fixed = with_dicts_unpacked(nested(options))
+    if seed is not None and "seed" in fixed:
+        raise RunError("The seed is given twice, as an argument and among the options. Keep one.")
+    fixed |= {} if seed is None else {"seed": seed}
+    return merged(fixed, {"env_kwargs": dict(env_kwargs)} if env_kwargs else {})
+
+
+def make_space(base: Settings, fixed: dict[str, Any], given: GivenSpace, extend: bool, trust: bool) -> Space:
+    space = Space(base, fixed, trust)
     if extend and (given is None or callable(given)):
         raise RunError("--extend adds the built-in space to ranges of your own. Give those with --search or --space.")
     if callable(given):

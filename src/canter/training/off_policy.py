@@ -310,9 +310,6 @@ class OffPolicyAlgorithm(Exploring):
         )
         return stretch.run(train_freq if type(train_freq) is TrainFreq else as_train_freq(train_freq))
 
-    def _on_step(self) -> None:
-        """Runs after each step of the environments has been stored."""
-
     def _store_transition(
         self,
         replay_buffer: Any,

@@ -186,19 +186,20 @@ class BaseTrainer(ABC):
         for collector in (self.train_collector, self.test_collector) if reset_collectors else ():
             if collector is not None:
                 collector.reset_stat()
-        self._begin()
+        epoch, env_step, gradient_step = map(int, self.logger.restore_data()) if self.resume_from_log else (0, 0, 0)
+        self._begin(Standing(epoch=epoch, gradient_step=gradient_step), env_step if self._collects else gradient_step)
 
-    def _begin(self) -> None:
-        model, (epoch, env_step, gradient_step) = self.policy, self._logged_counts()
-        self._epochs, self._bar = Epochs(self, Standing(epoch=epoch, gradient_step=gradient_step)), EpochBar()
-        self._has_begun, self._has_failed = True, False
+    def _begin(self, standing: Standing, first_step: int) -> None:
+        """Begins what is one call of `learn` to the model and its checkpoints."""
+        model, epoch, self._epochs, self._bar = self.policy, standing.epoch, Epochs(self, standing), EpochBar()
+        self._has_begun, self._has_failed, self._last_epoch = True, False, self.max_epoch
         steps = max(self.max_epoch - epoch, 0) * self._steps_per_epoch
         defaults = inspect.signature(BaseAlgorithm.learn).parameters | inspect.signature(model.learn).parameters
         log_interval, name = defaults["log_interval"].default, defaults["tb_log_name"].default
         callback: Any = CallbackList([self._epochs, self.callback, self._bar])
         with self._training(), checkpointed(model, *self._checkpoints(), callback) as run:
             if not run.is_past:
-                model.num_timesteps = env_step if self._collects else gradient_step
+                model.num_timesteps = first_step
                 model._runtime.keeps_episodes = True  # `_prepare` has ended those that are not to go on
                 steps, callback = model._setup_learn(steps, callback, not epoch, name, False)
                 self._loop = Loop(model, callback, log_interval, run, self._iteration())
@@ -212,6 +213,8 @@ class BaseTrainer(ABC):
             raise RuntimeError("An error or Ctrl-C has ended this run. Call run() or reset() to begin again.")
         if not self._has_begun:
             self.reset(reset_collectors=False)
+        if self._loop is None and self._last_epoch <= self.epoch < self.max_epoch and not self.stop_fn_flag:
+            self._begin(self._epochs.standing, self.policy.num_timesteps)  # `max_epoch` has been raised
         self._is_fresh, loop, epochs = False, self._loop, self._epochs
         if loop is None:
             return None
@@ -258,10 +261,6 @@ class BaseTrainer(ABC):
             engine.meter, engine.keeps_episodes, self._is_active = None, False, False
             if hasattr(engine, "whole_buffer"):
                 engine.updates_per_step, engine.whole_buffer = 1.0, None
-
-    def _logged_counts(self) -> tuple[int, int, int]:
-        epoch, env_step, gradient_step = map(int, self.logger.restore_data()) if self.resume_from_log else (0, 0, 0)
-        return epoch, env_step, gradient_step
 
     def _checkpoints(self) -> tuple[Folder | None, int | None, dict[str, Any]]:
         """The folder, the interval, and the arguments that bear on the result and are not the model's options."""

@@ -27,8 +27,8 @@ def empty_env(model: Any) -> Any:
     spaces = gymnasium.Env[Any, Any]()
     spaces.observation_space, spaces.action_space = model.observation_space, model.action_space
     env: Any = DummyVecEnv([lambda: spaces])
-    env.envs.clear()
+    env.envs, env.num_envs = [], 0
     for normalizer in reversed(find_normalizers(model.env) or find_normalizers(model.normalization)):
         inner, env = env, copy.copy(normalizer)
-        vars(env).update(venv=inner, num_envs=1, returns=np.zeros(1))
+        vars(env).update(venv=inner, num_envs=0, returns=np.zeros(0))
     return env

@@ -58,6 +58,7 @@ class Standing:
     best_reward: float = 0.0
     best_reward_std: float = 0.0
     best_epoch: int = 0
+    was_tested: bool = False
     goal_is_met: bool = False
     seconds: float = 0.0
     update_seconds: float = 0.0
@@ -123,7 +124,7 @@ class Epochs(Interlude):
                 self.end_epoch(collected, updated, None)
             elif self.model.num_timesteps >= self.epoch_end:
                 self.end_epoch(collected, updated, self._test_epoch())
-        self.has_stopped = standing.goal_is_met or standing.epoch >= trainer.max_epoch
+        self.has_stopped = standing.goal_is_met or standing.epoch >= min(trainer.max_epoch, trainer._last_epoch)
         self.due_step = self._next_turn()
         self.note_counts()
         self._tick()
@@ -160,8 +161,8 @@ class Epochs(Interlude):
         standing.looked_at_step = standing.epoch_began = self.model.num_timesteps
         standing.looked_at_updates = self.model._n_updates
         standing.meter.wakes_at_episodes = trainer.test_in_train and trainer.stop_fn is not None
-        if trainer.test_collector is not None:
-            self._test(standing.epoch, is_first=True)
+        if trainer.test_collector is not None and not standing.was_tested:
+            self._test(standing.epoch)
 
     # Training
 
@@ -197,7 +198,7 @@ class Epochs(Interlude):
 
     # Testing
 
-    def _test(self, epoch: int, is_first: bool = False) -> CollectStats:
+    def _test(self, epoch: int) -> CollectStats:
         """Plays the test episodes, and keeps the model if it is the best so far."""
         trainer, standing = self.trainer, self.standing
         where = trainer.logger, trainer.env_step
@@ -207,6 +208,7 @@ class Epochs(Interlude):
             )
             score = result.returns_stat
             assert score is not None
+            is_first, standing.was_tested = not standing.was_tested, True
             if is_first or score.mean > standing.best_reward or math.isnan(standing.best_reward):
                 standing.best_reward, standing.best_reward_std, standing.best_epoch = score.mean, score.std, epoch
                 if trainer.save_best_fn is not None:

@@ -76,6 +76,7 @@ class OfflineTrainer(BaseTrainer):
         own = {name: state.get(name) for name in _LENT}
         try:
             model._use_env(self._empty_env)
+            state["n_envs"] = 1  # each step adds 1 to the count
             give_buffer(model, self._data)
             state["_last_obs"] = state["_last_original_obs"] = np.zeros(0)  # with none, episodes would be started
             yield

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from canter.nets.critics import ContinuousCritic
-from canter.nets.extractors import BaseFeaturesExtractor
+from canter.nets.extractors import BaseFeaturesExtractor, LayeredExtractor
 from canter.nets.layers import NetArch, get_actor_critic_arch
 from canter.nets.model import first_rate
 from canter.nets.policies import BasePolicy
@@ -21,6 +21,7 @@ class ActorAndCritic(BasePolicy):
     :param net_arch: hidden widths for both networks, or `dict(pi=[...], qf=[...])`.
     :param n_critics: how many critics learn side by side.
     :param share_features_extractor: the critic reads the actor's features, which the actor's loss alone trains.
+        A `LayeredExtractor` is trained by the critic's instead.
     :param layer_norm: normalise each hidden layer before its activation.
     """
 
@@ -97,7 +98,11 @@ class ActorAndCritic(BasePolicy):
 
         # A shared extractor gets no gradient from the critic. Stable-Baselines3's optimizers list it only for TD3.
         actors = set() if "actor" in self._targets else set(self.actor.parameters())
-        self.actor.optimizer = self._make_optimizer(self.actor.parameters(), lr_schedule)
+        critics: set[nn.Parameter] = set()
+        if isinstance(shared := features_of(self.actor), LayeredExtractor):  # which is the critic's to train
+            actors, critics = set(), set(shared.parameters())
+        own = [parameter for parameter in self.actor.parameters() if parameter not in critics]
+        self.actor.optimizer = self._make_optimizer(own, lr_schedule)
         own = [parameter for parameter in self.critic.parameters() if parameter not in actors]
         self.critic.optimizer = self._make_optimizer(own, lr_schedule)
 

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from canter.envs.spaces import get_action_dim
-from canter.nets.extractors import BaseFeaturesExtractor
+from canter.nets.extractors import BaseFeaturesExtractor, LayeredExtractor
 from canter.nets.layers import create_mlp
 from canter.nets.model import BaseModel
 
@@ -17,7 +17,8 @@ class ContinuousCritic(BaseModel):
     """`n_critics` MLPs, `qf0`, `qf1` and so on, each from the features and a Box action in [-1, 1] to its value.
 
     :param features_dim: the width of what `features_extractor` returns.
-    :param share_features_extractor: the extractor is the actor's, and no gradient reaches it from here.
+    :param share_features_extractor: the extractor is the actor's, and no gradient reaches it from here, unless it is
+        a `LayeredExtractor`.
     :param layer_norm: normalise each hidden layer before its activation.
     """
 
@@ -61,7 +62,8 @@ class ContinuousCritic(BaseModel):
         return self._mlp(self.features_dim + get_action_dim(self.action_space), 1)
 
     def _features(self, obs: Any) -> Tensor:
-        with torch.no_grad() if self.share_features_extractor else contextlib.nullcontext():
+        is_actors = self.share_features_extractor and not isinstance(self.features_extractor, LayeredExtractor)
+        with torch.no_grad() if is_actors else contextlib.nullcontext():
             return self.extract_features(obs, self.features_extractor)
 
     def forward(self, obs: Any, actions: Tensor) -> Any:

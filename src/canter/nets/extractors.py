@@ -128,6 +128,9 @@ class CombinedExtractor(BaseFeaturesExtractor):
 class LayeredExtractor(BaseFeaturesExtractor):
     """Another extractor, followed by hidden layers. Shared, it gives an actor and a critic those layers in common.
 
+    Off-policy, the critic's loss then trains it and the actor's does not, which is the other way round from any other
+    extractor. With these layers trained by the actor, SAC and TD3 did not learn Pendulum.
+
     :param net_arch: the widths of the layers.
     :param features_extractor_class: the first part, built with `features_extractor_kwargs`.
     """

@@ -13,7 +13,7 @@ from canter import experiment as ce
 from canter.experiment.algorithms import ALGORITHMS
 from canter.training.action_noise import OrnsteinUhlenbeckActionNoise
 from tests import oracles
-from tests.experiment.builders.small import Walk, Walks, builder, cart_pole
+from tests.experiment.builders.small import Walk, Walks, builder, cart_pole, weights
 
 NAMED = {"PPO": False, "A2C": True, "TRPO": True, "DQN": False, "SAC": True, "DiscreteSAC": False, "TD3": True}
 NAMED |= {"DDPG": True}
@@ -178,6 +178,7 @@ def test_a_parameter_that_cannot_be_honoured_is_an_error(name, params):
         ),
         (lambda made: made.with_actor_factory_default([4], continuous_conditioned_sigma=True), "conditioned_sigma"),
         (lambda made: made.with_ppo_params(ce.A2CParams()), r"takes PPOParams"),
+        (lambda made: made.with_ppo_params(ce.PPOParams(discount_factor=99)), "from 0 to 1"),
         (lambda made: made.with_algorithm("dqn"), "needs a kind of PPO"),
         (lambda made: made.with_actor_factory(None), "features_extractor_class"),
         (lambda made: made.with_epoch_stop_callback(ce.EpochStopCallbackRewardThreshold()), "no reward_threshold"),
@@ -213,7 +214,17 @@ def test_a_critic_reuses_the_actors_layers_on_observations_only(name, tmp_path):
     assert (shared.layers[0].in_features, head.in_features) == (2, 8 if name in ("SAC", "TD3") else 6)
     assert not torch.equal(shared.layers[0].weight, next(one for one in before.parameters() if one.shape == (5, 2)))
     model.save(tmp_path / "model")
-    np.testing.assert_array_equal(*(one.predict(np.ones(2), deterministic=True)[0] for one in (model, type(model).load(tmp_path / "model"))))  # fmt: skip
+    assert weights(type(model).load(tmp_path / "model")) == weights(model)
+
+
+@pytest.mark.parametrize("name", ["SAC", "TD3"])
+def test_off_policy_the_critic_alone_trains_the_shared_layers(name):
+    def is_trained(**rates):
+        made = named(name, rates, update_per_step=0.125).with_critic_factory_use_actor()
+        before, after = (one.actor.features_extractor.layers[0] for one in (model_of(made), made.build().run().model))
+        return not torch.equal(before.weight, after.weight)
+
+    assert is_trained(actor_lr=0) and not is_trained(critic1_lr=0, critic2_lr=0)
 
 
 def test_dist_fn_decides_the_actions_in_training_and_test():

@@ -1,12 +1,10 @@
 import codecs
 import dataclasses
-import json
 import shutil
-import subprocess
 import sys
-import textwrap
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -259,7 +257,7 @@ def test_a_bad_description_is_refused_with_its_cause(old, new, message):
 
 
 SCRIPT = """
-import json, gymnasium as gym, torch
+import gymnasium as gym, torch
 from gymnasium.envs.classic_control import CartPoleEnv
 from canter import experiment as ce
 
@@ -271,23 +269,23 @@ class Heavy(CartPoleEnv):
 class Mine(ce.EnvFactoryRegistered):
     pass
 
-if __name__ == "__main__":
-    gym.register("Heavy-v0", Heavy, max_episode_steps=6)
-    sampling = ce.SamplingConfig(1, 16, 8, 2, step_per_collect=16)
-    made = ce.PPOExperimentBuilder(Mine(task="Heavy-v0"), sampling_config=sampling)
-    made.with_dist_fn(lambda logits: torch.distributions.Categorical(logits=2 * logits))
-    runs = [made.with_name(one).build_seeded_collection(2).run(one, show_progress=False) for one in ("local", "sequential")]
-    print(json.dumps([[stats.best_reward for stats in results] for results in runs]))
+def sharp(logits):
+    return torch.distributions.Categorical(logits=2 * logits)
 """
 
 
-def test_a_scripts_own_classes_run_in_workers_and_need_trust_elsewhere():
-    Path("script.py").write_text(textwrap.dedent(SCRIPT))
-    done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    local, sequential = json.loads(done.stdout)
-    assert local == sequential and local[0] != local[1]
+def test_a_scripts_own_classes_run_in_workers_and_need_trust_elsewhere(monkeypatch):
+    exec(SCRIPT, script := {"__name__": "never_imported"})
+    monkeypatch.setitem(gym.registry, "Heavy-v0", gym.envs.registration.EnvSpec("Heavy-v0", script["Heavy"]))
+    made = builder(factory=script["Mine"](task="Heavy-v0"), keep=True).with_dist_fn(script["sharp"])
+    local, sequential = (
+        made.with_name(name).build_seeded_collection(2).run(ce.make_launcher(name, workers=1), show_progress=False)
+        for name in ("local", "sequential")
+    )
+    assert [*map(untimed, local)] == [*map(untimed, sequential)] and local[0].best_reward != local[1].best_reward
     folder = next(Path("log").glob("local*"))
-    with pytest.raises(UntrustedError, match="env_factory is the class __main__:Mine"):
+    with pytest.raises(UntrustedError, match="env_factory is the class never_imported:Mine"):
         ce.Experiment.from_directory(folder)
-    assert type(ce.Experiment.from_directory(folder, trust=True).env_factory).__name__ == "Mine"
+    for options in (dict(trust=True), dict(custom_objects=dict(env_factory=script["Mine"], dist_fn=script["sharp"]))):
+        result = ce.Experiment.from_directory(folder, **options).run(raise_error_on_dirname_collision=False)
+        assert result.trainer_result in local and result.model.policy.action_dist.dist_fn.__name__ == "sharp"

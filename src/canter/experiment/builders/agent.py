@@ -4,6 +4,7 @@ import copy
 import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from gymnasium import spaces
@@ -13,11 +14,12 @@ from torch.optim import Adam
 from canter.envs.base import VecEnv
 from canter.envs.spaces import get_action_dim
 from canter.experiment.builders.config import ExperimentConfig, SamplingConfig
+from canter.experiment.builders.description import fingerprint
 from canter.experiment.builders.factories import OptimizerFactory
 from canter.experiment.builders.params import Params, Translation, TRPOParams
 from canter.experiment.builders.parts import NotSupportedError, Part, require_defaults
 from canter.experiment.errors import RunError, suggestion
-from canter.experiment.resolving import policy_for as policy_for
+from canter.experiment.resolving import policy_for
 from canter.nets.actor_and_critic import ActorAndCritic
 from canter.nets.actor_critic import ActorCriticPolicy
 from canter.nets.extractors import LayeredExtractor
@@ -97,7 +99,7 @@ def _with_shared_layers(kwargs: dict[str, Any], policy: type, sizes: list[int]) 
 def merged(ours: Mapping[str, Any], given: Mapping[str, Any], where: str) -> dict[str, Any]:
     """Neither may overrule the other."""
     for name in ours.keys() & given.keys():
-        if as_text(ours[name]) != as_text(given[name]):
+        if fingerprint(ours[name]) != fingerprint(given[name]):
             values = f"as {as_text(ours[name])} by the builder, and as {as_text(given[name])} in {where}"
             raise RunError(f"{name} is set twice: {values}. Keep one of them.")
     return {**ours, **given}
@@ -164,11 +166,20 @@ class Agent(Part):
         model = self.algorithm(
             policy, envs, policy_kwargs=policy_kwargs, seed=config.seed, device=config.device, **options
         )
+        if "target_update_interval" in given and made.attributes.pop("target_update_freq", 1) != 1:
+            raise RunError("target_update_freq and target_update_interval each say when the target follows. Keep one.")
         for name, value in made.attributes.items():
-            if not (name == "target_update_freq" and "target_update_interval" in given and value == 1):
-                setattr(model, name, value)
+            setattr(model, name, value)
         if not made.deterministic_eval:
             model.policy.deterministic_eval = False
+        return model
+
+    def load_model(self, file: Path, like: Any) -> Any:
+        """The saved model, on the environments of `like`, which supplies whatever a file holds only as code."""
+        names = ["policy_class", "policy_kwargs", *(name for name in self.options if name in vars(like))]
+        supplied = {name: getattr(like, name) for name in names}
+        model = self.algorithm.load(file, like.env, like.device, supplied, backend=like.backend)
+        model.policy.deterministic_eval = getattr(like.policy, "deterministic_eval", True)
         return model
 
     def _translations(self, space: spaces.Space, sampling: SamplingConfig) -> tuple[Translation, Translation]:
@@ -190,7 +201,7 @@ class Agent(Part):
         defaults = {"net_arch": list(HIDDEN_SIZES), "activation_fn": nn.ReLU, "optimizer_kwargs": {}}
         if kwargs.get("features_extractor_class") is LayeredExtractor and "activation_fn" not in kwargs:
             kwargs["features_extractor_kwargs"] = kwargs["features_extractor_kwargs"] | {"activation_fn": nn.ReLU}
-        takes_adam = "use_rms_prop" not in self.options
+        takes_adam = self.options.keys().isdisjoint(("use_rms_prop", "rms_prop_eps"))
         return defaults | ({"optimizer_class": Adam} if takes_adam else {}) | kwargs
 
 

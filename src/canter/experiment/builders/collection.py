@@ -36,8 +36,7 @@ class ExperimentJob:
         return self.experiment.name
 
     def stored_result(self, folder: Path | None) -> InfoStats | None:
-        is_there = folder is not None and self.experiment.config.train and files.holds(folder, self.experiment)
-        run = files.finished_run(folder) if folder is not None and is_there else None
+        run = files.finished_run(folder) if folder is not None and files.holds(folder, self.experiment) else None
         return None if run is None else files.stored_result(run)
 
     def run(self, folder: Path | None, link: Link) -> Any:

@@ -39,6 +39,7 @@ _LARGEST_FILE, _DEEPEST = 1 << 22, 32
 _BASES = {**OffPolicyAlgorithm._expected_classes, "algorithm": BaseAlgorithm, "policy": BasePolicy}
 _BASES |= {"optim_class": Optimizer}
 _OBJECT_BASES = {"part": Part, "noise": ActionNoise}
+_NOT_GIVEN: Any = object()
 
 
 @dataclass
@@ -62,6 +63,8 @@ class Description:
 
         if depth > _DEEPEST:
             raise RunError(f"{place[:80]}... nests more than {_DEEPEST} levels deep, or contains itself.")
+        if isinstance(value, np.bool_ | np.integer | np.float64):
+            value = value.item()
         kind = type(value)
         if value is None or kind in (bool, int, str) or (kind is float and math.isfinite(value)):
             return value
@@ -82,7 +85,7 @@ class Description:
         if callable(value) and place.rpartition(".")[2] in schedules:
             self.schedules.add(place)
             return {_TAG: "kept", "what": str(schedule_as_text(value))}
-        return {_TAG: "kept", "what": _fingerprint(value)}
+        return {_TAG: "kept", "what": fingerprint(value)}
 
     def _named(self, cls: type, place: str) -> str:
         """The other file has a copy of a user's class, for a process that lacks it and trusts the folder."""
@@ -101,14 +104,14 @@ class Description:
         write_json(folder / DESCRIPTION, {**facts, "experiment": self.tree})
 
 
-def _fingerprint(value: Any, depth: int = 0) -> str:
+def fingerprint(value: Any, depth: int = 0) -> str:
     """Text that is the same in every process. That of a function changes with its code and what it has closed over."""
     if isinstance(value, functools.partial) and depth < 4:
         parts = [value.func, *value.args, *value.keywords.values()]
-        return f"partial({', '.join(_fingerprint(part, depth + 1) for part in parts)}; {', '.join(value.keywords)})"
+        return f"partial({', '.join(fingerprint(part, depth + 1) for part in parts)}; {', '.join(value.keywords)})"
     if isinstance(value, dict | set | frozenset) and depth < 4:
         items = value.items() if isinstance(value, dict) else [(item,) for item in value]
-        return str(sorted(": ".join(_fingerprint(part, depth + 1) for part in item) for item in items))
+        return str(sorted(": ".join(fingerprint(part, depth + 1) for part in item) for item in items))
     if not isinstance(value, types.FunctionType) or depth >= 4:
         return as_text(value)
     code = value.__code__
@@ -118,7 +121,7 @@ def _fingerprint(value: Any, depth: int = 0) -> str:
             held.append(cell.cell_contents)
     held += [value.__globals__.get(name) for name in code.co_names]
     settings = [part for part in (*code.co_consts, *held) if isinstance(part, _SETTINGS)]
-    text = repr([code.co_code, code.co_names, *(_fingerprint(part, depth + 1) for part in settings)])
+    text = repr([code.co_code, code.co_names, *(fingerprint(part, depth + 1) for part in settings)])
     return f"the function {value.__name__}, with checksum {zlib.crc32(text.encode()):08x}"
 
 
@@ -205,9 +208,10 @@ class Reader:
         if depth > _DEEPEST:
             raise RunError(f"it nests more than {_DEEPEST} levels deep")
         tag = node.get(_TAG) if isinstance(node, dict) else None
-        for name in (place, place.rpartition(".")[2]):
-            if name in self.custom_objects and not (tag in _OBJECT_BASES and type(self.custom_objects[name]) is type):
-                return self.custom_objects[name]
+        names = [place, place.rpartition(".")[2]] if tag else [place]
+        given = next((self.custom_objects[name] for name in names if name in self.custom_objects), _NOT_GIVEN)
+        if given is not _NOT_GIVEN and not (tag in _OBJECT_BASES and isinstance(given, type)):
+            return given
         if isinstance(node, list):
             return [inner(item, index) for index, item in enumerate(node)]
         if not isinstance(node, dict):
@@ -215,7 +219,7 @@ class Reader:
         if tag is None:
             return {key: inner(child, key) for key, child in node.items()}
         if tag in _OBJECT_BASES:
-            cls = self._class(node["$class"], place, _OBJECT_BASES[tag])
+            cls = self._class(node["$class"], place, _OBJECT_BASES[tag]) if given is _NOT_GIVEN else given
             return _filled(cls, {key: inner(child, key) for key, child in node.items() if key[0] != _TAG}, place)
         if tag == "tuple":
             return tuple(inner(item, index) for index, item in enumerate(node["items"]))

@@ -13,6 +13,7 @@ from typing import Any
 
 import gymnasium as gym
 
+from canter.envs.adapt import as_vec_env, is_vec_env
 from canter.envs.atari.games import register_games
 from canter.envs.base import VecEnv
 from canter.envs.dummy import DummyVecEnv
@@ -135,7 +136,7 @@ class EnvFactory(Part, ABC):
                 on_failure.enter_context(contextlib.closing(self.create_venv(count, mode)))
                 for count, mode in wanted[: 2 + create_watch_env]
             ]
-            envs = Environments(*made)
+            envs = Environments(*(one if is_vec_env(one) else as_vec_env(one) for one in made))
             if self.train_seed is not None:
                 envs.seed(EnvSeeds.of(self.train_seed, self.test_seed, num_training_envs, num_test_envs))
             on_failure.pop_all()

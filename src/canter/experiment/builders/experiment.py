@@ -25,7 +25,6 @@ from canter.experiment.errors import RunError, described, shown
 from canter.experiment.folder import Run, run_folder_of, sole_writer
 from canter.experiment.launch.jobs import Link
 from canter.experiment.provenance import GitState, git_state
-from canter.experiment.saved import steps_in
 from canter.experiment.settings import Settings, needs_trust
 from canter.experiment.trainers import InfoStats
 from canter.experiment.values import as_seed
@@ -188,11 +187,12 @@ class Experiment:
         """All that `run` sets up, for you to change and then to call `world.trainer.run()` yourself."""
         experiment, folder = self._prepared(override_experiment_name, raise_error_on_dirname_collision)
         with experiment._held(folder):
+            if folder is not None and files.finished_run(folder):
+                raise files.RunExistsError(f"The run in {folder} has finished. Choose another name to train again.")
             world, _ = experiment._set_up(folder, experiment._origin(), None, logger_run_id)
         if reset_collectors:
             world.train_collector.reset()
             world.test_collector.reset()
-            world.envs.seed(self.seeds)  # so that the trainer's own reset starts the episodes that `run` would
         return world
 
     def as_job(self) -> Any:
@@ -202,9 +202,10 @@ class Experiment:
         return ExperimentJob.of(self)
 
     def _prepared(self, name: str | None, must_be_new: bool) -> tuple["Experiment", Path | None]:
+        """The experiment under that name, and its folder. One that does not train writes nothing, and has none."""
         self.check()
         experiment = dataclasses.replace(self, name=self.name if name is None else os.fspath(name))
-        if (folder := experiment.folder()) is None:
+        if (folder := experiment.folder()) is None or not self.config.train:
             return experiment, None
         if must_be_new and run_folder_of(folder):
             raise files.RunExistsError(
@@ -216,7 +217,7 @@ class Experiment:
             # It came from `from_directory`, and is to go on as it began.
             first = read_json(folder / DESCRIPTION, "experiment").get("config", {}).get("policy_restore_directory")
             experiment.config = copy.copy(self.config)
-            experiment.config.policy_restore_directory = first if self.config.train else source
+            experiment.config.policy_restore_directory = first
         return experiment, folder
 
     def _origin(self) -> Origin:
@@ -229,7 +230,7 @@ class Experiment:
 
     @contextlib.contextmanager
     def _held(self, folder: Path | None) -> Iterator[None]:
-        if folder is None or not self.config.train:
+        if folder is None:
             yield
             return
         files.holds(folder, self)  # before the lock leaves a trace in a folder that is somebody else's
@@ -238,7 +239,7 @@ class Experiment:
 
     def _run_in(self, folder: Path | None, origin: Origin, link: Link | None, run_id: str | None) -> ExperimentResult:
         with self._held(folder), contextlib.ExitStack() as on_failure:
-            finished = files.finished_run(folder) if folder and self.config.train else None
+            finished = None if folder is None else files.finished_run(folder)
             world, run = (self._reopen(finished), None) if finished else self._set_up(folder, origin, link, run_id)
             on_failure.callback(world.close)
             stats = files.stored_result(finished) if finished else None
@@ -253,13 +254,13 @@ class Experiment:
         self, folder: Path | None, origin: Origin, link: Link | None, run_id: str | None
     ) -> tuple[World, Run | None]:
         """If this fails, the folder is as free as it was."""
-        folder, run = folder if self.config.train else None, None
+        run = None
         with contextlib.ExitStack() as on_failure:
             if folder is not None:
                 if not files.holds(folder, self):
                     on_failure.callback(files.clear, folder, description_too=True)
                     files.write_description(folder, self, origin.git)
-                if not (newest_checkpoint(folder / files.CHECKPOINTS) or files.finished_run(folder)):
+                if not newest_checkpoint(folder / files.CHECKPOINTS):
                     files.clear(folder, description_too=False)
             world = create_world(self, folder and folder / files.LOGS)
             on_failure.callback(world.close)
@@ -297,8 +298,6 @@ class Experiment:
 
     def _reopen(self, run: Run) -> World:
         """The world of a finished run, which writes nothing."""
-        content, world = run.model_file.read_bytes(), create_world(self, None)
-        restore_policy(world, content, str(run.model_file))
-        world.policy.set_parameters(run.model_file, trust=False)
-        world.policy.num_timesteps, world.persist_directory = steps_in(run.model_file), str(run.folder)
+        world = create_world(self, None, run.model_file)
+        world.persist_directory = str(run.folder)
         return world

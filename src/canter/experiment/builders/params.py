@@ -1,7 +1,9 @@
 """Each algorithm's parameters by Tianshou's names and with its defaults, and what they are in canter."""
 
 import copy
+import math
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
@@ -21,6 +23,7 @@ from canter.ops.schedules import LinearSchedule, Schedule
 from canter.training.action_noise import ActionNoise, NormalActionNoise
 
 _NORMALIZE = "with_normalization() scales rewards by the running deviation of the return."
+_FRACTIONS = ("discount_factor", "gamma", "gae_lambda", "tau", "backtrack_coeff")
 _DEFAULT_NOISE = 0.1
 _FIRST_LOG_STD = -0.5
 
@@ -41,7 +44,12 @@ class Params(Part):
         self.check()
 
     def check(self) -> None:
-        """Refuses what canter cannot honour in any environment."""
+        """Refuses what makes no sense, and what canter cannot honour in any environment."""
+        for name, value in vars(self).items():
+            most = 1 if name in _FRACTIONS else math.inf if name == "lr" or name.endswith("_lr") else None
+            if most and not callable(value) and not (isinstance(value, Real) and 0 <= float(value) <= most):
+                wanted = "a number from 0 to 1" if most == 1 else "a number of at least 0"
+                raise RunError(f"{name} must be {wanted}, or a schedule, not {shown(value)}.")
 
     def translate(self, action_space: spaces.Space, sampling: SamplingConfig) -> Translation:
         raise NotImplementedError
@@ -72,6 +80,7 @@ class _OnPolicyParams(Params):
     dist_fn: DistFn | None = None
 
     def check(self) -> None:
+        super().check()
         require_defaults(self, reward_normalization=_NORMALIZE)
 
     def translate(self, action_space: spaces.Space, sampling: SamplingConfig) -> Translation:
@@ -155,6 +164,7 @@ class DQNParams(Params):
     clip_loss_grad: bool = False
 
     def check(self) -> None:
+        super().check()
         require_defaults(self, reward_normalization=_NORMALIZE)
 
     def translate(self, action_space: spaces.Space, sampling: SamplingConfig) -> Translation:
@@ -190,6 +200,7 @@ class _TwoCriticParams(_ActorCriticParams):
     critic2_lr_scheduler_factory: LRSchedulerFactoryLinear | None = None
 
     def check(self) -> None:
+        super().check()
         for name in _OF_A_RATE:
             first, second = getattr(self, f"critic1_{name}"), getattr(self, f"critic2_{name}")
             if first != second:

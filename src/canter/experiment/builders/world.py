@@ -58,8 +58,11 @@ class World:
         self.envs.close()
 
 
-def create_world(experiment: "Experiment", monitor_dir: Path | None) -> World:
-    """Environments, model and collectors, each with its seed. It has no trainer yet, and a logger that does nothing."""
+def create_world(experiment: "Experiment", monitor_dir: Path | None, model_file: Path | None = None) -> World:
+    """Environments, model and collectors, each with its seed. It has no trainer yet, and a logger that does nothing.
+
+    :param model_file: what the experiment has trained, to take the place of a new model.
+    """
     config, sampling, agent, seeds = experiment.config, experiment.sampling_config, experiment.agent, experiment.seeds
     set_random_seed(config.seed)  # for a constructor that draws from the global generators
     factory = experiment.env_factory.for_run(seeds, monitor_dir)
@@ -71,6 +74,9 @@ def create_world(experiment: "Experiment", monitor_dir: Path | None) -> World:
         model = agent.create_model(envs.train_envs, config, sampling)
         if agent.normalize is not None and "gamma" not in agent.normalize and hasattr(model, "gamma"):
             model.get_vec_normalize_env().gamma = value_at(model.gamma, 1.0)
+        if model_file is not None:
+            _restore_statistics(envs, model_file, str(model_file))
+            model = agent.load_model(model_file, model)
         envs.seed(seeds)  # last, since the model has just given its own seed to the training environments
         explores = isinstance(experiment.callbacks.epoch_test_callback, EpochTestCallbackDQNSetEps)
         training = Collector(model, model.env, getattr(model, "replay_buffer", None), exploration_noise=True)
@@ -88,18 +94,24 @@ def _normalize(envs: Environments, options: dict[str, Any]) -> None:
 
 def restore_policy(world: World, content: bytes, name: str) -> None:
     """Takes the weights and the normalisation statistics from a model's file."""
-    file, model = io.BytesIO(content), world.policy
+    file = io.BytesIO(content)
     file.name = name
     with open_archive(file, "model") as archive, building(name, "this experiment's policy"):
-        model.policy.load_state_dict(archive.read(":parameters")["policy"])
-        was_normalized = IN_MODEL in archive.names
-    if was_normalized != ((live := unwrap_vec_normalize(world.envs.train_envs)) is not None):
+        world.policy.policy.load_state_dict(archive.read(":parameters")["policy"])
+    file.seek(0)
+    _restore_statistics(world.envs, file, name)
+
+
+def _restore_statistics(envs: Environments, file: Any, name: str) -> None:
+    with open_archive(file, "model") as archive:
+        saved = archive.read(IN_MODEL) if (was_normalized := IN_MODEL in archive.names) else {}
+    if was_normalized != ((live := unwrap_vec_normalize(envs.train_envs)) is not None):
         then, now = ("with", "has none") if was_normalized else ("without", "has it")
         raise RunError(f"{name} was trained {then} normalisation, and this experiment {now}.")
     if live is not None:
-        file.seek(0)
-        sync_envs_normalization(VecNormalize.load(file, live.venv), live)  # type: ignore[arg-type]
-        sync_envs_normalization(world.envs.train_envs, world.envs.test_envs)
+        with building(name, "this experiment's normalisation"):
+            sync_envs_normalization(VecNormalize._from_data(saved, live.venv), live)
+            sync_envs_normalization(envs.train_envs, envs.test_envs)
 
 
 class Reporter(Interlude):

@@ -5,6 +5,7 @@ import importlib
 import os
 import re
 import sys
+import traceback
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import ModuleType
@@ -121,7 +122,13 @@ def make_envs(env_id: str, n_envs: int, seed: int, **options: Any) -> Any:
     except (ImportError, gym.error.DependencyNotInstalled) as error:
         raise RunError(f"{env_id} needs a package that is missing: {described(error)}.") from error
     except Exception as error:
-        raise RunError(f"Cannot make {env_id}: {type(error).__name__}: {described(error)}.") from error
+        raise RunError(f"Cannot make {env_id}: {type(error).__name__}: {_cause(error)}.") from error
+
+
+def _cause(error: Exception) -> str:
+    """A bare `assert` has no message, so its place must do."""
+    last = traceback.extract_tb(error.__traceback__)[-1]
+    return described(error) if str(error) else f"in {last.filename}, line {last.lineno}"
 
 
 def time_limit(env_id: str) -> int | None:

@@ -14,7 +14,7 @@ from gymnasium import spaces
 
 from canter.envs.structure import leaves
 from canter.experiment.algorithms import ALGORITHMS, algorithm_class
-from canter.experiment.config.overrides import merged
+from canter.experiment.config.entries import merged
 from canter.experiment.environments import bare_id, import_modules, is_atari, resolve_env
 from canter.experiment.errors import RunError, described, shown
 from canter.experiment.saved import Saved

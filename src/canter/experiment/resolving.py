@@ -15,10 +15,10 @@ from canter.envs.spaces import is_image_space
 from canter.envs.structure import is_nested
 from canter.experiment import building
 from canter.experiment.algorithms import algorithm_class, algorithm_name
-from canter.experiment.config.entries import Entry, with_action_noise, with_dicts_unpacked
+from canter.experiment.config.entries import Entry, merged, with_action_noise, with_dicts_unpacked
 from canter.experiment.config.files import read_config
 from canter.experiment.config.names import Scope, built
-from canter.experiment.config.overrides import merged, overridden, warn_of_misfits
+from canter.experiment.config.overrides import overridden, warn_of_misfits
 from canter.experiment.config.parts import parts_of
 from canter.experiment.config.scripts import objects_of
 from canter.experiment.config.writing import full_entry_of
@@ -160,14 +160,14 @@ def _tried(settings: Settings, scope: Scope) -> Settings:
     """Only the constructors know which options go together, and with which spaces, so a model is built to find out."""
     cls = algorithm_class(settings.algorithm)
     with contextlib.closing(building.training_envs(settings, scope)) as envs:
-        policy = settings.options["policy"] or _policy_for(envs.observation_space, cls)
+        policy = settings.options["policy"] or policy_for(envs.observation_space, cls)
         options = as_data(model_arguments(cls, settings.options | {"policy": policy}, scope))
         building.construct(dataclasses.replace(settings, options=options | {"verbose": 0}), scope, envs)
     building.callbacks(settings, scope)
     return dataclasses.replace(settings, options=options)
 
 
-def _policy_for(space: spaces.Space, algorithm: Any) -> str:
+def policy_for(space: spaces.Space, algorithm: Any) -> str:
     """The algorithm's first policy for such observations, as in `CnnLstmPolicy`, or else its first of all."""
     has_room_for_kernels = is_image_space(space) and sorted(space.shape or ())[1] >= _SMALLEST_CNN_IMAGE
     family = "MultiInput" if is_nested(space) else "Cnn" if has_room_for_kernels else "Mlp"

@@ -1,6 +1,7 @@
 """One environment's entry, and the keys in it that the RL Zoo has and the algorithms lack."""
 
 import contextlib
+import copy
 import dataclasses
 import re
 import warnings
@@ -69,6 +70,17 @@ def _mentioned(message: str, values: Any) -> tuple[Any, ...]:
     return ()
 
 
+def merged(base: Any, overrides: Any) -> Any:
+    """Dicts are merged key by key, whatever the spelling. Anything else is replaced."""
+    if not (isinstance(base, Mapping) and isinstance(overrides, Mapping)):
+        return copy.deepcopy(overrides)
+    result, by_fold = dict(base), {folded(key): key for key in base if key not in overrides}
+    for key, value in overrides.items():
+        replaced = key if key in base else by_fold.get(folded(key), key)
+        result[key] = merged(result.pop(replaced, None) if replaced != key else result.get(key), value)
+    return result
+
+
 def with_dicts_unpacked(values: Mapping[Any, Any]) -> dict[str, Any]:
     """`values`, with keys in their usual spelling, and real dicts for `dict(...)` texts."""
     options = by_usual_keys(dict(values))
@@ -90,6 +102,11 @@ def from_zoo(values: Mapping[Any, Any], algorithm: str) -> dict[str, Any]:
         for key in [key for key in normalize if folded(key) == "gamma"]:
             if as_number(normalize.pop(key)) != as_number(options["gamma"]):
                 warnings.warn("As in the RL Zoo, the entry's gamma takes the place of normalize.gamma.", stacklevel=2)
+    for dotted in [key for key in options if "." in key]:  # one entry of a dict, as with `--set`
+        value = options.pop(dotted)
+        for key in reversed(dotted.split(".")):
+            value = {key: value}
+        options = merged(options, value)
     return options
 
 

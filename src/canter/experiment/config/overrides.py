@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from canter.experiment.config.entries import Entry
+from canter.experiment.config.entries import Entry, merged
 from canter.experiment.errors import folded
 from canter.experiment.settings import Settings
 from canter.experiment.values import as_number
@@ -58,16 +58,6 @@ def _take(values: Any, path: _Path) -> Any:
     if typed is None:
         return _ABSENT
     return _take(values[typed], path[1:]) if path[1:] else values.pop(typed)
-
-
-def merged(base: Any, overrides: Any) -> Any:
-    if not (isinstance(base, Mapping) and isinstance(overrides, Mapping)):
-        return copy.deepcopy(overrides)
-    result, by_fold = dict(base), {folded(key): key for key in base if key not in overrides}
-    for key, value in overrides.items():
-        replaced = key if key in base else by_fold.get(folded(key), key)
-        result[key] = merged(result.pop(replaced, None) if replaced != key else result.get(key), value)
-    return result
 
 
 def warn_of_misfits(entry: Entry, overrides: Mapping[str, Any], settings: Settings) -> None:

@@ -21,6 +21,7 @@ from canter.experiment.config.names import Named, Scope, built
 from canter.experiment.errors import RunError, at, described, shown
 from canter.experiment.values import is_none, unpacked
 from canter.training import callbacks
+from canter.training.callbacks.base import coerce_callback
 
 _GYMNASIUMS = [cls for cls in vars(gym.wrappers).values() if isinstance(cls, type) and issubclass(cls, gym.Wrapper)]
 _STOCK: dict[str, tuple[type, list[Any]]] = {
@@ -58,7 +59,7 @@ class Part(NamedTuple):
         try:
             if inner or isinstance(self.maker, type):
                 return self.maker(*inner, **built(self.arguments))
-            return callbacks.coerce_callback(self.maker)
+            return coerce_callback(self.maker)
         except Exception as error:
             name = getattr(self.maker, "__name__", self.name)
             raise RunError(f"Cannot make {name}: {described(error)}.") from error

@@ -8,6 +8,7 @@ from typing import Any
 
 from canter.experiment.errors import RunError, described
 from canter.experiment.settings import PART_KEYS, Settings
+from canter.experiment.values import as_number
 from canter.experiment.yaml_files import write_yaml
 
 _OF_THE_MACHINE = ("backend", "device", "verbose")
@@ -32,6 +33,8 @@ def entry_of(settings: Settings) -> dict[str, Any]:
             f"{settings.script['file']} holds classes or functions, which a YAML file cannot. "
             "Put them in a module, and name them in a YAML config file, with --import."
         )
+    if "gamma" in entry and isinstance(normalize := entry.get("normalize"), dict) and "gamma" in normalize:
+        entry["normalize.gamma"] = normalize.pop("gamma")  # inside, the entry's gamma would take its place
     return entry
 
 
@@ -43,7 +46,7 @@ def full_entry_of(settings: Settings) -> dict[str, Any]:
     defaults = as_data(defaults_of(algorithm_class(settings.algorithm)))
     entry: dict[str, Any] = {"n_timesteps": settings.steps, "n_envs": settings.n_envs}
     if settings.normalize:
-        usual = normalize_arguments(True, settings.options.get("gamma")) or {}
+        usual = normalize_arguments(True, _first_discount(settings)) or {}
         given = settings.normalize if isinstance(settings.normalize, dict) else {}
         entry["normalize"] = {key: value for key, value in given.items() if value != usual.get(key)} or True
     for key in ("atari", "env_kwargs", "monitor_kwargs", "frame_stack", *PART_KEYS):
@@ -51,3 +54,7 @@ def full_entry_of(settings: Settings) -> dict[str, Any]:
             entry[key] = value
     entry |= {key: value for key, value in settings.options.items() if key not in defaults or value != defaults[key]}
     return copy.deepcopy(entry)
+
+
+def _first_discount(settings: Settings) -> float | None:
+    return as_number(str(settings.options.get("gamma")).removeprefix("lin_"))

@@ -1,12 +1,16 @@
 """Each pool takes seconds to start its workers, so these tests are few and long."""
 
 import contextlib
+import csv
+import dataclasses
 import importlib
 import os
+import re
 import signal
 import socket
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import filelock
@@ -14,13 +18,14 @@ import gymnasium as gym
 import pytest
 
 from canter import PPO
+from canter.experiment import EnvFactoryRegistered, ExperimentConfig, PPOExperimentBuilder, SamplingConfig
 from canter.experiment.errors import RunError
 from canter.experiment.launch import RayLauncher, ray_launcher
 from canter.experiment.launch.ray_session import ray_session
 from canter.training.callbacks import BaseCallback
 from canter.training.resume.folder import newest_checkpoint, read_head
 from tests.experiment.launch.cluster import Cluster, assert_only_loopback, own_token, processes_under
-from tests.experiment.launch.jobs import Call, contents, run, wait_for, wait_for_end
+from tests.experiment.launch.jobs import Call, contents, fingerprint, run, wait_for, wait_for_end
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Ray's clusters are for Linux")
 
@@ -173,3 +178,66 @@ def is_locked(folder):
             return False
     except filelock.Timeout:
         return True
+
+
+class Witness:
+    """Notes which node makes each collection. When it is told to, it holds up the second node in mid-run."""
+
+    def __init__(self, notes):
+        self.notes = str(notes)
+
+    def __call__(self, epoch, env_step, context):
+        notes, node = Path(self.notes), os.getenv("TEST_NODE")
+        if node is None:
+            return
+        with (notes / node).open("a") as file:
+            file.write(f"{context.policy.seed} {env_step}\n")
+        wait_for(lambda: (notes / "head").exists() and (notes / "second").exists(), 120)  # so that both get work
+        if node == "second" and env_step == 160 and (notes / "trap").exists():
+            (notes / "caught").touch()
+            time.sleep(120)
+
+    def collections_on(self, node):
+        return [tuple(map(int, line.split())) for line in Path(self.notes, node).read_text().splitlines()]
+
+
+def run_collection(launcher, folder, witness):
+    """Each run's statistics, weights and logs, without the clock."""
+    config = ExperimentConfig(persistence_base_dir=str(folder), checkpoint_every=64)
+    sizes = dict(step_per_collect=32, batch_size=16, num_train_envs=2, num_test_envs=2, num_test_episodes=2)
+    sampling = SamplingConfig(num_epochs=4, step_per_epoch=64, **sizes)
+    builder = PPOExperimentBuilder(EnvFactoryRegistered(task="CartPole-v1"), config, sampling).with_name("pole")
+    collection = builder.with_epoch_train_callback(witness).build_seeded_collection(3)
+    found = []
+    for experiment, stats in zip(collection.experiments, collection.run(launcher, show_progress=False), strict=True):
+        assert stats, stats.traceback or stats.error
+        models = {path.name: fingerprint(PPO.load(path)) for path in experiment.folder().glob("*model.zip")}
+        logs = {path.name: timeless_rows(path) for path in experiment.folder().rglob("*.csv")}
+        assert "model.zip" in models and logs["progress.csv"]
+        found.append((dataclasses.replace(stats, timing=None), models, logs))
+    return found
+
+
+def timeless_rows(path):
+    rows = csv.DictReader(line for line in path.read_text().splitlines() if not line.startswith("#"))
+    return [{key: cell for key, cell in row.items() if not re.search("^t$|time|timing|speed|fps", key)} for row in rows]
+
+
+def test_two_nodes_give_the_sequential_results_even_if_one_is_killed(cluster, tmp_path):
+    """It comes last, since the cluster is a node short afterwards."""
+    (notes := tmp_path / "notes").mkdir()
+    witness = Witness(notes)
+    expected = run_collection("sequential", tmp_path / "sequential", witness)
+    assert len({models["model.zip"] for _, models, _ in expected}) == 3
+
+    assert run_collection(RayLauncher(cluster.address), tmp_path / "ray", witness) == expected
+    assert len(witness.collections_on("head")) + len(witness.collections_on("second")) == 3 * 8
+
+    (notes / "head").unlink(), (notes / "second").unlink(), (notes / "trap").touch()
+    with ThreadPoolExecutor(1) as thread:
+        killing = thread.submit(lambda: wait_for((notes / "caught").exists, 120) and cluster.kill("second"))
+        assert run_collection(RayLauncher(cluster.address), tmp_path / "killed", witness) == expected
+        killing.result()
+    lost = witness.collections_on("second")[0][0]
+    assert witness.collections_on("second") == [(lost, step) for step in range(0, 161, 32)]
+    assert [step for seed, step in witness.collections_on("head") if seed == lost] == [128, 160, 192, 224]

@@ -20,11 +20,14 @@ def _attribute(owner: Any, name: str) -> tuple[Callable[[], Any], Callable[[Any]
 
 
 def _variable(name: str) -> tuple[Callable[[], Any], Callable[[Any], Any]]:
-    return partial(os.getenv, name), lambda value: os.environ.pop(name) if value is None else _put(name, value)
+    return partial(os.getenv, name), partial(set_variable, name)
 
 
-def _put(name: str, value: str) -> None:
-    os.environ[name] = value
+def set_variable(name: str, value: str | None) -> None:
+    if value is None:
+        os.environ.pop(name, None)
+    elif value != os.getenv(name):
+        os.environ[name] = value
 
 
 _SWITCHES: dict[str, tuple[Callable[[], Any], Callable[[Any], Any]]] = {
@@ -110,9 +113,8 @@ class Conditions(NamedTuple):
 
 
 def _restore_environment(variables: dict[str, str]) -> None:
-    for name in os.environ.keys() - variables.keys():
-        del os.environ[name]
-    os.environ.update({name: value for name, value in variables.items() if os.environ.get(name) != value})
+    for name in os.environ.keys() | variables.keys():
+        set_variable(name, variables.get(name))
 
 
 def _return_to(folder: str) -> None:

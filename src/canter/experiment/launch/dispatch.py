@@ -80,13 +80,19 @@ class WorkerPool(Pool):
     def _advance(self) -> None:
         from canter.training.resume.signals import DeferredSignals
 
-        with DeferredSignals(lambda: True):  # a message that was half dealt with would leave its job waiting
+        def wind_down() -> bool:
+            self._is_stopping = True
+            return True
+
+        self._is_stopping = False  # the last signal was caught, and the jobs are to go on
+        with DeferredSignals(wind_down):  # a message that was half dealt with would leave its job waiting
             self._hand_out()
             self._display.refresh()
             if not self._outcomes:
                 self._listen()
-                self._hand_out()
-                self._wait(0)
+                if not self._is_stopping:
+                    self._hand_out()
+                    self._wait(0)
 
     def _stop(self, number: signal.Signals) -> None:
         self._is_stopping, self._deadline = True, time.monotonic() + STOP_SECONDS
@@ -217,10 +223,14 @@ class WorkerPool(Pool):
                 self._finish(task, result)
                 return
         if self._is_stopping and ending.is_cut_short:
-            task.held.close()
-            self._display.drop(task)
+            self._put_back(seat, task)
         else:
             self._finish(task, error=ending.error, trace=ending.trace)
+
+    def _put_back(self, seat: Seat, task: Task) -> None:
+        seat.task, seat.idle_since = None, time.monotonic()
+        self._display.drop(task)
+        self._waiting.appendleft(task)
 
     def _dismiss(self, seat: Seat) -> None:
         with contextlib.suppress(ValueError):

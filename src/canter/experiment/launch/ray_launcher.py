@@ -258,6 +258,4 @@ class _RayPool(WorkerPool):
             if not is_unheard:  # or the node was gone before it got the job
                 task.restarts += 1
                 self.note(f"{task.name}: {ending.error} It starts again from what it last saved.")
-            seat.task, seat.idle_since = None, time.monotonic()
-            self._display.drop(task)
-            self._waiting.appendleft(task)
+            self._put_back(seat, task)

@@ -11,7 +11,6 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 from urllib.parse import urlsplit
 
 from canter.experiment.errors import RunError, described, shown
@@ -22,6 +21,11 @@ PRIVATE_RESOURCES = {"TPU": 0}
 _VARIABLES = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: use loopback, and seek no route to a public DNS server
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # a job sees the GPUs, as under the other launchers
+    "RAY_enable_worker_prestart": "0",  # no idle process for each CPU
+    "RAY_prestart_worker_first_driver": "0",
+    "RAY_REDIS_ADDRESS": None,  # these two are meant for some other cluster
+    "RAY_GCS_SERVER_PORT": None,
 }
 _OBJECT_STORE_BYTES = 1 << 29
 """It holds only messages on their way. Ray's default is 30% of the memory."""
@@ -54,17 +58,23 @@ def checked_address(address: str) -> str:
 @contextlib.contextmanager
 def on_loopback() -> Iterator[None]:
     """Nodes that start in this block listen on loopback only, and contact nothing else."""
+    from canter.experiment.launch.conditions import set_variable  # with PyTorch
+
     load_ray()
     from ray._private import node, ray_constants
 
-    with (
-        mock.patch.dict(os.environ, _VARIABLES),
-        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # it read the variable when it was imported
+    replacements = [
+        (ray_constants, "ENABLE_RAY_CLUSTER", False),  # it read its variable when it was imported
         # Even with no dashboard and no usage statistics, that process asks three clouds' metadata servers where it is.
-        mock.patch.object(node.Node, "start_api_server", lambda *_, **__: None),
-    ):
-        for name in ("RAY_REDIS_ADDRESS", "RAY_GCS_SERVER_PORT"):  # they are meant for some other cluster
-            os.environ.pop(name, None)
+        (node.Node, "start_api_server", lambda *_, **__: None),
+    ]
+    with contextlib.ExitStack() as undo:
+        for owner, name, replacement in replacements:
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, replacement)
+        for name, value in _VARIABLES.items():
+            undo.callback(set_variable, name, os.getenv(name))
+            set_variable(name, value)
         yield
 
 

@@ -1,5 +1,6 @@
 """What runs in a worker process: one job after another, each in the main thread, where signals reach it."""
 
+import gc
 import os
 import signal
 import socket
@@ -33,10 +34,12 @@ def serve(down: socket.socket, up: socket.socket, scratch: Path | None) -> None:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
     site = Site() if scratch is None else Scratch(scratch, line)
     sys.stdout, sys.stderr = Forwarded("stdout", line), Forwarded("stderr", line)
+    gc.freeze()  # so that collecting after each job takes no time
     try:
         line.send(Ready(__version__))
         while (order := line.next_order()) is not None:
             ending = _carry_out(order, line, site)
+            gc.collect()  # a model is in cycles, with its replay buffer and its hold on its logs
             for stream in (sys.stdout, sys.stderr):
                 if isinstance(stream, Forwarded):
                     stream.end_line()

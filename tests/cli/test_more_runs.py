@@ -43,6 +43,7 @@ def test_an_algorithm_trains_and_plays_as_in_python(canter, name, options, polic
     assert f"Training {name} ({policy})" in trained.out, trained.err
     model = getattr(library, name).load("run/model.zip")
     assert model._n_updates > 0
+    assert Path("run/best_model.zip").is_file(), trained.err
     expected = evaluate_policy(model, VecNormalize.load("run/model.zip", make_vec_env("CartPole-v1", seed=0)), 2)[0]
     assert mean_return(canter("eval run --episodes 2")) == expected
 

@@ -143,6 +143,7 @@ SEMICOLONS = CLEAN.replace(",", ";")
         b"\xef\xbb\xbf" + CLEAN.replace("\n", "\r\n").encode(),
         CLEAN.replace(",", "\t").encode("utf-16"),
         SEMICOLONS.replace(".", ",").encode(),
+        SEMICOLONS.replace("-1.5", "-1,5").encode(),
         f"sep=;\n{SEMICOLONS}".encode(),
         f"Run of 3 May, seed 1,\n,,\n{CLEAN}\n,,\n".encode(),
         b'"time/total_timesteps","a/x","a/y"\n"1024","-1.5",""\n"2048","0.125","3"\n',
@@ -159,6 +160,7 @@ def test_csv_that_a_spreadsheet_saved_reads_the_same(tmp_path, data):
     ("text", "message"),
     [
         ("a;b\n1,234;2\n", "line 2: a is '1,234'"),
+        ("a;b\n1.234;2,5\n", "line 2: b is '2,5'"),
         (CLEAN.replace("2048", '"2,048"'), "line 3: time/total_timesteps is '2,048'"),
         (SEMICOLONS.replace("2048", "2.048"), "line 3: .* whole number"),
         (CLEAN.replace("0.125", "12.5%"), "line 3: a/x is '12.5%'"),

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from canter.cli import parameters as given
+from canter.cli.loading import load_pytorch
 from canter.experiment.errors import RunError
 from canter.experiment.folder import SEEDS_LOCK, Run, check_from_command, open_run, sole_writer
 from canter.experiment.seed_folder import is_seed_folder, open_seed_folder
@@ -38,10 +39,11 @@ def resume(
 def _prepare(run: Run, trust: bool) -> None:
     check_from_command(run)
     check_trusted(run.settings, run.folder, trust)
+    load_pytorch()
 
-    from canter.experiment.environments import resolve_env
+    from canter.experiment.wrapping import scope_of
 
-    resolve_env(run.settings.env, run.settings.imports)
+    scope_of(run.settings, trust=trust)  # an environment that is gone is one error, and not one for each seed
 
 
 def _resume_seeds(folder: Path, launcher: Any, trust: bool) -> None:

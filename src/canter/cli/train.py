@@ -8,6 +8,7 @@ import typer
 
 from canter.cli import parameters as given
 from canter.cli.environment import EnvKwargs, Imports
+from canter.cli.loading import load_pytorch
 from canter.cli.output import for_shell, say
 from canter.experiment.algorithms import algorithm_name
 from canter.experiment.errors import RunError, described
@@ -85,6 +86,7 @@ def train(
 
     if config is None:  # which may bring the environment in. A mistyped id need not wait for PyTorch
         env = resolve_env(env, imports or ())
+    load_pytorch()
 
     from canter.experiment.training import resolve_settings
 

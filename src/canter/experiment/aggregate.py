@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from canter.experiment.errors import RunError, shown, suggestion
+from canter.log.reading import has_logs, read_rows, series_in
 
 STATISTICS, INTERVALS = ("mean", "iqm"), ("t", "bootstrap")
 RETURN_KEYS = ("rollout/ep_rew_mean", "test/returns_stat/mean")
@@ -87,8 +88,6 @@ def aggregate_logs(
 
     :param folders: run folders or logs, or one folder that has them in it.
     """
-    from canter.log.reading import has_logs, read_rows, series_in
-
     if isinstance(folders, str | os.PathLike):
         parent = Path(folders).expanduser()
         inside = sorted(filter(has_logs, parent.iterdir())) if parent.is_dir() else []

@@ -16,6 +16,7 @@ from canter.experiment.text import counted
 from canter.log.monitor_files import LoadMonitorResultsError, load_results
 from canter.log.optional import require
 from canter.log.plots import X_TIMESTEPS, Curve, plot_curves, require_plotting, ts2xy
+from canter.log.reading import LogError, read_rows, series_in
 from canter.store.atomic import atomic_write
 
 PICTURE_TYPES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
@@ -87,8 +88,6 @@ def _episodes(run: Run) -> Curve:
 
 def _bands(groups: list[Group], key: str | None, statistic: str, interval: str) -> tuple[str, list[Band]]:
     """All are of one key, which by default is the kind of return that the first run has."""
-    from canter.log.reading import LogError, read_rows, series_in
-
     keys, bands = RETURN_KEYS if key is None else (key,), []
     for group in groups:
         runs, curves = _comparable(group), []

@@ -1,7 +1,6 @@
 """The `csv` format: one row a dump, one column a key.
 
-Text is always quoted and numbers never are, so `"007"` reads back as text. The `csv` module of Python 3.10 does not
-tell a reader which cells were quoted, which is why cells are split here.
+Text is always quoted and numbers never are, so `"007"` reads back as text.
 """
 
 from __future__ import annotations
@@ -10,13 +9,13 @@ import math
 import numbers
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from canter.log.kept import KeptFile
 from canter.log.optional import require
-from canter.log.spreadsheets import typed
+from canter.log.spreadsheets import quote, split_rows, typed, unquote
 from canter.log.writers import Exclusions, KVWriter, to_builtin, values_for_text
 from canter.store.atomic import atomic_write
 from canter.store.state import capture_attributes, restore_attributes
@@ -24,19 +23,7 @@ from canter.store.state import capture_attributes, restore_attributes
 if TYPE_CHECKING:
     import pandas
 
-_OPEN_QUOTE = r'"[^"]*(?:""[^"]*)*'
-_UNFINISHED_CELL = re.compile(rf"{_OPEN_QUOTE}\Z")
 _PLAIN_KEY = re.compile(r"\w[\w/.\-]*")
-# A spreadsheet runs such text as a formula even when it is quoted, unless an apostrophe leads. Text that already
-# has apostrophes there gets one more, so that reading can always take one off. A signed number is harmless.
-_FORMULA = re.compile(r"'*(?![-+][0-9.]+(?:[eE][-+]?[0-9]+)?\Z)(?:\s*[-+=@]|[\t\r])")
-
-
-class Cells(NamedTuple):
-    line: int
-    cells: list[str]
-    """Still in their quotes."""
-    is_ended: bool
 
 
 class CSVOutputFormat(KVWriter):
@@ -97,7 +84,7 @@ class CSVOutputFormat(KVWriter):
         old = self._path.read_bytes() if self._path.exists() else b""
         keys, rows = _parse(old, self._path)
         keys += [key for key in needed if key not in keys]
-        header = [key if _PLAIN_KEY.fullmatch(key) else _quote(key) for key in keys]
+        header = [key if _PLAIN_KEY.fullmatch(key) else quote(key) for key in keys]
         new = _encode_rows([header, *(row + [""] * (len(keys) - len(row)) for row in rows)]) if keys else b""
         if new != old:
             self.file.close()  # Windows cannot replace an open file
@@ -127,24 +114,12 @@ def csv_bytes(rows: Iterable[Iterable[Any]]) -> bytes:
     return _encode_rows([[_to_cell(value) for value in row] for row in rows])
 
 
-def _quote(text: str) -> str:
-    guard = "'" if _FORMULA.match(text) else ""
-    return '"' + guard + text.replace('"', '""') + '"'
-
-
-def unquote(cell: str) -> str:
-    if not cell.startswith('"'):
-        return cell
-    text = cell[1:-1].replace('""', '"')
-    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
-
-
 def _to_cell(value: Any) -> str:
     if not isinstance(value, numbers.Real):  # NumPy's own scalars print their shortest form: 0.1 for a float32
         value = to_builtin(value)
     if value is None:
         return ""
-    return str(value) if isinstance(value, numbers.Real) else _quote(str(value))
+    return str(value) if isinstance(value, numbers.Real) else quote(str(value))
 
 
 def _from_cell(cell: str) -> Any:
@@ -155,26 +130,6 @@ def _from_cell(cell: str) -> Any:
 
 def _encode_rows(rows: list[list[str]]) -> bytes:
     return "".join(",".join(row) + "\n" for row in rows).encode(errors="backslashreplace")
-
-
-def split_rows(text: str, path: Path, delimiter: str = ",", at: int = 0) -> Iterator[Cells]:
-    """The rows from `at` on that are not empty, less a last one that ends inside quotes. `path` is for messages."""
-    cell = re.compile(rf'({_OPEN_QUOTE}"|(?!")[^{delimiter}\r\n]*)([{delimiter}]|\r\n|\n|\r|\Z)')
-    row: list[str] = []
-    line, start = text.count("\n", 0, at) + 1, at
-    while at < len(text) or row:
-        match = cell.match(text, at)
-        if match is None:
-            if _UNFINISHED_CELL.match(text, at):
-                return
-            line += text.count("\n", start, at)
-            raise ValueError(f"{path}, line {line}: expected a comma after the closing quote")
-        row.append(match[1].strip())
-        at = match.end()
-        if match[2] != delimiter:
-            if any(row):
-                yield Cells(line, row, bool(match[2]))
-            row, line, start = [], line + text.count("\n", start, at), at
 
 
 def _parse(data: bytes, path: Path) -> tuple[list[str], list[list[str]]]:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import json
 import os
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from canter.log.kept import KeptFile
 from canter.log.optional import require
+from canter.log.reading.text import json_objects
 from canter.log.writers import Exclusions, KVWriter, to_builtin, values_for_text
 
 if TYPE_CHECKING:
@@ -43,22 +43,7 @@ class JSONOutputFormat(KVWriter):
 def read_json(filename: str | os.PathLike[str]) -> pandas.DataFrame:
     """A `progress.json` as a table with a row for each dump. A last line that is half written is left out."""
     pd = require("pandas", "plot", purpose="reading logs")
-    return pd.DataFrame(parse_json_lines(Path(filename).read_text(encoding="utf-8-sig"), filename))
-
-
-def parse_json_lines(text: str, filename: str | os.PathLike[str]) -> list[dict[str, Any]]:
-    """`filename` is for messages."""
-    lines, rows = re.split(r"\r\n?|\n", text), []
-    for number, line in enumerate(lines, start=1):
-        try:
-            row = json.loads(line) if line.strip() else {}
-        except (ValueError, RecursionError):
-            row = {} if number == len(lines) and line.startswith("{") else None
-        if not isinstance(row, dict):
-            raise ValueError(f"{os.fspath(filename)}, line {number}: expected one JSON object a line")
-        if row:
-            rows.append(row)
-    return rows
+    return pd.DataFrame(json_objects(Path(filename)))
 
 
 def _encode(value: Any) -> Any:

@@ -6,9 +6,8 @@ import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from canter.log.csv_format import Cells, split_rows, unquote
 from canter.log.reading.rows import STEP_KEYS, LogError, Row, read_text
-from canter.log.spreadsheets import DECIMAL_COMMA, DELIMITERS, typed, uses_decimal_comma
+from canter.log.spreadsheets import DECIMAL_COMMA, DELIMITERS, Cells, split_rows, typed, unquote, uses_decimal_comma
 
 _TITLE_LINES = 20
 _MISSING = ("", "na", "n/a", "#n/a", "null", "none")
@@ -37,7 +36,7 @@ def csv_rows(path: Path) -> list[Row]:
         if any(map(unquote, row.cells[len(keys) :])):
             raise LogError(f"{path}, line {row.line}: {len(row.cells)} values under {len(keys)} columns.")
         row.cells.extend([""] * (len(keys) - len(row.cells)))
-    spelling = _spelling(header, rows)
+    spelling = _spelling(header, rows, delimiter)
     columns = {key: _column(key, at, rows, spelling, path) for at, key in enumerate(keys) if key}
     return [
         Row({key: each for key, each in zip(columns, values) if each is not None}) for values in zip(*columns.values())
@@ -61,8 +60,9 @@ def _find_header(text: str) -> tuple[int, str]:
 
 def _keys(header: Cells, path: Path) -> list[str]:
     keys = [unquote(cell) for cell in header.cells]
-    if any(key.lower() in STEP_KEYS and key not in STEP_KEYS for key in keys):  # the header has been capitalised
-        keys = [key.lower() for key in keys]
+    folded = [key.lower().replace(" ", "_") for key in keys]
+    if STEP_KEYS.isdisjoint(keys) and not STEP_KEYS.isdisjoint(folded):  # the header has been made into titles
+        keys = folded
     if twice := next((key for at, key in enumerate(keys) if key and key in keys[:at]), None):
         raise LogError(f"{path}, line {header.line}: two columns are named {twice!r}. Rename or delete one.")
     return keys
@@ -91,11 +91,12 @@ def _is_cut_short(rows: list[Cells], keys: list[str], path: Path) -> bool:
     return is_short
 
 
-def _spelling(header: Cells, rows: list[Cells]) -> _Spelling:
+def _spelling(header: Cells, rows: list[Cells], delimiter: str) -> _Spelling:
     cells = {cell for row in rows for cell in row.cells if cell}
     numbers = [text for text in map(unquote, cells) if _FORMATTED_NUMBER.fullmatch(text)]
     is_all_quoted = all(cell.startswith('"') for cell in (*cells, *header.cells) if cell)
-    return _Spelling(uses_decimal_comma(numbers), is_all_quoted)
+    are_commas_text = delimiter == "," and any("." in number for number in numbers)  # as in the logger's "64,64"
+    return _Spelling(uses_decimal_comma(numbers) and not are_commas_text, is_all_quoted)
 
 
 def _value(cell: str, spelling: _Spelling) -> Any:

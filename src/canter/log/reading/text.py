@@ -1,22 +1,36 @@
 """Rows from `progress.json` and from the tables of `log.txt`."""
 
+import json
 import re
 from pathlib import Path
+from typing import Any
 
-from canter.log.json_format import parse_json_lines
-from canter.log.reading.rows import LogError, Row, read_text
+from canter.log.reading.rows import STEP_KEYS, LogError, Row, read_text
 from canter.log.spreadsheets import typed
 
 _RULE = re.compile(r"-{7,}")
 _INDENT = "   "
 
 
+def json_objects(path: Path) -> list[dict[str, Any]]:
+    """One from each line, less a last that is half written."""
+    lines, rows = re.split(r"\r\n?|\n", read_text(path)), []
+    for number, line in enumerate(lines, start=1):
+        try:
+            row = json.loads(line) if line.strip() else {}
+        except (ValueError, RecursionError):
+            row = {} if number == len(lines) and line.startswith("{") else None
+        if not isinstance(row, dict):
+            raise LogError(f"{path}, line {number}: expected one JSON object a line")
+        if wrong := [key for key in STEP_KEYS & row.keys() if not isinstance(row[key], int | float | None)]:
+            raise LogError(f"{path}, line {number}: {wrong[0]} must be a number, not {row[wrong[0]]!r:.40}.")
+        if row:
+            rows.append(row)
+    return rows
+
+
 def json_rows(path: Path) -> list[Row]:
-    try:
-        objects = parse_json_lines(read_text(path), path)
-    except ValueError as error:
-        raise LogError(str(error)) from error
-    return [Row({key: value for key, value in each.items() if value is not None}) for each in objects]
+    return [Row({key: value for key, value in each.items() if value is not None}) for each in json_objects(path)]
 
 
 def table_rows(path: Path) -> list[Row]:

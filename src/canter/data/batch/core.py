@@ -44,7 +44,7 @@ class Batch(Node):
         if kwargs:
             _store(self, kwargs)
         if copy:
-            _replace(self, tree.rebuild(self, leaves.copied))
+            _replace(self, tree.rebuild(_settled(self), leaves.copied))
 
     # As a dict
 
@@ -191,7 +191,7 @@ class Batch(Node):
     @staticmethod
     def empty(batch: Batch, index: IndexType | None = None) -> Batch:
         """A copy of `batch` after `empty_`."""
-        return Batch.empty_(tree.rebuild(batch, leaves.copied), index)
+        return Batch.empty_(tree.rebuild(_settled(batch), leaves.copied), index)
 
     # Joining
 
@@ -231,13 +231,13 @@ class Batch(Node):
     # Arithmetic keeps each array's dtype, as NumPy's in-place operators do.
 
     def __add__(self, other: Batch | complex | np.number) -> Batch:
-        return _calculate(tree.rebuild(self, leaves.settled), operator.iadd, other)
+        return _calculate(_settled(self), operator.iadd, other)
 
     def __mul__(self, value: complex | np.number) -> Batch:
-        return _calculate(tree.rebuild(self, leaves.settled), operator.imul, value)
+        return _calculate(_settled(self), operator.imul, value)
 
     def __truediv__(self, value: complex | np.number) -> Batch:
-        return _calculate(tree.rebuild(self, leaves.settled), operator.itruediv, value)
+        return _calculate(_settled(self), operator.itruediv, value)
 
     def __iadd__(self, other: Batch | complex | np.number) -> Batch:
         writing.overwrite(self, _calculate(self, operator.iadd, other))
@@ -267,15 +267,15 @@ class Batch(Node):
 
     def to_numpy(self) -> Batch:
         """A copy in which tensors are arrays."""
-        return tree.rebuild(self, lambda value: leaves.copied(leaves.as_numpy(value)))
+        return tree.rebuild(_settled(self), lambda value: leaves.copied(leaves.as_numpy(value)))
 
     def to_numpy_(self) -> None:
         """Turns tensors into arrays, which share the memory of those on the CPU."""
-        _replace(self, tree.rebuild(self, leaves.as_numpy))
+        _replace(self, tree.rebuild(_settled(self), leaves.as_numpy))
 
     def to_torch(self, dtype: torch.dtype | None = None, device: leaves.Device = "cpu") -> Batch:
         """A copy after `to_torch_`."""
-        result = tree.rebuild(self, leaves.copied)
+        result = tree.rebuild(_settled(self), leaves.copied)
         Batch.to_torch_(result, dtype, device)
         return result
 
@@ -283,10 +283,9 @@ class Batch(Node):
         """Turns arrays into tensors on `device`. As in Tianshou, `dtype` casts only what was a tensor already."""
 
         def convert(value: Any) -> Any:
-            is_array = isinstance(leaves.settled(value), np.ndarray)
-            return leaves.as_tensor(value, None if is_array else dtype, device)
+            return leaves.as_tensor(value, None if isinstance(value, np.ndarray) else dtype, device)
 
-        _replace(self, tree.rebuild(self, convert))
+        _replace(self, tree.rebuild(_settled(self), convert))
         kept = [path for path, _, value in tree.leaves(self) if dtype and getattr(value, "dtype", dtype) != dtype]
         if kept:
             warnings.warn(
@@ -310,10 +309,10 @@ class Batch(Node):
 
     def __eq__(self, other: object) -> bool:
         """The same keys in any order, with the same dtypes, shapes and elements, whether in arrays or tensors."""
-        return isinstance(other, Batch) and equality.same_nodes(self, other)
+        return isinstance(other, Batch) and equality.same_nodes(_settled(self), _settled(other))
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(tree.rebuild(self, leaves.settled))
+        return vars(_settled(self))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -328,6 +327,10 @@ def _store(batch: Batch, record: Any) -> None:
         if isinstance(value, Node):
             tree.check_nesting(value, (key,), inside=batch)
     _replace(batch, parsed)
+
+
+def _settled(batch: Batch) -> Batch:
+    return parsing.settle(batch, Batch)
 
 
 def _replace(batch: Batch, source: Node) -> None:
@@ -353,9 +356,11 @@ def _calculate(batch: Batch, operation: writing.Operator, other: Any) -> Batch:
 
 
 def _column_of(default: Any, like: np.ndarray, rows: int) -> np.ndarray:
+    if not isinstance(like, np.ndarray):
+        raise TypeError(f"a new key takes its dtype from a NumPy array, not from a {type(like).__name__}")
     dtype = like.dtype if leaves.is_numeric(like) else np.dtype(object)
     try:
-        return np.full((rows, *like.shape[1:]), np.array(default, dtype))
+        return np.full((rows, *like.shape[1:]), np.array(default if rows else 0, dtype))
     except TypeError as error:
         raise TypeError(f"an array of dtype {dtype} cannot hold {default!r}: give another default_value") from error
 

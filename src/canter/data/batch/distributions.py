@@ -14,8 +14,9 @@ _PARAMETERS: dict[type[Distribution], tuple[str, ...]] = {
     distributions.Categorical: ("logits",),
     distributions.MultivariateNormal: ("loc", "scale_tril"),
     distributions.Normal: ("loc", "scale"),
-    Independent: ("base_dist", "reinterpreted_batch_ndims"),
+    Independent: ("base_distribution", "reinterpreted_batch_ndims"),
 }
+_ATTRIBUTES = {"base_distribution": "base_dist"}
 
 
 _DEFINING = ("sample", "rsample", "log_prob")
@@ -31,7 +32,7 @@ def recipe(dist: Distribution) -> tuple[Any, dict[str, Any]] | None:
     # Either form is cached once it is read, and the first is the one that was given. Deriving the other clamps it.
     if names == ("logits",):
         names = (next((key for key in vars(dist) if key in ("probs", "logits")), "logits"),)
-    return family, {key: getattr(dist, key) for key in names}
+    return family, {key: getattr(dist, _ATTRIBUTES.get(key, key)) for key in names}
 
 
 def map_parameters(dist: D, function: Callable[[Tensor], Tensor]) -> D:

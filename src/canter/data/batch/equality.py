@@ -33,7 +33,6 @@ def _with_axis(value: Any) -> np.ndarray | Tensor:
     """A single value equals an array of that one value."""
     if isinstance(value, Tensor):
         return torch.atleast_1d(value)
-    value = leaves.settled(value)
     return np.atleast_1d(value if isinstance(value, np.ndarray) else leaves.boxed(value))
 
 
@@ -61,7 +60,9 @@ def _compare(left: Any, right: Any) -> bool | Pairs:
     if left is right:
         return True
     if type(left) is not type(right):
-        return False
+        return all(leaves.is_number(each) or isinstance(each, (str, bytes)) for each in (left, right)) and bool(
+            left == right
+        )
     if isinstance(left, Mapping):
         return left.keys() == right.keys() and [(left[key], right[key]) for key in left]
     if isinstance(left, (list, tuple)):
@@ -69,9 +70,14 @@ def _compare(left: Any, right: Any) -> bool | Pairs:
     if isinstance(left, Distribution) and (made_from := recipe(left)):  # its attributes include what has been cached
         return [(made_from, recipe(right))]
     has_fields = hasattr(left, "__dataclass_fields__") or type(left).__eq__ is object.__eq__ or isinstance(left, Node)
-    if has_fields and getattr(left, "__dict__", None) is not None and not callable(left):
+    if not has_fields or callable(left):
+        return bool(np.all(left == right))
+    if getattr(left, "__dict__", None):
         return [(vars(left), vars(right))]
-    return bool(np.all(left == right))
+    try:
+        return [(left.__reduce_ex__(4), right.__reduce_ex__(4))]  # the state in slots, or in C
+    except TypeError:
+        return False
 
 
 def _compare_arrays(left: Any, right: Any) -> bool | Pairs:
@@ -79,7 +85,7 @@ def _compare_arrays(left: Any, right: Any) -> bool | Pairs:
         return False
     if isinstance(left, Tensor) and isinstance(right, Tensor):
         return left.dtype == right.dtype and torch.equal(left, right.to(left.device))
-    if str(left.dtype).removeprefix("torch.") == "bfloat16" or str(right.dtype).removeprefix("torch.") == "bfloat16":
+    if left.dtype is torch.bfloat16 or right.dtype is torch.bfloat16:
         return False  # NumPy has no such type
     left, right = leaves.as_numpy(left), leaves.as_numpy(right)
     if left.dtype.name != right.dtype.name:

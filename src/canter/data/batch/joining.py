@@ -64,6 +64,8 @@ def _stack_leaves(values: list[Any], axis: int, path: Path) -> Any:
 
 
 def _as_array(value: Any) -> np.ndarray:
+    if isinstance(value, (list, tuple)):
+        return leaves.as_numpy(leaves.as_stored(value))
     return leaves.as_numpy(value) if isinstance(value, Tensor) or leaves.is_number(value) else leaves.boxed(value)
 
 

@@ -1,6 +1,7 @@
 """What is done to one value of a batch: an array, a tensor, a distribution, or any other object."""
 
 import copy
+from collections.abc import Collection
 from numbers import Number
 from typing import Any
 
@@ -34,11 +35,39 @@ def settled(value: Any) -> Any:
     return np.asanyarray(value) if is_number(value) else value
 
 
+def as_stored(value: Any) -> Any:
+    """A tensor, an array of numbers or one of objects. What has no axis stays the object that it is."""
+    if isinstance(value, (str, bytes)):
+        return value.item() if isinstance(value, np.generic) else value
+    listed = isinstance(value, Collection) and not isinstance(value, np.ndarray) and len(value) > 0
+    if listed and all(isinstance(item, Tensor) for item in value):
+        return torch.stack(list(value))
+    if listed and {Tensor, np.ndarray} <= set(map(type, value)):
+        raise ValueError("tensors are mixed with arrays")
+    try:
+        array = np.asanyarray(value)
+    except ValueError:  # rows of several lengths
+        array = np.array(value, object)
+    if is_numeric(array):
+        return array
+    if array.dtype.kind == "M":  # `astype` would leave bare integers of times finer than a microsecond
+        array = np.array(list(array.flat), object).reshape(array.shape)
+    elif array.dtype.kind in "SU" and listed:  # NumPy has made text of any number among the strings
+        array = np.array(value, object)
+    else:
+        array = array.astype(object)
+    if array.ndim == 0:
+        return array.item()
+    if any(issubclass(kind, Tensor) for kind in set(map(type, array.ravel()))):
+        raise ValueError("tensors are mixed with other things")
+    return array
+
+
 def copied(value: Any) -> Any:
     if isinstance(value, Tensor):
         # `deepcopy` refuses a tensor that was computed with gradients, and copies all the storage behind a view.
         return copy.deepcopy(value) if value.requires_grad and value.is_leaf else value.clone()
-    return value if isinstance(value, Distribution) else copy.deepcopy(settled(value))
+    return value if isinstance(value, Distribution) else copy.deepcopy(value)
 
 
 def filler(value: np.ndarray | Tensor) -> int | None:

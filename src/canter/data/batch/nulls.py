@@ -15,6 +15,8 @@ def null_mask(value: Any) -> np.ndarray:
     """Booleans in the shape of one value."""
     if isinstance(value, Tensor):
         return value.isnan().numpy(force=True)
+    if isinstance(value, list):  # one row of an array of lists
+        value = np.array(value, object)
     if not isinstance(value, np.ndarray):
         return np.array(_is_null(value))
     if value.dtype == object:
@@ -30,11 +32,11 @@ def _is_null(item: Any) -> bool:
 
 
 def without_null_rows(node: N) -> N:
-    keep = np.ones(joining.length(node), bool)
-    for _, _, value in tree.leaves(node):
-        if len(keep) and (mask := null_mask(value)).ndim:
-            keep &= ~mask[: len(keep)].any(axis=tuple(range(1, mask.ndim)))
-    rows = np.flatnonzero(keep)
+    rows = np.arange(joining.length(node))
+    if len(rows):
+        masks = tree.rebuild(node, lambda value: null_mask(leaves.select(rows, value)))
+        found = [mask.any(axis=tuple(range(1, mask.ndim))) for _, _, mask in tree.leaves(masks) if mask.ndim]
+        rows = rows[~np.any(found, axis=0)] if found else rows
     if not len(rows):
         return tree.node_of(type(node), {})
     return tree.rebuild(node, lambda value: _narrowed(leaves.select(rows, value), type(node)))

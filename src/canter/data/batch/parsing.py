@@ -1,14 +1,14 @@
 """Turns what a user gives into what a batch stores."""
 
-from collections.abc import Collection, Mapping
+import contextlib
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from canter.data.batch import joining, tree
-from canter.data.batch.leaves import is_number, is_numeric
+from canter.data.batch.leaves import as_stored, is_number, is_numeric
 from canter.data.batch.tree import N, Node, Path
 
 RECORDS = (dict, Node, Mapping)
@@ -30,9 +30,21 @@ def parse(value: Any, kind: type[Node], path: Path) -> Any:
     if isinstance(value, (list, tuple)):
         _check_lists(value, path, depth=0)
     try:
-        return _as_array(value)
+        return as_stored(value)
     except (ValueError, RuntimeError) as error:
         raise TypeError(f"the items for key {tree.name(path)} do not form one array or tensor: {error}") from error
+
+
+def settle(node: N, kind: type[Node]) -> N:
+    """The values in their stored form. One row of a batch holds bare numbers, and lists and dicts too."""
+
+    def stored(value: Any) -> Any:
+        if is_number(value) or isinstance(value, (list, tuple, dict)):
+            with contextlib.suppress(AssertionError, TypeError, ValueError):  # then it has no other form
+                return parse(value, kind, ())
+        return value
+
+    return tree.rebuild(node, stored)
 
 
 def parse_record(record: Any, kind: type[N], path: Path = ()) -> N:
@@ -71,29 +83,3 @@ def _check_lists(items: list | tuple, path: Path, depth: int) -> None:
         for item in items:
             if isinstance(item, (list, tuple)):
                 _check_lists(item, path, depth + 1)
-
-
-def _as_array(value: Any) -> Any:
-    """A tensor, an array of numbers or one of objects. What has no axis stays the object that it is."""
-    if isinstance(value, (str, bytes)):
-        return value.item() if isinstance(value, np.generic) else value
-    listed = isinstance(value, Collection) and not isinstance(value, np.ndarray) and len(value) > 0
-    if listed and all(isinstance(item, Tensor) for item in value):
-        return torch.stack(list(value))
-    try:
-        array = np.asanyarray(value)
-    except ValueError:  # rows of several lengths
-        array = np.array(value, object)
-    if is_numeric(array):
-        return array
-    if array.dtype.kind == "M":  # `astype` would leave bare integers of times finer than a microsecond
-        array = np.array(list(array.flat), object).reshape(array.shape)
-    elif array.dtype.kind in "SU" and listed:  # NumPy has made text of any number among the strings
-        array = np.array(value, object)
-    else:
-        array = array.astype(object)
-    if array.ndim == 0:
-        return array.item()
-    if any(issubclass(kind, Tensor) for kind in set(map(type, array.ravel()))):
-        raise ValueError("tensors are mixed with other things")
-    return array

@@ -98,9 +98,7 @@ def calculate(node: N, operator: Operator, other: Any, path: Path = ()) -> N:
 
 
 def _scratch(value: Any) -> Any:
-    if isinstance(value, Tensor):
-        return value.clone()
-    return value if leaves.is_number(value) else leaves.copied(value)
+    return value.clone() if isinstance(value, Tensor) else leaves.copied(value)
 
 
 def overwrite(node: Node, result: Node) -> None:

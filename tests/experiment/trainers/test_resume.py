@@ -11,6 +11,7 @@ from canter.common.vec_env import VecNormalize
 from canter.data.collecting import Collector
 from canter.experiment.trainers import OfflineTrainer
 from canter.log import TrainerLogger, restore_logged_data
+from canter.training.interludes import Interlude
 from canter.training.resume import FolderLock, ResumeError
 from tests.experiment.trainers.small import dqn, outcome, ppo, tests_for, trainer
 from tests.experiment.trainers.test_offline import data_for
@@ -83,6 +84,16 @@ def test_a_run_that_met_its_goal_stays_ended(tmp_path):
         options = dict(test_collector=tests_for(model), stop_fn=lambda _: True, test_in_train=False)
         training = trainer(model, 5, checkpoint_dir=tmp_path, **options)
         assert training.run().train_step == 32 and training.stop_fn_flag
+
+
+def test_a_run_that_a_callback_has_ended_between_iterations_stays_ended(tmp_path):
+    class Prune(Interlude):
+        def _on_interlude(self):
+            return False
+
+    for _ in range(2):
+        training = trainer(dqn(), 5, callback=Prune(40), checkpoint_dir=tmp_path, checkpoint_every=40)
+        assert (training.run().train_step, training.epoch) == (40, 2)
 
 
 def test_two_runs_in_one_folder_are_told_apart(tmp_path):

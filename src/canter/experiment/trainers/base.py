@@ -236,13 +236,16 @@ class BaseTrainer(ABC):
                 with loop.guarded():
                     self.train_fn(self.epoch, self.env_step)
             loop.run_until(epochs.epoch_end if self.train_fn is None else self.policy.num_timesteps + 1, is_pause=True)
-        if epochs.ended is None:  # a callback has stopped training
-            epochs.end_epoch(*epochs.look(), None)
 
     def _end_if_stopped(self) -> None:
-        if self._loop is not None and not self._loop.goes_on:
-            loop, self._loop = self._loop, None
-            loop.end()
+        loop, epochs = self._loop, self._epochs
+        if loop is None or loop.goes_on:
+            return
+        if self.policy.num_timesteps > epochs.standing.epoch_began:  # a callback has cut the epoch short
+            with loop.guarded():
+                epochs.end_epoch(*epochs.look(), None)
+        self._loop = None
+        loop.end()
 
     @contextlib.contextmanager
     def _training(self) -> Iterator[None]:

@@ -289,3 +289,20 @@ def test_a_scripts_own_classes_run_in_workers_and_need_trust_elsewhere(monkeypat
     for options in (dict(trust=True), dict(custom_objects=dict(env_factory=script["Mine"], dist_fn=script["sharp"]))):
         result = ce.Experiment.from_directory(folder, **options).run(raise_error_on_dirname_collision=False)
         assert result.trainer_result in local and result.model.policy.action_dist.dist_fn.__name__ == "sharp"
+
+
+def test_a_run_without_checkpoints_starts_again_and_a_saved_folder_keeps_its_files(monkeypatch):
+    made = builder(keep=True, num_epochs=2, config=dict(checkpoints=False)).with_epoch_train_callback(Counting())
+    monkeypatch.setitem(FAILS_AT, 42, 16)
+    with pytest.raises(OSError, match="power"):
+        made.build().as_job().run(FOLDER, Line())
+    monkeypatch.delitem(FAILS_AT, 42)
+    made.build().as_job().run(FOLDER, Line())
+    assert ce.restore_logged_data(FOLDER)["test"]["env_step"].tolist() == [0, 16, 32]
+    assert len(load_results(FOLDER / "logs")) == 6
+
+    Path("log/mine/logs").mkdir(parents=True)
+    Path("log/mine/logs/notes.txt").write_text("mine")
+    made.build().save("log/mine")
+    made.build().run("mine")
+    assert Path("log/mine/logs/notes.txt").read_text() == "mine"

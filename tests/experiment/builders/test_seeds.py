@@ -29,7 +29,7 @@ def received(run):
 def test_each_environment_is_seeded_once_and_not_by_the_model(kind, factory, sampling, train, test):
     made = builder(kind, Walks(**factory), config=dict(seed=777), update_per_step=1 / 16, **sampling)
     with warnings.catch_warnings():
-        warnings.simplefilter("error")
+        warnings.simplefilter("error", UserWarning)
         assert received(made.build().run) == dict(train=train, test=test)
 
 

@@ -61,7 +61,7 @@ class ExperimentBuilder:
         self.env_factory = require_kind("env_factory", env_factory, EnvFactory)
         self.experiment_config = ExperimentConfig() if experiment_config is None else experiment_config
         self.sampling_config = SamplingConfig() if sampling_config is None else sampling_config
-        self._agent = Agent(params=self._params_class and self._params_class())
+        self._agent = Agent(params=None if self._params_class is None else self._params_class())
         self._callbacks = TrainerCallbacks()
         self._logger_factory: LoggerFactory = LoggerFactoryDefault("csv")
         self._name: str | None = None

@@ -260,17 +260,15 @@ class Experiment:
                 if not files.holds(folder, self):
                     on_failure.callback(files.clear, folder, description_too=True)
                     files.write_description(folder, self, origin.git)
-                if not newest_checkpoint(folder / files.CHECKPOINTS):
+                elif run_folder_of(folder) and not newest_checkpoint(folder / files.CHECKPOINTS):
                     files.clear(folder, description_too=False)
             world = create_world(self, folder and folder / files.LOGS)
             on_failure.callback(world.close)
-            world.persist_directory, world.restore_directory = (
-                folder and str(folder),
-                self.config.policy_restore_directory,
-            )
+            world.restore_directory = self.config.policy_restore_directory
             if origin.policy is not None:
                 restore_policy(world, *origin.policy)
             if folder is not None:
+                world.persist_directory = str(folder)
                 details = str(folder / files.LOGS), self.name, run_id, files.config_for_logger(self)
                 world.logger = self.logger_factory.create_logger(*details)
                 on_failure.callback(world.logger.finalize)

@@ -86,7 +86,7 @@ def create_world(experiment: "Experiment", monitor_dir: Path | None, model_file:
 
 
 def _normalize(envs: Environments, options: dict[str, Any]) -> None:
-    frozen = options | {"training": False, "norm_reward": False}
+    frozen: dict[str, Any] = options | {"training": False, "norm_reward": False}
     envs.train_envs, envs.test_envs = VecNormalize(envs.train_envs, **options), VecNormalize(envs.test_envs, **frozen)
     if envs.watch_env is not None:
         envs.watch_env = VecNormalize(envs.watch_env, **frozen)

@@ -54,6 +54,6 @@ def export(
 
 def _wrappers_of(settings: Settings) -> list[str]:
     """What the file leaves to whoever runs it."""
-    names = [name for part in [*settings.env_wrapper, *settings.vec_env_wrapper] for name in part]
+    names = [name.rpartition(":")[2] for part in [*settings.env_wrapper, *settings.vec_env_wrapper] for name in part]
     names = ["AtariWrapper"] * (settings.atari and "AtariWrapper" not in names) + names
     return names + [f"a stack of {settings.frames} frames"] * (settings.frames > 1)

@@ -4,6 +4,7 @@ import contextlib
 import difflib
 import re
 import reprlib
+import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -27,7 +28,7 @@ def at(*keys: Any) -> Iterator[None]:
 
 def folded(key: Any) -> str:
     """The usual spelling of a key, such as `n_steps` for `N-Steps`."""
-    return re.sub(r"[-\s]", "_", str(key).strip().lower())
+    return re.sub(r"[-\s]", "_", unicodedata.normalize("NFKC", str(key)).strip().lower())
 
 
 def nearest(word: str, names: Iterable[str]) -> str | None:

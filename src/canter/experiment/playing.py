@@ -117,7 +117,7 @@ def _left_to_trust(saved: Saved, settings: Settings) -> Settings:
     def is_chosen(name: str) -> bool:
         return any(f"{name}.".startswith(f"{one}.") for one in chosen)
 
-    parts = {
+    parts: dict[str, Any] = {
         key: [part for part in getattr(settings, key) if not any(map(is_chosen, part))]
         for key in ("env_wrapper", "vec_env_wrapper")
     }

@@ -26,7 +26,7 @@ from canter.experiment.environments import import_modules, is_atari, resolve_env
 from canter.experiment.errors import RunError, at
 from canter.experiment.options import as_data, defaults_of, model_arguments, normalize_arguments
 from canter.experiment.provenance import git_state
-from canter.experiment.settings import PART_KEYS, Settings
+from canter.experiment.settings import PART_KEYS, Settings, as_frames
 from canter.experiment.tuned import tuned_entry
 from canter.experiment.values import as_count, as_seed, as_switch, is_none
 from canter.experiment.wrapping import env_arguments, monitor_arguments, scope_of
@@ -35,7 +35,6 @@ from canter.store.system import get_system_info
 
 DEFAULT_STEPS = 100_000
 _SMALLEST_CNN_IMAGE = 36
-_MOST_FRAMES = 1024
 
 
 def resolve_settings(
@@ -137,7 +136,7 @@ def _wrapping(env: str, options: dict[str, Any], entry: Entry, scope: Scope) -> 
     parts = {key: parts_of(key, options.pop(key, None), scope) for key in PART_KEYS}
     with at("frame_stack"):
         frames = options.pop("frame_stack", None)
-        frames = None if is_none(frames) else as_count("frame_stack", frames, most=_MOST_FRAMES)
+        frames = None if is_none(frames) else as_frames("frame_stack", frames)
     is_game = is_atari(env, built(env_kwargs))
     is_listed = is_game and any(part.maker is AtariWrapper for part in parts["env_wrapper"])
     with at("atari"):

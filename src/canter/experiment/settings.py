@@ -16,6 +16,7 @@ FORMAT = 2
 ATARI_STACK = 4
 IF_TRUSTED = "If you trust where it came from, add --trust."
 PART_KEYS = ("env_wrapper", "vec_env_wrapper", "callback")
+_MOST_FRAMES = 1024
 _HEADING = "The settings of a canter run, with every default filled in."
 _WRITES_TO = ("filename", "video_folder", "save_path")
 _TYPED = {"env": "the environment", "steps": "--steps", "seed": "--seed", "imports": "--import"}
@@ -157,6 +158,10 @@ def _part(key: str, value: Any) -> dict[str, dict[str, Any]]:
     return {_name(key, name): _mapping(key, arguments) for name, arguments in value.items()}
 
 
+def as_frames(key: str, value: Any) -> int:
+    return as_count(key, value, most=_MOST_FRAMES)
+
+
 def _script(key: str, value: Any) -> dict[str, str]:
     if not all(isinstance(_mapping(key, value).get(name), str) for name in ("file", "entry", "text")):
         raise RunError(f"{key} must have a file, an entry and a text.")
@@ -184,16 +189,17 @@ def _list_of(read: _Reader) -> _Reader:
 
 
 _READERS: dict[str, _Reader] = {
-    "algorithm": lambda key, value: _name(key, value).lower(),
+    "algorithm": lambda key, value: folded(_name(key, value)),
     "env": _name,
     "seed": as_seed,
+    "frame_stack": _optional(as_frames),
     "normalize": _normalize,
     "options": lambda key, value: by_usual_keys(_mapping(key, value)),
     "imports": _list_of(_name),
     "git_dirty": _optional(as_switch),
     "script": _optional(_script),
     **dict.fromkeys(["steps", "n_envs", "eval_episodes"], as_count),
-    **dict.fromkeys(["checkpoint_every", "eval_every", "frame_stack"], _optional(as_count)),
+    **dict.fromkeys(["checkpoint_every", "eval_every"], _optional(as_count)),
     **dict.fromkeys(["atari", "checkpoints"], as_switch),
     **dict.fromkeys(["versions", "env_kwargs", "monitor_kwargs"], _mapping),
     **dict.fromkeys(["source", "git_commit"], _optional(lambda _, value: str(value))),

@@ -98,6 +98,8 @@ def _advice(text: str, error: Exception) -> str:
         return str(error)
     if any(quote in text for quote in CURLY_QUOTES):
         return "It has curly quotes: use ' or \"."
+    if "\xa0" in text:
+        return "It has a no-break space, as from a web page. Use plain spaces."
     if odd := next((char for char in text if not char.isascii()), None):
         return f"It has the character {odd!a}: type it again."
     if re.search(r"=\s*-?\d+,\d", text):

@@ -19,7 +19,7 @@ from canter.envs.frame_stack import VecFrameStack
 from canter.envs.lookup import is_wrapped, unwrap_wrapper
 from canter.envs.monitor import Monitor
 from canter.envs.zoo import FrameSkip, TruncatedOnSuccessWrapper
-from canter.experiment.config.keywords import Signature, checked_keywords, signature_of
+from canter.experiment.config.keywords import Signature, checked_keywords, signature_of, slips_explained
 from canter.experiment.config.names import Scope, built
 from canter.experiment.config.parts import Part, parts_of
 from canter.experiment.config.scripts import module_name, objects_of
@@ -59,14 +59,18 @@ def scope_of(settings: Settings, *, trust: bool = False) -> Scope:
     return Scope(modules, objects, trust=trust)
 
 
+def _creator_of(env_id: str) -> Any:
+    creator: Any = gym.spec(bare_id(env_id)).entry_point
+    with contextlib.suppress(Exception):  # making the environment will say what is wrong
+        creator = gym.envs.registration.load_env_creator(creator) if isinstance(creator, str) else creator
+    return creator
+
+
 def env_arguments(env_id: str, env_kwargs: Any, scope: Scope) -> dict[str, Any]:
     """`env_kwargs`, checked against what the environment takes."""
     if not env_kwargs:
         return {}
-    creator: Any = gym.spec(bare_id(env_id)).entry_point
-    with contextlib.suppress(Exception):  # making the environment will say what is wrong
-        creator = gym.envs.registration.load_env_creator(creator) if isinstance(creator, str) else creator
-    hints, is_open = signature_of(creator)
+    hints, is_open = signature_of(_creator_of(env_id))
     with at("env_kwargs"):
         return checked_keywords("env_kwargs", env_kwargs, Signature(hints | _OF_GYMNASIUM_MAKE, is_open), scope)
 
@@ -161,7 +165,12 @@ class Stack:
 
         monitor_kwargs = built(monitor_arguments(settings.env, settings.monitor_kwargs, self.scope))
         options = {"env_kwargs": env_kwargs, "monitor_dir": monitor_dir, "monitor_kwargs": monitor_kwargs}
-        return make_envs(settings.env, n_envs, seed, wrapper_class=wrap, **options)
+        with (
+            slips_explained("env_kwargs", _creator_of(settings.env))
+            if settings.env_kwargs
+            else contextlib.nullcontext()
+        ):
+            return make_envs(settings.env, n_envs, seed, wrapper_class=wrap, **options)
 
 
 def _stacked(envs: Any, frames: int) -> Any:

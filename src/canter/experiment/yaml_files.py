@@ -103,6 +103,8 @@ def _syntax_fault(text: str, error: yaml.MarkedYAMLError) -> str:
     for number, line in reversed(list(enumerate(text.splitlines()))[first : mark.line + 1]):
         if cause := _typographic_fault(re.sub(r"(^|\s)#.*", "", line)):
             return f"line {number + 1}: {cause}"
+    if "'`'" in str(error.problem):
+        return f"line {mark.line + 1}: it has a Markdown code fence, or a backtick. Delete that."
     if "'\\t'" in str(error.problem):
         return f"line {mark.line + 1}: YAML does not allow a tab here. Use spaces."
     context = f", {error.context} from line {opened.line + 1}" if opened and opened.line != mark.line else ""

@@ -7,7 +7,9 @@ import sys
 import time
 from pathlib import Path
 
+import gymnasium as gym
 import pytest
+from gymnasium.envs.classic_control import CartPoleEnv
 
 from canter.experiment.config import entry_of, write_config
 from canter.experiment.errors import RunError
@@ -47,6 +49,7 @@ SAME = {
     "upper case": TEXT.upper(),
     "lower case": TEXT.lower(),
     "hyphens": TEXT.replace("n_steps", "n-steps").replace("learning_rate", "Learning Rate"),
+    "full width": TEXT.replace("Mlp", "\uff2d\uff4c\uff50"),
     "no version": TEXT.replace("-v1", ""),
     "sums": TEXT.replace("[8, 8]", "[2**3] * 2"),
     "default": TEXT.replace("CartPole-v1", "default"),
@@ -108,6 +111,8 @@ def test_the_same_file_saved_or_typed_otherwise_gives_the_same_run(resolve, cont
         ("        skip", "      skip", 16, "indent"),
         ("  env_wrapper:", "env_wrapper:", 15, "in no entry"),
         ("normalize: true", "normalize:true", 10, "from line 9"),
+        ("base: &base", "```yaml\nbase: &base", 1, "code fence"),
+        ("[8, 8]", "[8,\xa08]", 12, "no-break space"),
         ("*base", "*bass", 5, "bass"),
         ("[8, 8]", "[open('made', 'w')]", 12, "No code is run"),
         ("lin_0.001", "!!python/object/apply:os.mkdir [made]", 8, "not plain data"),
@@ -229,6 +234,18 @@ def test_even_with_trust_only_a_class_of_the_right_kind_is_called(resolve, packa
     with pytest.raises(RunError, match="not a subclass"):
         resolve(f"{key}: mine.parts.{name}", trust=True)
     assert not Path("called").exists()
+
+
+def test_a_slip_among_arguments_that_are_passed_on_is_named_too(resolve, monkeypatch):
+    class Own(CartPoleEnv):
+        def __init__(self, size=(1, 2), **more):
+            super().__init__(**more)
+            self.size = size
+
+    monkeypatch.setitem(gym.registry, "Own-v0", gym.envs.registration.EnvSpec("Own-v0", Own))
+    assert make_model(resolve("env_kwargs:\n  size: 3, 4", env="Own-v0")).env.get_attr("size") == [(3, 4)]
+    with pytest.raises(RunError, match=r"line 3: .*'sutton_reward'. Did you mean sutton_barto_reward"):
+        resolve("env_kwargs:\n  size: 3, 4\n  sutton_reward: true", env="Own-v0")
 
 
 def test_the_peers_names_need_no_peer(resolve, monkeypatch):

@@ -29,7 +29,7 @@ class ConfigFile:
     def entry(self, algorithm: str, env_id: str) -> Entry:
         """The entry that the RL Zoo would use: the id's own, or else `atari` for a game, or else `default`."""
         document = self.document
-        keys = () if _is_one_entry(document.data) else (self._key_for(env_id),)
+        keys: tuple[str, ...] = () if _is_one_entry(document.data) else (self._key_for(env_id),)
         values = document.data[keys[0]] if keys else document.data
         if not isinstance(values, Mapping):
             fault = "is empty" if values is None else f"is {shown(values)}"

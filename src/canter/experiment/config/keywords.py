@@ -1,11 +1,12 @@
 """Checks the keyword arguments for an environment, wrapper, optimizer or buffer against its signature."""
 
 import collections.abc
+import contextlib
 import inspect
 import re
 import types
 import typing
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 from torch import nn
@@ -15,6 +16,7 @@ from canter.experiment.errors import RunError, at, folded, shown, suggestion
 from canter.experiment.values import Grouped, as_count, as_number, as_switch, is_none, number_advice, unpacked
 
 _LAYER = re.compile(r"((torch|th)\.)?nn\.(modules\.\w+\.)?(?P<name>\w+)")
+_BARE_TUPLE = re.compile(r"[-\w. ]+(,[-\w. ]*)+")
 _CLOSED = ("canter", "gymnasium", "torch")
 """Packages whose `**kwargs` only go on to a base class."""
 _SEQUENCES = (tuple, list, collections.abc.Sequence)
@@ -67,7 +69,9 @@ def _annotations(function: Any) -> dict[str, Any]:
 
 def as_mapping(key: str, value: Any) -> dict[Any, Any]:
     if not isinstance(value := unpacked(key, value), dict):
-        raise RunError(f"{key} must be a dict, not {shown(value)}: set one entry as {key}.NAME=VALUE.")
+        raise RunError(
+            f"{key} must be a dict, such as dict(NAME=VALUE), not {shown(value)}. {key}.NAME sets one entry."
+        )
     return value
 
 
@@ -96,6 +100,20 @@ def checked_keywords(key: str, values: Any, signature: Signature, scope: Scope) 
     return checked
 
 
+@contextlib.contextmanager
+def slips_explained(key: str, target: Any, given: int = 0) -> Iterator[None]:
+    """Where a constructor passes `**kwargs` on, only calling it shows that one of them is unknown."""
+    try:
+        yield
+    except RunError as error:
+        refused = re.search(r"unexpected keyword argument '(\w+)'", str(error))
+        names = signature_of(target, given).hints
+        if refused is None or error.path or not names or refused[1] in names:
+            raise
+        with at(key, refused[1]):
+            raise RunError(f"{key} has no option {shown(refused[1])}. {suggestion(refused[1], names)}") from error
+
+
 def _fitted(key: str, value: Any, hint: Any, scope: Scope) -> Any:
     is_guess = isinstance(hint, Guess)
     kinds = kinds_of(hint.kind if is_guess else hint)
@@ -105,7 +123,8 @@ def _fitted(key: str, value: Any, hint: Any, scope: Scope) -> Any:
     if is_optional and is_none(value):
         return None
     if sequence := next((kind for kind in _SEQUENCES if kind in kinds), None):
-        if isinstance(value := unpacked(key, value), list | tuple):
+        is_bare = len(kinds) == 1 and isinstance(value, str) and _BARE_TUPLE.fullmatch(value)
+        if isinstance(value := unpacked(key, f"({value})" if is_bare else value), list | tuple):
             inner = set(kinds[sequence]) - {...}
             item_hint = inner.pop() if len(inner) == 1 else Any
             items = [_fitted(f"each entry of {key}", item, item_hint, scope) for item in value]
@@ -131,8 +150,8 @@ def _scalar(key: str, value: Any, kinds: Collection[Any]) -> Any:
         return as_switch(key, value)
     if number is None:
         raise RunError(f"{key} must be a number, not {shown(value)}.{number_advice(value)}")
-    if type(value) is int:
-        return value
+    if type(value) is int or (isinstance(value, str) and re.fullmatch(r"\s*-?\d{1,30}\s*", value)):
+        return int(value)
     if float in kinds:
         return number
     if not number.is_integer():

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from canter.experiment.environments import import_module
-from canter.experiment.errors import RunError, shown, suggestion
+from canter.experiment.errors import RunError, folded, shown, suggestion
 from canter.store.classes import find_class
 
 _PEERS = ("stable_baselines3", "sb3_contrib", "rl_zoo3")
@@ -39,7 +39,7 @@ def built(argument: Any) -> Any:
 def choose(key: str, value: Any, choices: Mapping[str, Any]) -> Any:
     """The choice that `value` names, in any letter case."""
     for name, choice in choices.items():
-        if str(value).strip().lower() == name.lower():
+        if folded(value) == folded(name):
             return choice
     raise RunError(f"{key} cannot be {shown(value)}. {suggestion(str(value), choices)}")
 

@@ -16,7 +16,7 @@ from canter.envs.vec_monitor import VecMonitor
 from canter.envs.video import VecVideoRecorder
 from canter.envs.wrappers import ActionMasker, TimeFeatureWrapper
 from canter.experiment.config.callbacks import RawStatisticsCallback, SaveVecNormalizeCallback
-from canter.experiment.config.keywords import checked_keywords, signature_of
+from canter.experiment.config.keywords import checked_keywords, signature_of, slips_explained
 from canter.experiment.config.names import Named, Scope, built
 from canter.experiment.errors import RunError, at, described, shown
 from canter.experiment.values import is_none, unpacked
@@ -56,13 +56,14 @@ class Part(NamedTuple):
 
     def make(self, *inner: Any) -> Any:
         """The callback, or the wrapper around `inner`."""
-        try:
-            if inner or isinstance(self.maker, type):
-                return self.maker(*inner, **built(self.arguments))
-            return coerce_callback(self.maker)
-        except Exception as error:
-            name = getattr(self.maker, "__name__", self.name)
-            raise RunError(f"Cannot make {name}: {described(error)}.") from error
+        name = getattr(self.maker, "__name__", self.name)
+        with slips_explained(name, self.maker, len(inner)):
+            try:
+                if inner or isinstance(self.maker, type):
+                    return self.maker(*inner, **built(self.arguments))
+                return coerce_callback(self.maker)
+            except Exception as error:
+                raise RunError(f"Cannot make {name}: {described(error)}.") from error
 
 
 def parts_of(key: str, value: Any, scope: Scope) -> list[Part]:

@@ -80,7 +80,8 @@ def split(entry: Mapping[Any, Any]) -> tuple[dict[Any, Any], dict[str, Any]]:
             return {key: plain(item, (*path, key)) for key, item in value.items()}
         if isinstance(value, dict) and len(value) == 1 and callable(maker := next(iter(value))):  # {Wrapper: arguments}
             return {plain(maker, path): plain(value[maker], (*path, "arguments"))}
-        objects[reference := REFERENCE + ".".join(map(str, path))] = value
+        name = value.__name__ if isinstance(value, type | types.FunctionType) else type(value).__name__
+        objects[reference := f"{REFERENCE}{'.'.join(map(str, path))}:{name}"] = value
         return reference
 
     return {key: plain(value, (key,)) for key, value in entry.items()}, objects

@@ -59,8 +59,9 @@ def compare_with_waiting() -> None:
 
 def main() -> None:
     warnings.simplefilter("ignore")
+    torch.set_num_threads(1)  # which is what suits Tianshou at this size
     print("| Environments | Call | canter | Tianshou | Ratio |\n|---|---|---|---|---|")
-    for n_envs, amount in [(1, {"n_step": 1000}), (8, {"n_step": 4000}), (8, {"n_episode": 100})]:
+    for n_envs, amount in [(1, {"n_step": 1000}), (8, {"n_step": 1000}), (8, {"n_episode": 40})]:
         both = ours(n_envs), theirs(n_envs)
         rounds = [[one.collect(**amount, reset_before_collect=True).collect_speed for one in both] for _ in range(6)]
         mine, other = (statistics.median(speeds[1:]) for speeds in zip(*rounds))

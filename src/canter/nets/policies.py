@@ -38,6 +38,7 @@ class BasePolicy(BaseModel, ABC):
     """Whether a `Collector` is gathering data to learn from, and so samples actions, or is testing."""
     deterministic_eval = True
     """Whether a `Collector` takes the likeliest action outside a training step."""
+    _not_state = ("in_training_step",)  # type: ignore[assignment]
 
     def __init__(self, *args: Any, squash_output: bool = False, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

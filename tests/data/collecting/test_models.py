@@ -303,3 +303,10 @@ def test_the_context_managers_nest_and_survive_an_exception():
         assert model.policy.in_training_step
         raise KeyError
     assert not model.policy.in_training_step and layer.training
+
+
+def test_a_checkpoint_does_not_carry_the_training_step_out_of_its_block(tmp_path):
+    first, resumed = (PPO("MlpPolicy", "CartPole-v1", n_steps=4, batch_size=4, n_epochs=1, **TINY) for _ in "ab")
+    with policy_within_training_step(first):
+        first.learn(4, checkpoint_dir=tmp_path)
+    assert resumed.learn(4, checkpoint_dir=tmp_path).num_timesteps == 4 and not resumed.in_training_step

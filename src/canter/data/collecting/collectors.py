@@ -131,7 +131,8 @@ class BaseCollector(ABC):
 
     def _checked_amounts(self, n_step: Any, n_episode: Any) -> tuple[int | None, int | None]:
         amount = n_step or n_episode
-        if (n_step and n_episode) or not isinstance(amount, numbers.Real) or not (amount >= 1 and amount % 1 == 0):
+        is_count = isinstance(amount, numbers.Real) and float(amount) >= 1 and float(amount).is_integer()
+        if (n_step and n_episode) or not is_count:
             raise ValueError(
                 f"Exactly one of n_step and n_episode must be a whole number above 0: got {n_step!r} and {n_episode!r}."
             )

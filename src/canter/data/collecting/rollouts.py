@@ -54,7 +54,7 @@ class RolloutFiller:
             return True
 
         episodes = self.carried or _without_history(model, slots)
-        lent = episodes | {"ep_info_buffer": deque(), "ep_success_buffer": deque()}
+        lent: Variables = episodes | {"ep_info_buffer": deque(), "ep_success_buffer": deque()}
         state = vars(model)
         own = {name: state.get(name) for name in lent}
         if self.buffer is not model.rollout_buffer:

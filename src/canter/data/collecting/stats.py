@@ -80,5 +80,5 @@ class CollectStats(CollectStatsBase):
         for name, values in list(episodes.items()):
             episodes[f"{name}_stat"] = SequenceSummaryStats.from_sequence(values) if values.size else None
         episodes["lens"] = episodes["lens"].astype(int)
-        counts = {"n_collected_episodes": n_collected_episodes, "n_collected_steps": n_collected_steps}
+        counts: dict[str, Any] = {"n_collected_episodes": n_collected_episodes, "n_collected_steps": n_collected_steps}
         return cls(collect_time=collect_time, collect_speed=collect_speed, **counts, **episodes)

@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from canter import PPO
+from canter import PPO, TD3
 from canter.cli.environment import spread_env_kwargs
 from canter.common.env_util import make_vec_env
 from canter.common.evaluation import evaluate_policy
@@ -105,6 +105,14 @@ def test_eval_rebuilds_the_arguments_wrappers_statistics_and_stack(canter):
     assert mean_return(canter("eval run --episodes 2 --env-kwargs g=3")) == pytest.approx(by_hand("run", 3), abs=0.051)
     assert "Did you mean g?" in canter("eval run --env-kwargs gg=3").refusal
     assert "--no-normalize" in canter("export run out.pt2").refusal
+
+
+def test_an_off_policy_run_stacks_frames_before_it_scales_them(canter):
+    Path("c.yml").write_text(STACKED)
+    options = "--set learning_starts=60 --set batch_size=4 --set policy_kwargs.net_arch=[4] --set backend=eager"
+    assert canter(f"train td3 Pendulum-v1 --config c.yml --out run {options}").status == 0
+    assert TD3.load("run/model.zip").normalization.obs_rms.mean.shape == (6,)
+    assert "10.0 steps" in canter("eval run --episodes 1").out
 
 
 def test_a_run_in_format_2_plays_as_it_did(canter):

@@ -1,7 +1,7 @@
 """A run's environments, in their wrappers.
 
 From the inside out, as in the RL Zoo: `Monitor`, `env_wrapper`, the VecEnv, `vec_env_wrapper`, `VecNormalize`, the
-stack of frames.
+stack of frames. Off-policy algorithms have the last two the other way round.
 """
 
 import contextlib
@@ -137,7 +137,8 @@ class Stack:
             for index, part in enumerate(parts_of("vec_env_wrapper", settings.vec_env_wrapper, self.scope)):
                 with at("vec_env_wrapper", index):
                     envs = part.make(envs)
-            if settings.frame_stack is None:  # the stack, if any, is a part of a game's wrappers
+            # A replay buffer stores what VecNormalize was given, and `atari` counts its stack among the wrappers.
+            if settings.frame_stack is None or "buffer_size" in settings.options:
                 envs = scale(_stacked(envs, settings.frames))
             else:
                 envs = _stacked(scale(envs), settings.frames)

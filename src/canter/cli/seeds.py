@@ -45,21 +45,7 @@ def finish_seeds(seeds: SeedFolder, runs: list[Run], launcher: Any, trust: bool)
     settings, start = runs[0].settings, time.monotonic()
     jobs = [RunJob(run.settings, run.folder, trust) for run in runs if not run.is_finished]
     _introduce(runs, len(jobs))
-    errors: dict[Path, str] = {}
-    stopped_by = None
-    try:
-        with launcher.open(total=len(jobs)) if jobs else contextlib.nullcontext() as pool:
-            for job in jobs:
-                pool.submit(job)
-            for _ in jobs:
-                if (outcome := pool.next_outcome()).error is not None:
-                    errors[outcome.job.folder] = outcome.error
-    except KeyboardInterrupt:
-        stopped_by = signal.SIGINT
-    except SystemExit as exit:
-        if exit.code != 128 + signal.SIGTERM:
-            raise
-        stopped_by = signal.SIGTERM
+    errors, stopped_by = _launch(jobs, launcher) if jobs else ({}, None)
     with _reader_may_be_gone():
         if stopped_by is not None:
             say(f"Stopped by {stopped_by.name}. What has been learned is saved.")
@@ -74,6 +60,25 @@ def finish_seeds(seeds: SeedFolder, runs: list[Run], launcher: Any, trust: bool)
         raise typer.Exit(128 + stopped_by)
     if errors:
         raise RunError(f"{_failures(runs, errors)} Once that is put right, `{resume}` finishes what is missing.")
+
+
+def _launch(jobs: list[RunJob], launcher: Any) -> tuple[dict[Path, str], signal.Signals | None]:
+    """Why each run failed that did, and the signal that stopped the rest, if one did."""
+    errors = {}
+    try:
+        with launcher.open(total=len(jobs)) as pool:
+            for job in jobs:
+                pool.submit(job)
+            for _ in jobs:
+                if (outcome := pool.next_outcome()).error is not None:
+                    errors[outcome.job.folder] = outcome.error
+    except KeyboardInterrupt:
+        return errors, signal.SIGINT
+    except SystemExit as stop:
+        if stop.code != 128 + signal.SIGTERM:
+            raise
+        return errors, signal.SIGTERM
+    return errors, None
 
 
 @contextlib.contextmanager

@@ -90,8 +90,18 @@ def train(
 
     from canter.experiment.training import resolve_settings
 
-    sources = {"config": config and config.expanduser(), "tuned": tuned, "imports": imports or (), "trust": trust}
-    resolved = resolve_settings(algorithm, env, total, options, env_kwargs=env_arguments, **sources)
+    config, modules = config and config.expanduser(), imports or ()
+    resolved = resolve_settings(
+        algorithm,
+        env,
+        total,
+        options,
+        config=config,
+        tuned=tuned,
+        env_kwargs=env_arguments,
+        imports=modules,
+        trust=trust,
+    )
     settings = upkeep.added_to(resolved, earlier)
     if count is None:
         _train_one(settings, out, earlier)

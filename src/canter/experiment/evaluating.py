@@ -41,8 +41,8 @@ class Evaluation(NamedTuple):
 
 def logged_evaluation(step: int, values: Mapping[str, Any]) -> Evaluation | None:
     """The one in a row of a run's log, if it has one."""
-    is_there = all(_KEYS[name] in values for name in ("mean", "std", "length"))
-    return Evaluation(step, **{name: values.get(key) for name, key in _KEYS.items()}) if is_there else None
+    found = {name: values[key] for name, key in _KEYS.items() if key in values}
+    return Evaluation(step, **found) if found.keys() >= {"mean", "std", "length"} else None
 
 
 def default_interval(settings: Settings) -> int:

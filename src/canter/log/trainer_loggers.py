@@ -119,7 +119,7 @@ class BaseLogger(ABC):
 
 
 def _flattened(nested: Mapping[str, Any], prefix: str, delimiter: str, kinds: Any) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in nested.items():
         key = f"{prefix}{delimiter}{name}" if prefix else str(name)
         if isinstance(value, Mapping):

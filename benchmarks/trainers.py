@@ -3,6 +3,8 @@
 import sys
 import tempfile
 import time
+from collections.abc import Callable
+from typing import Any
 
 from canter import A2C, DQN, PPO, SAC
 from canter.experiment.trainers import trainer_class_for
@@ -17,12 +19,12 @@ ROWS = {
 }
 
 
-def by_trainer(model, steps, **options):
+def by_trainer(model: Any, steps: int, **options: Any) -> None:
     kind = trainer_class_for(model)
     kind(model, EPOCHS, step_per_epoch=steps // EPOCHS, verbose=False, show_progress=False, **options).run()
 
 
-def with_logger(model, steps):
+def with_logger(model: Any, steps: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         by_trainer(model, steps, logger=(logger := TrainerLogger(folder)))
         logger.finalize()
@@ -36,9 +38,9 @@ WAYS = {
 }
 
 
-def seconds(make, steps, way):
+def seconds(make: Callable[[], Any], steps: int, way: Callable[[Any, int], Any]) -> float:
     """After a run that has recorded the model's programs."""
-    model = make().learn(min(steps // 4, 2048))
+    way(model := make(), steps // 2)
     start = time.perf_counter()
     way(model, steps)
     return time.perf_counter() - start

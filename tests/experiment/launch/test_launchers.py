@@ -210,7 +210,7 @@ def test_the_driver_shows_what_jobs_print_and_warn(launcher, capsys):
     out, err = capsys.readouterr()
     assert out == "a [bold]line\n" and err.strip() == "no end"
     with warnings.catch_warnings():
-        warnings.simplefilter("error", FutureWarning)
+        warnings.simplefilter("error", (BytesWarning, FutureWarning))
         assert run(launcher, talk)[0].error == "FutureWarning: take care."
 
 

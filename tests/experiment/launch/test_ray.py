@@ -78,7 +78,9 @@ def test_an_address_with_no_cluster_is_an_error_at_once(ray):
 def test_a_cluster_with_no_room_says_so_and_the_users_session_stays(ray, cluster, monkeypatch):
     monkeypatch.setattr(ray_launcher, "QUIET_SECONDS", 0.1)
     with ray_session(cluster.address, 0):
-        with pytest.warns(RuntimeWarning, match="no room: a job needs 2 CPUs on one node, and 2 of the cluster's 2"):
+        with pytest.warns(
+            RuntimeWarning, match="lack of room: a job needs 2 CPUs on one node, and 2 of the cluster's 2"
+        ):
             outcomes = run(RayLauncher(threads=2, patience=0.5), print, print)
         assert [each.error.endswith("It waited for 0.5 seconds.") for each in outcomes] == [True, True]
         with pytest.raises(RunError, match="already connected"):

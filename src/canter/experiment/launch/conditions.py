@@ -88,7 +88,11 @@ class Conditions(NamedTuple):
         """The seeds are draws from the driver's generators: jobs differ, and a seeded script repeats itself."""
         switches = _read_switches() | {"threads": threads, "children's threads": str(threads)}
         seeds = random.getrandbits(64), np.random.randint(2**32, dtype=np.int64), torch.randint(2**62, (), device="cpu")
-        filters = [(action, text, name_of_class(kind), *rest) for action, text, kind, *rest in warnings.filters]
+        filters = [
+            (action, text, name_of_class(kind), *rest)
+            for action, text, kinds, *rest in warnings.filters
+            for kind in (kinds if isinstance(kinds, tuple) else (kinds,))
+        ]
         return cls(switches, (seeds[0], int(seeds[1]), int(seeds[2])), filters)
 
     @contextlib.contextmanager

@@ -25,8 +25,8 @@ class _Pickler(cloudpickle.Pickler):
 
     def reducer_override(self, obj: Any) -> Any:
         is_definition = issubclass(type(obj), type | FunctionType) and getattr(obj, "__module__", None) == _SCRIPT
-        if is_definition and vars(sys.modules[_SCRIPT]).get(obj.__name__) is obj:
-            self.named[obj.__name__] = obj
+        if is_definition and vars(sys.modules[_SCRIPT]).get(name := obj.__name__) is obj:
+            self.named[name] = obj
         return super().reducer_override(obj)
 
 

@@ -25,7 +25,7 @@ from canter.log.optional import require_installed
 if TYPE_CHECKING:
     from canter.experiment.launch.mirror import Batch, Receiver
 
-QUIET_SECONDS = 15.0
+QUIET_SECONDS = 20.0
 """How long jobs wait for room in the cluster before the user is told."""
 _CENSUS_SECONDS = 2.0
 _CLOSE_SECONDS = 5.0
@@ -200,7 +200,7 @@ class _RayPool(WorkerPool):
             for kind, need in needs.items()
             if need
         ]
-        return f"The Ray cluster has no room: {'; '.join(facts)}."
+        return f"Ray has started no worker, most likely for lack of room: {'; '.join(facts)}."
 
     def _complete(self, order: Order, seat: Seat, task: Task) -> Order:
         if task.folder is not None and task not in self._homes:

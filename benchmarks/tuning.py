@@ -44,12 +44,15 @@ def main() -> None:
     parser.add_argument("--env", default="Pendulum-v1")
     parser.add_argument("--steps", type=int, default=50_000)
     parser.add_argument("--trials", type=int, default=50)
+    parser.add_argument("--seeds", type=int, default=1, help="in each trial")
+    parser.add_argument("--confirm", type=int, default=0)
     parser.add_argument("--fresh-seeds", type=int, default=10)
     parser.add_argument("--workers", type=int, default=1, help="with one, the search is repeatable")
     parser.add_argument("--out", type=Path, default=Path("runs/benchmark_tuning"))
     given = parser.parse_args()
     task = given.algorithm, given.env, "--steps", given.steps, "--workers", given.workers
-    canter("tune", *task, "--trials", given.trials, "--seed", SEARCH_SEED, "--out", given.out / "search")
+    effort = "--trials", given.trials, "--seeds", given.seeds, "--confirm", given.confirm
+    canter("tune", *task, *effort, "--seed", SEARCH_SEED, "--out", given.out / "search")
 
     rivals = {"found": ["--config", given.out / "search" / "best.yml"], "tuned": [], "defaults": ["--no-tuned"]}
     fresh = "--seeds", given.fresh_seeds, "--seed", FRESH_SEED

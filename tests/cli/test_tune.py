@@ -49,7 +49,9 @@ def test_workers_run_the_users_environment_to_the_same_scores_and_outlive_its_fa
     own_env("def __init__(self, bad=False): super().__init__(); self.gravity = float('nan') if bad else 9.8")
     search = f"tune a2c Own-v0 --import own_envs {SMALL} --trials 6 --sampler random --pruner none"
     search += " --search 'env_kwargs.bad=[true,false]' --search 'learning_rate=log(1e-3,0.1)'"
+    search += " --confirm 1"
     result = canter(f"{search} --workers 2")
+    assert "chosen on 1 further seed" in result.out and table()[0]["confirmed score"]
     assert result.status == 0 and "--import own_envs" in result.out.splitlines()[-1]
     assert canter(f"{search} --launcher sequential --out alone").status == 0
     assert [row | {"seconds": 0} for row in table()] == [row | {"seconds": 0} for row in table("alone")]

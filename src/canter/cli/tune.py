@@ -10,13 +10,13 @@ import typer
 
 from canter.cli import parameters as given
 from canter.cli.environment import EnvKwargs, Imports
-from canter.cli.output import counted, for_shell, number, say, say_facts
+from canter.cli.output import counted, for_shell, number, say, say_facts, say_table
 from canter.experiment import tuning
 from canter.experiment.algorithms import ALGORITHMS, algorithm_name
 from canter.experiment.errors import RunError, shown
 from canter.experiment.tuning.methods import PRUNERS, SAMPLERS
 from canter.experiment.tuning.ranges import spelled
-from canter.experiment.values import parse_env_kwargs
+from canter.experiment.values import as_count, parse_env_kwargs
 
 if TYPE_CHECKING:
     from canter.experiment.tuning.results import SearchResult
@@ -57,6 +57,7 @@ def tune(
     pruner: Annotated[str, _option("NAME", f"What stops poor trials early: {', '.join(PRUNERS)}.")] = "median",
     evaluations: Annotated[str, _option("N", "How often a trial's first seed is evaluated, for pruning.")] = "5",
     eval_episodes: Annotated[str, _option("N", "Test episodes in each evaluation.")] = "10",
+    confirm: Annotated[str, _option("N", "At the end, choose among the leaders on this many further seeds.")] = "0",
     timeout: Annotated[str | None, _option("TIME", "Start no trial after this long: seconds, 30m or 2h.")] = None,
     launcher: given.LauncherName = None,
     address: given.Address = None,
@@ -71,8 +72,8 @@ def tune(
     if ranges and space is not None:
         raise RunError("--search and --space do not go together. Put all the ranges in one of them.")
     counts: dict[str, Any] = {"trials": trials, "steps": steps, "seeds": seeds}
-    counts |= {"evaluations": evaluations, "eval_episodes": eval_episodes}
-    report = _Report(trials)
+    counts |= {"evaluations": evaluations, "eval_episodes": eval_episodes, "confirm": confirm}
+    report = _Report(as_count("--trials", trials), as_count("--confirm", confirm, 0) > 0)
     try:
         result = tuning.tune(
             algorithm_name(algorithm),
@@ -118,13 +119,9 @@ def _typed_ranges(assignments: list[str]) -> dict[str, str]:
 
 
 class _Report:
-    def __init__(self, trials: str) -> None:
+    def __init__(self, trials: int, confirms: bool) -> None:
         self.search: Search | None = None
-        self._typed_trials = trials
-
-    @property
-    def _trials(self) -> int:
-        return given.optional_count("--trials", self._typed_trials) or 0
+        self._trials, self._confirms = trials, confirms
 
     def introduce(self, search: "Search") -> None:
         self.search, base = search, search.base
@@ -147,19 +144,37 @@ class _Report:
         if (best := result.best) is None or result.settings is None:
             say("No trial is complete yet, so no config is written.")
             return
+        if self._confirms and not best.further_scores:
+            say("The leaders have not been confirmed. The same command goes on with that.")
         facts = {"trials": tally, "best": f"{number(best.score or 0.0)}, trial {best.number}"}
         if (base := result.base) is not None and base.state != "unfinished":
             facts["base settings"] = f"failed: {base.error}" if base.score is None else number(base.score)
+        if best.further_scores:
+            facts["best"] = f"trial {best.number}, chosen on {counted(len(best.further_scores), 'further seed')}"
         say("Result, as the mean test return:")
         say_facts(facts | {"config": str(result.config_file), "table": str(result.table_file)})
+        if best.further_scores:
+            _say_leaders(result)
         if not best.options:
             say("No trial has beaten the base settings, so the config holds those.")
         else:
             say("The best trial has:")
             say_facts({key: _brief(value) for key, value in best.options.items()})
             say("Its score is optimistic: the best of many trials has had luck with its seeds and test episodes.")
+            if not (best.further_scores or self._confirms):
+                say("It may even be worse than the base settings. Add --confirm 5 to test the leaders on more seeds.")
         say("Next, on seeds that the search has not seen:")
         say(f"  {_train_command(result)}")
+
+
+def _say_leaders(result: "SearchResult") -> None:
+    rows = [["trial", "in the search", "on further seeds", ""]]
+    for trial in result.trials:
+        if trial.score is not None and trial.confirmed_score is not None:
+            remark = "the base settings" if trial.is_base else ""
+            rows.append([str(trial.number), number(trial.score), number(trial.confirmed_score), remark])
+    say("The leaders:")
+    say_table(rows)
 
 
 def _brief(value: Any) -> str:

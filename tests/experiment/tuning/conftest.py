@@ -11,6 +11,7 @@ class Scripted:
 
     def __init__(self, folder):
         self.folder, self.jobs, self.fault = folder, [], lambda job, step: None
+        self.luck = lambda job: 0
 
     def __call__(self, **given):
         usual = dict(steps=1000, seed=3, tuned=False, out=self.folder, launcher="sequential", show_progress=False)
@@ -20,6 +21,7 @@ class Scripted:
     def run(self, job, link):
         self.jobs.append(job)
         score = -math.fabs(job.settings.options["gamma"] - 0.7)
+        score += self.luck(job)
         for step in (500, 1000):
             self.fault(job, step)
             if not link.ask(Standing(step, score)) and step < 1000:

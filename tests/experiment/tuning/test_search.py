@@ -102,6 +102,29 @@ def test_settings_that_were_tried_are_not_trained_again(search):
     }
 
 
+def test_confirming_sees_through_a_lucky_seed_and_resumes(search):
+    search.luck = lambda job: 5 if (job.number, job.seeds) == (2, [3]) else 0
+    lucky = search(trials=8)
+    assert lucky.best.number == 2
+    search.jobs, search.fault = [], stop_at(2, 500, interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        search(trials=8, confirm=2)
+    assert gamma_in(lucky.config_file) == lucky.best.options["gamma"]
+    search.fault = stop_at(None, None, None)
+    result = search(trials=8, confirm=2)
+    truly = min(gammas(result)[1:], key=lambda gamma: abs(gamma - 0.7))
+    assert gamma_in(result.config_file) == result.best.options["gamma"] == truly != lucky.best.options["gamma"]
+    assert len(search.jobs) == 6 * 2 + 1 and {job.seeds[0] for job in search.jobs} == {1003, 2003}
+    assert result.base.further_scores == [pytest.approx(-0.29)] * 2 and result.fresh_seed == 3003
+    assert search(trials=8).best == result.best and search(trials=9).best == lucky.best
+
+
+def test_a_leader_that_fails_on_a_further_seed_is_not_chosen(search):
+    leader = search(trials=3).best
+    search.fault = lambda job, step: 1 / ((job.number, job.seeds) != (leader.number, [2003]))
+    assert search(trials=3, confirm=2).best.number != leader.number
+
+
 def test_a_timeout_starts_no_more_trials(search):
     assert [trial.state for trial in search(trials=5, timeout=1e-6).trials] == ["complete"]
 

@@ -46,6 +46,7 @@ def tune(
     pruner: Any = "median",
     evaluations: int = 5,
     eval_episodes: int = 10,
+    confirm: int = 0,
     timeout: float | str | None = None,
     launcher: Any = "local",
     workers: int | None = None,
@@ -71,13 +72,15 @@ def tune(
     :param sampler: "tpe", "random" or an Optuna sampler.
     :param pruner: "median", "halving", "none" or an Optuna pruner.
     :param evaluations: how many times the first seed of a trial is evaluated, evenly over its steps.
+    :param confirm: at the end, train the five best trials and the base settings on this many further seeds each, and
+        choose among them by those alone.
     :param timeout: start no trial after this many seconds, or a time such as "30m".
     :param launcher: with `workers`, `address` and `threads`, as for `make_launcher`.
     :param on_start: called with the search when all is checked, before the first trial.
     """
     trials, seconds = as_count("--trials", trials), None if timeout is None else _as_seconds("--timeout", timeout)
     seeds, evaluations = as_count("--seeds", seeds, most=_MOST), as_count("--evaluations", evaluations, most=_MOST)
-    eval_episodes = as_count("--eval-episodes", eval_episodes)
+    eval_episodes, confirm = as_count("--eval-episodes", eval_episodes), as_count("--confirm", confirm, 0, _MOST)
     steps = None if steps is None else as_count("--steps", steps)
     sampler = method_name("sampler", sampler, SAMPLERS) if isinstance(sampler, str) else sampler
     pruner = method_name("pruner", pruner, PRUNERS) if isinstance(pruner, str) else pruner
@@ -95,7 +98,7 @@ def tune(
     base = resolve_settings(algorithm, env, steps, fixed, config=file, tuned=tuned, imports=imports, trust=trust)
     base = dataclasses.replace(base, eval_episodes=eval_episodes)
     entry_of(base)  # this and the next may refuse, and should do so before anything is written
-    trial_seeds(base, seeds + 1)
+    trial_seeds(base, seeds + confirm + 1)
     chosen = make_space(base, fixed, space, extend, trust)
 
     usual = f"{base.algorithm}_{base.env.rpartition(':')[2]}"
@@ -106,7 +109,7 @@ def tune(
         search = Search(home, Terms(chosen.base, seeds, evaluations, chosen.describe()), chosen, sampler, pruner)
         if on_start is not None:
             on_start(search)
-        search.run(trials, launcher, seconds, show_progress)
+        search.run(trials, confirm, launcher, seconds, show_progress)
         return search.result()
 
 

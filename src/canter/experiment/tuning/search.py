@@ -15,6 +15,7 @@ from canter.experiment.launch import Launcher, Outcome, Pool
 from canter.experiment.settings import Settings
 from canter.experiment.text import number
 from canter.experiment.tuning.built_in import setting
+from canter.experiment.tuning.confirming import Confirmation, confirmed_scores, further_seeds_used
 from canter.experiment.tuning.methods import make_pruner, make_sampler
 from canter.experiment.tuning.results import SearchResult, TrialRecord, write_best, write_table
 from canter.experiment.tuning.space import Space
@@ -42,33 +43,46 @@ class Search:
         self._running: dict[int, optuna.Trial] = {}
         self._failed: list[optuna.Trial] = []
         """The latest failures in a row. They stay open until it is known whether their settings were to blame."""
-        self._written: int | None = None
+        self._written: TrialRecord | None = None
         self._settings: Settings | None = None
 
     def result(self) -> SearchResult:
-        records = [TrialRecord.of(trial) for trial in self._trials()]
-        return SearchResult(self.home.folder, records, self.seeds, self._settings, self.study)
+        confirmed, used = confirmed_scores(self.study), len(self.seeds) + further_seeds_used(self.study)
+        records = [TrialRecord.of(trial, confirmed.get(trial.number, [])) for trial in self._trials()]
+        fresh_seed = trial_seeds(self._settings or self.base, used + 1)[-1]
+        return SearchResult(self.home.folder, records, self.seeds, fresh_seed, self._settings, self.study)
 
     @property
     def done(self) -> int:
         return len(self._trials(TrialState.COMPLETE, TrialState.PRUNED)) + len(self._failed)
 
-    def run(self, trials: int, launcher: Launcher, timeout: float | None, show_progress: bool) -> None:
-        """Goes on until the study has `trials` trials. After `timeout` seconds it starts no more."""
+    def run(self, trials: int, confirm: int, launcher: Launcher, timeout: float | None, show_progress: bool) -> None:
+        """Goes on until the study has `trials` trials, then gives the leaders `confirm` more seeds each.
+
+        After `timeout` seconds it starts nothing more.
+        """
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         with self._files_kept_up():
-            if self.done >= trials:
-                return
-            with launcher.open(answer=self._answer, show_progress=show_progress, total=trials - self.done) as pool:
+            if self.done < trials:
+                with launcher.open(answer=self._answer, show_progress=show_progress, total=trials - self.done) as pool:
+                    self._run_trials(pool, trials, deadline)
+                self._close()
+            if confirm and self.done >= trials:
+                last = Confirmation(self.home, self.space, self.result().trials, self.terms.seeds, confirm)
+                if last.missing:
+                    with launcher.open(lambda *_: True, show_progress, total=len(last.missing)) as pool:
+                        last.run(pool, deadline)
+                last.conclude()
+
+    def _run_trials(self, pool: Pool, trials: int, deadline: float) -> None:
+        self._start(pool)
+        while True:
+            while self._has_room(pool, trials) and time.monotonic() < deadline:
                 self._start(pool)
-                while True:
-                    while self._has_room(pool, trials) and time.monotonic() < deadline:
-                        self._start(pool)
-                    pool.set_heading(self._heading(trials))
-                    if not self._running:
-                        break
-                    self._finish(pool.next_outcome(), pool)
-            self._close()
+            pool.set_heading(self._heading(trials))
+            if not self._running:
+                return
+            self._finish(pool.next_outcome(), pool)
 
     def _trials(self, *states: TrialState) -> list[optuna.trial.FrozenTrial]:
         return self.study.get_trials(deepcopy=False, states=states or None)
@@ -199,10 +213,10 @@ class Search:
 
     def _write_files(self) -> TrialRecord | None:
         result = self.result()
-        if (best := result.best) is not None and best.number != self._written:
+        if (best := result.best) is not None and best != self._written:
             self._settings = self.space.settings_with(best.options)
             write_best(result, best, self._settings)
-            self._written = best.number
+            self._written = best
         keys = dict.fromkeys([*self.space.ranges, *(key for trial in result.trials for key in trial.options)])
         write_table(result, {key: setting(self.base, key) for key in keys})
         return best

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from canter.experiment.algorithms import algorithm_class
-from canter.experiment.config.entries import with_dicts_unpacked
-from canter.experiment.config.overrides import merged
+from canter.experiment.config.entries import merged, with_dicts_unpacked
 from canter.experiment.errors import RunError, folded, shown
 from canter.experiment.options import model_arguments
 from canter.experiment.settings import Settings

@@ -49,9 +49,10 @@ def resolve_env(env_id: str, imports: Iterable[str] = ()) -> str:
     if name in latest:
         return f"{module}{colon}{latest[name]}"
     match = nearest(without_version(name), latest)
-    own = "For one of your own, write module:Name-v0, or add --import MODULE."
-    hint = f"Did you mean {module}{colon}{latest[match]}?" if match else own
-    raise RunError(f"There is no environment {shown(env_id)}. {hint}")
+    hint = f" Did you mean {module}{colon}{latest[match]}?" if match else ""
+    if match is None or match.lower() != without_version(name).lower():
+        hint += " For one of your own, or of another package, write module:Name-v0 or add --import MODULE."
+    raise RunError(f"There is no environment {shown(env_id)}.{hint}")
 
 
 def _register_known(name: str) -> None:

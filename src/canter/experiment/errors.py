@@ -31,6 +31,11 @@ def folded(key: Any) -> str:
     return re.sub(r"[-\s]", "_", unicodedata.normalize("NFKC", str(key)).strip().lower())
 
 
+def keeps_case(key: Any) -> bool:
+    """Whether the names under `key` are arguments of the user's own class, to which `m` and `M` may be two."""
+    return folded(key) in ("env_kwargs", "features_extractor_kwargs", "env_wrapper", "vec_env_wrapper", "callback")
+
+
 def nearest(word: str, names: Iterable[str]) -> str | None:
     """The name that `word` is most likely a slip for, whatever the letter case, if any is close."""
     by_lower = {name.lower(): name for name in names}

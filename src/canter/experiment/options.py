@@ -74,6 +74,7 @@ _LEAST_COUNTS = {"verbose": 0, "sde_sample_freq": -1, "gradient_steps": -1, "lea
 _LEAST_COUNTS |= {"top_quantiles_to_drop_per_net": 0, "renorm_warmup_steps": 0, "n_critic_updates": 0}
 _OTHER_NAMES = {"lr": "learning_rate", "num_envs": "n_envs", "steps": "--steps", "n_timesteps": "--steps"}
 _OTHER_NAMES |= {"total_timesteps": "--steps", "epochs": "n_epochs", "discount": "gamma"}
+_OTHER_NAMES |= {"eval_freq": "--eval-every", "n_eval_episodes": "--eval-episodes", "save_freq": "--checkpoint-every"}
 _OF_THE_RUN = ("n_envs", "normalize", "atari", "seed", "frame_stack", "env_kwargs", "monitor_kwargs", *PART_KEYS)
 _NOT_ACTIVATIONS = ("GLU", "MultiheadAttention", "Softmax2d", "Threshold")  # these change the width or need arguments
 

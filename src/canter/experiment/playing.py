@@ -149,7 +149,7 @@ def _stack(saved: Saved, model: Any, trust: bool) -> Stack:
         settings = Settings("", env_id, 1, 0, 1, False, {}, {}, atari=atari)
     else:
         settings = replace(saved.run.settings, env=env_id)
-    settings = replace(settings, env_kwargs=merged(settings.env_kwargs, saved.env_kwargs))
+    settings = replace(settings, env_kwargs=merged(settings.env_kwargs, saved.env_kwargs, is_exact=True))
     scope = scope_of(settings, trust=trust)
     return Stack(without_window(settings), scope.letting_in(import_modules(saved.imports)))
 

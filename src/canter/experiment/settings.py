@@ -110,12 +110,13 @@ def read_settings(path: Path) -> Settings:
 
 
 def by_usual_keys(values: dict[Any, Any]) -> dict[str, Any]:
-    """`values`, with each key in its usual spelling."""
+    """`values`, with each key in its usual spelling, up to any dot: what follows may be a name of the user's."""
     typed: dict[str, Any] = {}
     for key in values:
-        if typed.setdefault(folded(key), key) != key:
+        first, dot, rest = str(key).partition(".")
+        if typed.setdefault(usual := folded(first) + dot + rest, key) != key:
             with at(key):
-                raise RunError(f"{folded(key)} is given twice, as {shown(typed[folded(key)])} and {shown(key)}.")
+                raise RunError(f"{usual} is given twice, as {shown(typed[usual])} and {shown(key)}.")
     return {usual: values[key] for usual, key in typed.items()}
 
 

@@ -16,6 +16,7 @@ LARGEST_SEED = 2**32 - 1
 CURLY_QUOTES = "\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb"
 GROUPED = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 """As in 100.000, which in half of the world is a hundred thousand."""
+NO_SEPARATORS = "Write a decimal point as a point, and a number without separators, as in 0.99 or 100000."
 
 _OPENINGS = re.compile(r"[\[{(]|dict\s*\(", re.IGNORECASE)
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
@@ -38,7 +39,8 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for assignment in assignments:
         key, equals, text = (part.strip() for part in assignment.partition("="))
-        *parents, last = names = key.replace("-", "_").split(".")
+        first, *inner = key.split(".")
+        *parents, last = names = [first.replace("-", "_"), *inner]  # the others may be keys of the user's own dict
         if not (equals and text and all(names)):
             raise RunError(f"Expected key=value, such as gamma=0.98, and got {shown(assignment)}.")
         holder = values
@@ -103,7 +105,7 @@ def _advice(text: str, error: Exception) -> str:
     if odd := next((char for char in text if not char.isascii()), None):
         return f"It has the character {odd!a}: type it again."
     if re.search(r"=\s*-?\d+,\d", text):
-        return "Write a decimal point as a point, and a number without separators."
+        return NO_SEPARATORS
     return "Write a list as [64,64] and a dict as dict(pi=[64],vf=[64]), in quotes if there are spaces."
 
 
@@ -158,14 +160,14 @@ def _combined(left: Any, operation: ast.operator, right: Any) -> Any:
     return _ARITHMETIC[type(operation)](left, right) if type(operation) in _ARITHMETIC else None
 
 
-def _dict(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
+def _dict(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
     result = {}
     for key, value in pairs:
-        if not isinstance(key, str):
-            raise ValueError("a key must be a name")
+        if not isinstance(key, str | int | float):
+            raise ValueError("a key must be a name or a number")
         if key in result:
             raise _Code(f"{shown(key)} is given twice.")
-        result[key] = value
+        result[float(key) if isinstance(key, Grouped) else key] = value
     return result
 
 
@@ -179,10 +181,10 @@ def as_number(value: Any) -> float | None:
 
 def number_advice(value: Any) -> str:
     """A sentence to add, for text that is a number as some countries or programs write it."""
-    if not isinstance(value, str) or as_number(value) is not None:
+    if not isinstance(value, str) or as_number(value.strip().lower().removeprefix("lin_")) is not None:
         return ""
     if re.fullmatch(r"(lin_)?[-+]?\d+([,.'\s\u2019]\d+)+(e[-+]?\d+)?", value.strip(), re.IGNORECASE):
-        return " Write a decimal point as a point, and a number without separators, as in 0.99 or 100000."
+        return f" {NO_SEPARATORS}"
     return " It has a dash in place of a minus sign." if re.search("[\u2010-\u2015\u2212]", value) else ""
 
 

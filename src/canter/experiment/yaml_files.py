@@ -9,8 +9,8 @@ from typing import Any
 
 import yaml
 
-from canter.experiment.errors import RunError, described, folded, shown
-from canter.experiment.values import CURLY_QUOTES, GROUPED, Grouped
+from canter.experiment.errors import RunError, described, folded, keeps_case, shown
+from canter.experiment.values import CURLY_QUOTES, GROUPED, NO_SEPARATORS, Grouped
 from canter.store.atomic import atomic_write
 
 LARGEST_FILE = 1 << 18
@@ -103,6 +103,8 @@ def _syntax_fault(text: str, error: yaml.MarkedYAMLError) -> str:
     for number, line in reversed(list(enumerate(text.splitlines()))[first : mark.line + 1]):
         if cause := _typographic_fault(re.sub(r"(^|\s)#.*", "", line)):
             return f"line {number + 1}: {cause}"
+    if "another document" in str(error.problem):
+        return f"line {mark.line + 1}: --- begins a second document, and only one is read. Delete that line."
     if "'`'" in str(error.problem):
         return f"line {mark.line + 1}: it has a Markdown code fence, or a backtick. Delete that."
     if "'\\t'" in str(error.problem):
@@ -143,6 +145,15 @@ def _fault(node: yaml.Node, message: str) -> RunError:
     return RunError(f"line {node.start_mark.line + 1}: {message}")
 
 
+def _check_not_split(node: yaml.ScalarNode, rest: str) -> None:
+    """In brackets a comma parts values: `[1,024]` would be 1 and 24, and `{g: 9,81}` 9 and a key with no value."""
+    mark: Any = node.start_mark
+    if node.style is None and re.fullmatch(rest, node.value):
+        before = mark.buffer[max(mark.pointer - 20, 0) : mark.pointer]
+        if start := re.search(r"\d+,\Z", before):
+            raise _fault(node, f"{start[0]}{node.value} is not one number. {NO_SEPARATORS}")
+
+
 class _Builder:
     """Makes data of nodes. An alias gives a copy, so that no two parts of the result are one object."""
 
@@ -155,7 +166,7 @@ class _Builder:
         if isinstance(node, yaml.ScalarNode):
             return self._scalar(node)
         if node.tag in (f"{_TAG}map", _ORDERED_DICT):
-            pairs = self._pairs(node, len(path))
+            pairs = self._pairs(node, len(path), any(map(keeps_case, path)))
             return {key: self._child(first, value, (*path, folded(key))) for key, (first, value) in pairs.items()}
         if isinstance(node, yaml.SequenceNode) and node.tag in (f"{_TAG}seq", f"{_TAG}python/tuple"):
             items = [self._child(item, item, (*path, str(index))) for index, item in enumerate(node.value)]
@@ -174,14 +185,14 @@ class _Builder:
     def _refused(self, node: yaml.Node) -> RunError:
         return _fault(node, f"the tag {shown(node.tag.replace(_TAG, '!!'))} is not plain data, and is not read.")
 
-    def _pairs(self, node: yaml.Node, depth: int) -> dict[Any, tuple[yaml.Node, yaml.Node]]:
+    def _pairs(self, node: yaml.Node, depth: int, is_exact: bool) -> dict[Any, tuple[yaml.Node, yaml.Node]]:
         """A mapping's own keys win over merged ones, and those of an earlier merge over those of a later."""
         own: dict[Any, tuple[yaml.Node, yaml.Node]] = {}
         merged: dict[Any, tuple[yaml.Node, yaml.Node]] = {}
         for key_node, value in self._written_pairs(node):
             self._spend(key_node, depth)
             if key_node.tag != f"{_TAG}merge":
-                if (key := self._key(key_node)) in own:
+                if (key := self._key(key_node, value)) in own:
                     earlier = own[key][0].start_mark.line + 1
                     raise _fault(key_node, f"{shown(key)} is given twice, here and on line {earlier}.")
                 own[key] = key_node, value
@@ -192,8 +203,8 @@ class _Builder:
                     self._spend(source, depth)
                     if not isinstance(source, yaml.MappingNode):
                         raise _fault(key_node, "<< must be followed by the alias of a mapping, as in `<<: *base`.")
-                    merged = self._pairs(source, depth + 1) | merged
-        replaced = set(map(folded, own))
+                    merged = self._pairs(source, depth + 1, is_exact) | merged
+        replaced = set() if is_exact else set(map(folded, own))
         return {key: pair for key, pair in merged.items() if folded(key) not in replaced} | own
 
     def _written_pairs(self, node: yaml.Node) -> Iterator[tuple[yaml.Node, yaml.Node]]:
@@ -206,16 +217,22 @@ class _Builder:
                     raise _fault(pair or arguments, "an OrderedDict must be a list of pairs.")
                 yield pair.value[0], pair.value[1]
 
-    def _key(self, node: yaml.Node) -> Any:
+    def _key(self, node: yaml.Node, value: yaml.Node) -> Any:
         if not isinstance(node, yaml.ScalarNode):
             raise _fault(node, "a key must be a name.")
         key = self._scalar(node)
-        return key if type(key) in (int, str) else node.value  # `on` and `null` are names here
+        if value.value == "":
+            _check_not_split(node, r"\d.*")
+        if isinstance(key, float):
+            return float(key)
+        is_name = key is None or (type(key) is bool and node.value.lower() not in ("true", "false"))
+        return node.value if is_name else key  # as `on` and `null` are here
 
     def _scalar(self, node: yaml.ScalarNode) -> Any:
         text = node.value
         if node.style is None and (cause := _typographic_fault(text)):
             raise _fault(node, cause)
+        _check_not_split(node, r"0\d+")
         if node.tag in (f"{_TAG}str", f"{_TAG}value", f"{_TAG}merge"):
             return text
         if node.tag.startswith(_NAME) and self._from_people:

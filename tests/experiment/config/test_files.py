@@ -99,6 +99,10 @@ def test_the_same_file_saved_or_typed_otherwise_gives_the_same_run(resolve, cont
         ("100000", "100,000", 6, "without separators"),
         ("100000", "100.000", 6, "thousands"),
         ("100000", "1:40", 6, "whole number"),
+        ("normalize: true", "normalize: {clip_obs: 2,5}", 9, "2,5 is not one number"),
+        ("normalize: true", "normalize: {norm_obs_keys: [1,024]}", 9, "1,024 is not one number"),
+        ("normalize: true", "eval_freq: 1000", 9, "Did you mean --eval-every?"),
+        ("CartPole-v1:", "---\nCartPole-v1:", 4, "second document"),
         ("skip: 2", "skip: 2.5", 17, "whole number"),
         ("skip: 2", "skip: 0", 16, "at least 1"),
         ("false", "nein", 11, "true or false"),
@@ -246,6 +250,58 @@ def test_a_slip_among_arguments_that_are_passed_on_is_named_too(resolve, monkeyp
     assert make_model(resolve("env_kwargs:\n  size: 3, 4", env="Own-v0")).env.get_attr("size") == [(3, 4)]
     with pytest.raises(RunError, match=r"line 3: .*'sutton_reward'. Did you mean sutton_barto_reward"):
         resolve("env_kwargs:\n  size: 3, 4\n  sutton_reward: true", env="Own-v0")
+
+
+@pytest.fixture
+def given(resolve, monkeypatch):
+    """The arguments that reach an environment whose names differ only in letter case."""
+
+    class Own(CartPoleEnv):
+        def __init__(self, m=0.1, M=1.0, noisy=False, table=None, render_mode=None, **more):
+            super().__init__()
+            self.given = {"m": m, "M": M, "noisy": noisy, "table": table, **more}
+
+    monkeypatch.setitem(gym.registry, "Own-v0", gym.envs.registration.EnvSpec("Own-v0", Own))
+
+    def arguments(text, *typed):
+        write_settings(resolve(text, env="Own-v0", env_kwargs=parse_env_kwargs(typed)), Path("settings.yml"))
+        return make_model(read_settings(Path("settings.yml"))).env.get_attr("given")[0]
+
+    return arguments
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("text", "typed", "expected"),
+    [
+        ("env_kwargs: {M: 5}", ["m=2"], {"m": 2, "M": 5}),
+        ("Env_Kwargs.M: 5\nenv_kwargs.m: 2\nenv_kwargs.GridSize: 3", [], {"m": 2, "M": 5, "GridSize": 3}),
+        ("base: &base {M: 5}\ndefault:\n  env_kwargs: {<<: *base, m: 2}", [], {"m": 2, "M": 5}),
+        ("env_kwargs: {table: {A: 1, b-c: 2}}", ["table.a=3", "table.b-c=4"], {"table": {"A": 1, "a": 3, "b-c": 4}}),
+        ("env_kwargs: {table: {0.5: 1, false: 2, on: 3}}", [], {"table": {0.5: 1, False: 2, "on": 3}}),
+        ("n_envs: 1", ["table={1: 'a', 0.125: 'b'}"], {"table": {1: "a", 0.125: "b"}}),
+    ],
+)
+def test_the_users_own_names_reach_the_environment_as_they_were_typed(given, text, typed, expected):
+    assert given(text, *typed) == {"m": 0.1, "M": 1.0, "noisy": False, "table": None} | expected
+
+
+@pytest.mark.parametrize(
+    ("typed", "warning"),
+    [
+        ("noisy=flase", "the text 'flase', though its default is true or false"),
+        ("m=1/60", "the text '1/60', though its default is a number"),
+        ("Noisy=true", "Noisy is taken to mean noisy"),
+    ],
+)
+def test_a_doubtful_argument_gets_a_warning(given, typed, warning):
+    with pytest.warns(UserWarning, match=warning):
+        given("n_envs: 1", typed)
+
+
+def test_an_id_of_another_package_is_not_only_taken_for_a_slip(resolve):
+    with pytest.raises(RunError, match=r"Did you mean HalfCheetah-v\d\? .*--import MODULE"):
+        resolve("n_envs: 1", env="HalfCheetahBulletEnv-v0")
 
 
 def test_the_peers_names_need_no_peer(resolve, monkeypatch):

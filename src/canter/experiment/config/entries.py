@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from canter.experiment.algorithms import algorithm_name
-from canter.experiment.errors import RunError, at, folded, shown
+from canter.experiment.errors import RunError, at, folded, keeps_case, shown
 from canter.experiment.settings import by_usual_keys
 from canter.experiment.values import as_number, as_switch, is_none, number_advice, unpacked
 from canter.experiment.yaml_files import Document
@@ -70,14 +70,15 @@ def _mentioned(message: str, values: Any) -> tuple[Any, ...]:
     return ()
 
 
-def merged(base: Any, overrides: Any) -> Any:
-    """Dicts are merged key by key, whatever the spelling. Anything else is replaced."""
+def merged(base: Any, overrides: Any, *, is_exact: bool = False) -> Any:
+    """Dicts are merged key by key: in whatever spelling, but for the user's own names. Anything else is replaced."""
     if not (isinstance(base, Mapping) and isinstance(overrides, Mapping)):
         return copy.deepcopy(overrides)
     result, by_fold = dict(base), {folded(key): key for key in base if key not in overrides}
     for key, value in overrides.items():
-        replaced = key if key in base else by_fold.get(folded(key), key)
-        result[key] = merged(result.pop(replaced, None) if replaced != key else result.get(key), value)
+        replaced = key if is_exact or key in base else by_fold.get(folded(key), key)
+        old = result.pop(replaced, None) if replaced != key else result.get(key)
+        result[key] = merged(old, value, is_exact=is_exact or keeps_case(key))
     return result
 
 

@@ -6,6 +6,7 @@ import inspect
 import re
 import types
 import typing
+import warnings
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
@@ -86,6 +87,8 @@ def spelled_as_in(key: str, values: dict[Any, Any], names: Collection[str], is_o
                 raise RunError(f"{key} has no option {shown(typed)}. {advice}")
             if name in spelled:
                 raise RunError(f"{key}.{name} is given twice, in two spellings.")
+        if is_open and name != typed:
+            warnings.warn(f"{key}.{typed} is taken to mean {name}, and not as a further argument.", stacklevel=2)
         spelled[name] = value
     return spelled
 
@@ -139,9 +142,12 @@ def _fitted(key: str, value: Any, hint: Any, scope: Scope) -> Any:
         return _scalar(key, value, kinds)
     except RunError:
         may_be_more = is_guess or not kinds.keys() <= {bool, int, float}
-        if may_be_more and not (number_advice(value) or isinstance(value, Grouped)):
-            return as_given(value, scope)
-        raise
+        if not may_be_more or number_advice(value) or isinstance(value, Grouped):
+            raise
+    if is_guess and isinstance(value, str):  # such as `flase`, which Python takes for true
+        usual = "true or false" if bool in kinds else "a number"
+        warnings.warn(f"{key} is given as the text {shown(value)}, though its default is {usual}.", stacklevel=2)
+    return as_given(value, scope)
 
 
 def _scalar(key: str, value: Any, kinds: Collection[Any]) -> Any:

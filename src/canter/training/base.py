@@ -257,6 +257,15 @@ class BaseAlgorithm(Persistent, Shareable, Guided, ABC):
 
     is_within_training_step = in_training_step
 
+    @property
+    def deterministic_eval(self) -> bool:
+        """The policy's: whether a `Collector` takes the likeliest action outside a training step."""
+        return self.policy.deterministic_eval
+
+    @deterministic_eval.setter
+    def deterministic_eval(self, value: bool) -> None:
+        self.policy.deterministic_eval = value
+
     # The environment
 
     @staticmethod

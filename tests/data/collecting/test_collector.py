@@ -14,7 +14,7 @@ from canter.common.evaluation import evaluate_policy
 from canter.common.vec_env import DummyVecEnv, VecFrameStack, VecMonitor, VecNormalize
 from canter.data import BaseCollector, Collector, CollectStats, VectorReplayBuffer
 from canter.envs.faults import BadStepError
-from tests.data.collecting.scripted import Script, Scripted, dummy, makers, taken
+from tests.data.collecting.scripted import Goals, Script, Scripted, dummy, makers, taken
 
 pytestmark = pytest.mark.filterwarnings("ignore:(With )?(n_step|n_episode)=")
 
@@ -207,6 +207,30 @@ def test_a_call_longer_than_the_buffer_leaves_the_latest_steps_in_order():
         t % 7 + 1 for t in range(400, 700)
     ]
     assert len(pickle.loads(pickle.dumps(buffer))[-5:]) == 5
+
+
+def test_any_rows_have_every_key_of_the_infos():
+    class Telling(Scripted):
+        def step(self, action):
+            *outcome, info = super().step(action)
+            return *outcome, info | ({"score": {"total": 2.5}} if self.t == 3 else {})
+
+    buffer = VectorReplayBuffer(8, 1)
+    Collector(Script(), dummy([[3]], Telling), buffer).collect(n_step=4, reset_before_collect=True)
+    assert buffer[:].info.score.total.tolist() == [0, 0, 2.5, 0]
+    for index in (0, 2, [0, 1], [7], []):
+        assert buffer[index].info == buffer.info[index]
+
+
+def test_an_assignment_that_would_not_reach_the_buffer_is_refused():
+    buffer = VectorReplayBuffer(8, 1)
+    assert buffer.next(0) == buffer.prev(0) == 0
+    Collector(Script(), dummy([[3]], Goals), buffer).collect(n_step=4, reset_before_collect=True)
+    with pytest.raises(AttributeError, match="Only a collector writes"):
+        buffer.rew = buffer.rew * 2
+    for column in (buffer.rew, buffer.obs.observation, buffer.info.t):
+        with pytest.raises(ValueError, match="read-only"):
+            column[0] = 1
 
 
 def test_a_subclass_of_the_base_gets_checked_arguments_and_the_resets():

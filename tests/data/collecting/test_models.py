@@ -65,8 +65,16 @@ def test_every_algorithm_and_its_bare_policy_is_tested_as_predict_acts(name):
 def test_a_policy_samples_in_a_training_step_or_without_deterministic_eval():
     model = PPO("MlpPolicy", Still(spaces.Discrete(5)), **TINY)
     assert len(set(actions_of(model, exploration_noise=True))) == 1 < len(set(actions_of(model, training=True)))
-    model.policy.deterministic_eval = False
-    assert len(set(actions_of(model))) > 1
+    model.deterministic_eval = False
+    assert len(set(actions_of(model))) > 1 and not model.policy.deterministic_eval
+
+
+def test_a_bare_policy_has_no_exploration_noise_and_says_so():
+    model = DQN("MlpPolicy", Still(spaces.Discrete(5)), buffer_size=10, **TINY)
+    collector = Collector(model.policy, model.env, exploration_noise=True)
+    with pytest.warns(UserWarning, match="the noise is the model's") as caught:
+        collector.collect(n_step=1, reset_before_collect=True)
+    assert caught[0].filename == __file__
 
 
 def test_epsilon_greedy_needs_exploration_noise_and_uses_the_models_rate():

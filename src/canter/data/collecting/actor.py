@@ -1,5 +1,6 @@
 """How a collector chooses actions: by the policy, with the model's exploration noise, or at random."""
 
+import warnings
 from types import MethodType
 from typing import Any
 
@@ -45,6 +46,12 @@ class Actor:
                 replay.Shortcut(step, self._deterministic),
                 policy,
                 policy.device,
+            )
+        if exploration_noise and not random and isinstance(model, BasePolicy):
+            warnings.warn(
+                "exploration_noise=True adds nothing to a bare policy's actions: the noise is the model's. "
+                "Use Collector(model, ...).",
+                stacklevel=5,
             )
         self._explores = exploration_noise and not random and hasattr(model, "_explorer")
         if self._explores:

@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from canter.data.batch import Batch
+from canter.data.batch.tree import leaves
 from canter.data.collecting.dealer import Dealer
 from canter.data.collecting.step import Step, Transition
 from canter.data.replay import ReplayBuffer
@@ -43,6 +44,8 @@ class VectorReplayBuffer:
         """Made once a collector has told the spaces."""
         self._written = np.zeros(self.buffer_num, np.int64)
         self._notes: dict[str, dict[int, dict[str, Any]]] = {"info": {}, "policy": {}}
+        self._examples: dict[str, dict[str, Any]] = {key: {} for key in self._notes}
+        """A value for every key that a note has had, so that any rows are read back with the same keys."""
         self._writer: object = None
         """Stands for whoever wrote the latest steps."""
 
@@ -80,11 +83,12 @@ class VectorReplayBuffer:
         info = self._notes["info"][index] = {**step.infos[env], "env_id": env}
         for key in hidden_keys:
             info.pop(key, None)
+        self._examples["info"].update(info)
         if step.memory is None:
             self._notes["policy"].pop(index, None)
         else:
             state = {name: part[:, env].copy() for name, part in zip(_MEMORY, step.memory)}
-            self._notes["policy"][index] = {"hidden_state": state}
+            self._notes["policy"][index] = self._examples["policy"] = {"hidden_state": state}
 
     def _end_episodes(self) -> None:
         self._arrays.timeouts[self._place(self.unfinished_index())] = 1
@@ -119,9 +123,18 @@ class VectorReplayBuffer:
             reason = ", since no collector has been given it" if key in KEYS else ""
             raise AttributeError(f"This {type(self).__name__} has no {key!r}{reason}.")
         column = self._column(key, np.arange(self.maxsize))
-        if isinstance(column, np.ndarray):
-            column.flags.writeable = False  # an assignment would not reach the buffer
+        for array in [value for *_, value in leaves(column)] if isinstance(column, Batch) else [column]:
+            if isinstance(array, np.ndarray):
+                array.flags.writeable = False  # an assignment would not reach the buffer
         return column
+
+    def __setattr__(self, key: str, value: Any) -> None:
+        if key in KEYS:
+            raise AttributeError(
+                f"Only a collector writes a {type(self).__name__}'s {key!r}. To change steps, copy_into a replay "
+                "buffer and change its arrays."
+            )
+        super().__setattr__(key, value)
 
     def __getitem__(self, index: Any) -> Batch:
         """The steps at an index or at several. A slice is of the stored steps, in the order of `sample_indices(0)`."""
@@ -155,7 +168,11 @@ class VectorReplayBuffer:
             )
         if key in self._notes:
             notes = [self._notes[key].get(index, {}) for index in indices.ravel().tolist()]
-            return Batch(notes)[np.arange(indices.size).reshape(indices.shape)[()]] if any(notes) else Batch()
+            present = set().union(*notes)
+            notes.append({name: value for name, value in self._examples[key].items() if name not in present})
+            if not any(notes):
+                return Batch()
+            return Batch(notes if notes[-1] else notes[:-1])[np.arange(indices.size).reshape(indices.shape)[()]]
         at = self._place(indices)
         if key == "rew":
             return arrays.rewards[at].astype(np.float64)
@@ -178,6 +195,8 @@ class VectorReplayBuffer:
 
     def _is_last(self, indices: np.ndarray) -> Any:
         """Whether no stored step follows: the episode has ended, was given up at a reset, or has got no further."""
+        if self._arrays is None:
+            return np.ones(indices.shape, bool)
         (newest, sizes), (rows, envs) = self._extent(), self._place(indices)
         ages = (newest[envs] - rows) % self._size
         is_marked = (self._arrays.dones[rows, envs] != 0) | (self._arrays.timeouts[rows, envs] != 0)
@@ -236,6 +255,7 @@ class VectorReplayBuffer:
         self.shared = self._arrays = replay_buffer
         self.buffer_num, self._size = replay_buffer.n_envs, replay_buffer.buffer_size
         self.maxsize, self._notes = self._size * self.buffer_num, {key: {} for key in self._notes}
+        self._examples = {key: {} for key in self._notes}
 
     def _transition(self, index: int, with_masks: bool) -> Transition:
         arrays, at = self._arrays, self._place(index)

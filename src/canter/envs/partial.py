@@ -64,7 +64,7 @@ class PartialStepper:
             self.step_async(actions)
             return self.step_wait()
         with contextlib.ExitStack() as undo:
-            undo.callback(setattr, self._wrappers[-1], "venv", self.venv)
+            undo.callback(setattr, self._wrappers[-1], "venv", self._wrappers[-1].venv)
             self._wrappers[-1].venv = self
             for layer in self._wrappers:
                 if type(layer) is VecNormalize and layer.training:

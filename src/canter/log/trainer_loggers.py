@@ -118,6 +118,13 @@ class BaseLogger(ABC):
         return restore_logged_data(log_path)
 
 
+def restart_intervals(logger: Any) -> None:
+    """For a run that counts from 0 again, and would log and save nothing until it had overtaken the one before."""
+    for name in (*(f"last_log_{scope}_step" for scope in DataScope), "last_save_step"):
+        if hasattr(logger, name):
+            setattr(logger, name, -1)
+
+
 def _flattened(nested: Mapping[str, Any], prefix: str, delimiter: str, kinds: Any) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for name, value in nested.items():

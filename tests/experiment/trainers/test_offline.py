@@ -42,6 +42,17 @@ def test_it_is_the_models_own_update_on_the_given_buffer(algorithm):
     assert (model.replay_buffer, model.env) == own and model.replay_buffer.size() == 0 and data.size() == 24
 
 
+def test_a_buffer_that_was_borrowed_serves_its_owner_as_before():
+    def taught(lends):
+        teacher = dqn(backend="eager").learn(24)
+        if lends:
+            student = dqn(n_steps=3, gamma=0.5, backend="eager")
+            trainer(student, 1, 2, OfflineTrainer, buffer=teacher.replay_buffer).run()
+        return weights(teacher.learn(16, reset_num_timesteps=False))
+
+    np.testing.assert_array_equal(taught(lends=True), taught(lends=False))
+
+
 def test_it_runs_sealed_and_leaves_the_environment_alone(monkeypatch):
     model, sealed, step = dqn(env := scripted(3, 3)), [], Updater.step
     monkeypatch.setattr(Updater, "step", lambda *given: sealed.append(replay.is_sealed()) or step(*given))

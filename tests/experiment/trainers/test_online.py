@@ -10,7 +10,9 @@ from canter.common.env_util import make_vec_env
 from canter.common.vec_env import VecNormalize
 from canter.data.collecting import AsyncCollector, Collector, VectorReplayBuffer
 from canter.experiment.trainers import OffpolicyTrainer, OnpolicyTrainer
+from canter.log import TrainerLogger
 from canter.training.sealed_run import SealedRun
+from tests.data.collecting.scripted import Masked, dummy
 from tests.experiment.trainers.small import Scripted, Written, dqn, outcome, ppo, scripted, small, tests_for, trainer
 from tests.resume.runs import At
 from tests.training import twins
@@ -132,8 +134,11 @@ def test_the_train_collectors_buffer_is_the_one_filled_and_learned_from(is_vecto
     assert len(buffer) == 40 if is_vector else model.replay_buffer is buffer
 
 
-def test_a_rollout_buffer_is_taken_too():
-    expected, model = outcome(ppo().learn(64)), ppo()
+def test_a_rollout_buffer_is_taken_too_and_a_vector_buffer_is_left_empty():
+    expected, model, unused = outcome(ppo().learn(64)), ppo(), VectorReplayBuffer(20, 2)
+    trainer(model, train_collector=Collector(model, model.env, unused)).run()
+    assert outcome(model) == expected and len(unused) == 0
+    model = ppo()
     buffer = RolloutBuffer(3, VECTOR, CHOICE, "cpu", n_envs=2)
     trainer(model, train_collector=Collector(model, model.env, buffer)).run()
     assert outcome(model) == expected and model.rollout_buffer is buffer
@@ -190,6 +195,42 @@ def test_tests_get_the_training_statistics_and_leave_them_alone():
         trainer(model, test_collector=Collector(model, drifts()))
 
 
+def test_a_collector_of_the_bare_policy_tests_with_the_models_statistics_and_masks():
+    model = ppo(VecNormalize(dummy([[5], [3]], Masked)), use_masking=True, backend="eager")
+    test_env = VecNormalize(dummy([[5]], Masked))  # which refuses a masked action
+    trainer(model, 1, 16, test_collector=Collector(model.policy, test_env)).run()
+    assert model.env.obs_rms.mean.all()
+    np.testing.assert_array_equal(test_env.obs_rms.mean, model.env.obs_rms.mean)
+
+
+@pytest.mark.parametrize("make", [ppo, dqn])
+@pytest.mark.parametrize("tests_there", [False, True])
+def test_returns_are_unscaled_in_an_environment_without_a_monitor(make, tests_there):
+    model = make(VecNormalize(inner := scripted(4, 2, pay=(100.0,))), backend="eager")
+    tests = Collector(model, model.env) if tests_there else None
+    epochs = list(trainer(model, 2, 16, step_per_collect=16, test_collector=tests))
+    assert [stats.train_collect_stat.returns.tolist() for stats in epochs] == [[100] * 6] * 2
+    assert model.env.venv is inner
+
+
+def test_an_episode_that_the_collector_began_is_reported_whole():
+    model = dqn(dummy([[10]]), backend="eager")
+    collector = Collector(model, model.env, model.replay_buffer)
+    collector.collect(n_step=6, random=True, reset_before_collect=True)
+    stats = next(trainer(model, 1, 4, train_collector=collector, step_per_collect=4)).train_collect_stat
+    assert (stats.lens.tolist(), stats.returns.tolist()) == ([10], [model.replay_buffer.rewards[:10].sum()])
+
+
+def test_a_rate_of_exploration_for_a_test_does_not_reach_training():
+    def actions(test_fn):
+        model = dqn(exploration_initial_eps=0, exploration_final_eps=0, learning_starts=0, backend="eager")
+        trainer(model, 4, 2, test_collector=tests_for(model), test_fn=lambda *_: test_fn(model)).run()
+        return model.replay_buffer.actions.tolist(), model.exploration_rate
+
+    assert actions(lambda model: setattr(model, "exploration_rate", 1.0)) == actions(lambda model: None)
+    assert actions(lambda model: model.set_eps(0.5))[1] == 0.5
+
+
 def test_after_a_test_in_the_training_environment_new_episodes_start():
     model = dqn(env := Scripted(5))
     trainer(model, 2, 7, test_collector=Collector(model, env), episode_per_test=1).run()
@@ -222,6 +263,15 @@ def test_raising_max_epoch_trains_on():
     assert (info.train_step, info.test_episode, training.epoch) == (96, 8, 3) and outcome(model) == expected
 
 
+def test_lowering_max_epoch_ends_the_run():
+    training = trainer(model := ppo(), 5, 16)
+    next(training)
+    training.max_epoch = 1
+    assert next(training, None) is None and (training.epoch, model.num_timesteps) == (1, 16)
+    training.max_epoch = 2
+    assert [stats.epoch for stats in iter(lambda: next(training, None), None)] == [2]
+
+
 def test_collecting_between_epochs_does_not_shorten_them():
     model = dqn(env := Scripted())
     collector = Collector(model, model.env, model.replay_buffer)
@@ -252,6 +302,15 @@ def test_updates_are_reported_and_logged():
     assert update.value_loss == model.logger.name_to_value["train/value_loss"]
     steps, losses = zip(*logger.of("update", "value_loss"))
     assert steps == (4, 8, 12, 16) and update.smoothed_loss["value_loss"] == pytest.approx(np.mean(losses))
+
+
+def test_a_second_run_is_logged_and_saved_like_the_first(tmp_path):
+    model, logger, saved = ppo(), TrainerLogger(tmp_path), []
+    options = dict(test_collector=tests_for(model), save_checkpoint_fn=lambda epoch, *_: saved.append(epoch))
+    training = trainer(model, 2, 16, logger=logger, **options)
+    training.run(), training.run(), logger.finalize()
+    assert saved == [1, 2] * 2
+    assert logger.restore_logged_data(tmp_path)["test"]["env_step"].tolist() == [0, 16, 32] * 2
 
 
 def test_what_is_printed(capsys):
@@ -301,16 +360,31 @@ def test_what_cannot_be_honoured_is_refused(algorithm, options, message):
 
 @pytest.mark.filterwarnings("ignore:.*AsyncCollector waits")
 def test_collectors_that_cannot_serve_are_refused():
+    class Own(Collector):
+        def _collect(self, **amounts):
+            return super()._collect(**amounts)
+
     model, other = dqn(), ppo()
+    filled = Collector(other, drifts(), VectorReplayBuffer(20, 2))
+    filled.collect(n_step=2, random=True, reset_before_collect=True)
     for learner, name, collector, message in [
         (model, "train", Collector(dqn(), drifts()), "another policy's"),
         (model, "train", AsyncCollector(model, drifts()), "not an AsyncCollector"),
         (model, "test", Collector(model, drifts(), model.replay_buffer), "would empty"),
         (model, "train", Collector(model, drifts(), ReplayBuffer(9, VECTOR, CHOICE, n_envs=3)), "n_envs=3"),
-        (other, "train", Collector(other, drifts(), VectorReplayBuffer(20, 2)), "cannot keep its experience"),
+        (other, "train", Collector(other, drifts(), model.replay_buffer), "cannot keep its experience"),
+        (other, "train", filled, "not from the 2 steps"),
+        (other, "train", Own(other, drifts()), "Own's own way would never run"),
+        (other, "train", Collector(other, drifts(), use_masking=True), "training follows the model's"),
     ]:
         with pytest.raises(ValueError, match=message):
             trainer(learner, **{f"{name}_collector": collector})
+
+
+@pytest.mark.parametrize("name", ["training_step", "policy_update_fn", "test_step"])
+def test_a_subclass_whose_step_would_never_run_is_refused(name):
+    with pytest.raises(TypeError, match=f"Own.{name} would never be called"):
+        trainer(ppo(), kind=type("Own", (OnpolicyTrainer,), {name: print}))
 
 
 def test_inside_inference_mode_it_still_trains():

@@ -316,6 +316,10 @@ class Collector(BaseCollector):
             if store.buffer is getattr(model, "replay_buffer", None) and hasattr(model, "_count_collected"):
                 model._count_collected(order.steps)
 
+    def _episodes_so_far(self) -> tuple[np.ndarray, np.ndarray]:
+        """By environment, the return and the length of the episode in progress."""
+        return self._slots.returns, self._slots.lengths
+
     def hand_over(self) -> bool:
         """Leaves the environment to the model, whose `learn(..., reset_num_timesteps=False)` goes on with these
         episodes if it can. Returns whether it can. A `collect` after that starts new ones, and needs no `reset`.

@@ -71,7 +71,7 @@ class EpochTestCallbackDQNSetEps(EpochTestCallback):
         self.eps_test = eps_test
 
     def callback(self, epoch: int, env_step: int | None, context: TrainingContext) -> None:
-        context.policy.exploration_rate = self.eps_test  # training goes back to its schedule with its next step
+        context.policy.exploration_rate = self.eps_test  # for this test alone, unlike `set_eps`
 
 
 class EpochStopCallbackRewardThreshold(EpochStopCallback):

@@ -15,8 +15,8 @@ from canter.experiment.trainers.epochs import Epochs, Standing
 from canter.experiment.trainers.plan import Default, Plan, refuse
 from canter.experiment.trainers.progress import EpochBar
 from canter.experiment.trainers.stats import EpochStats, InfoStats
-from canter.experiment.trainers.testing import RewardMetric, training_scale
-from canter.log.trainer_loggers import LazyLogger
+from canter.experiment.trainers.testing import RewardMetric, give_model, training_scale
+from canter.log.trainer_loggers import LazyLogger, restart_intervals
 from canter.training.autograd_modes import able_to_train
 from canter.training.base import BaseAlgorithm
 from canter.training.callbacks import CallbackList, MaybeCallback
@@ -26,6 +26,11 @@ from canter.training.loop import Iterate, Loop
 from canter.training.resume import Folder, checkpointed
 
 _HOOKS = ("train_fn", "test_fn", "stop_fn", "save_best_fn", "save_checkpoint_fn", "reward_metric")
+_TIANSHOUS_STEPS = {
+    "training_step": "Use train_fn or a callback",
+    "policy_update_fn": "Override the model's train",
+    "test_step": "Use test_fn, or subclass the test collector",
+}
 
 
 class BaseTrainer(ABC):
@@ -181,11 +186,14 @@ class BaseTrainer(ABC):
             loop, self._loop = self._loop, None
             loop.callback.on_training_aborted()
         self._prepare(reset_collectors, empties)
+        if self.test_collector is not None:
+            give_model(self.test_collector, self.policy)
         for name, value in self._plan.options.items():
             setattr(self.policy, name, value)
         for collector in (self.train_collector, self.test_collector) if reset_collectors else ():
             if collector is not None:
                 collector.reset_stat()
+        restart_intervals(self.logger)
         epoch, env_step, gradient_step = map(int, self.logger.restore_data()) if self.resume_from_log else (0, 0, 0)
         self._begin(Standing(epoch=epoch, gradient_step=gradient_step), env_step if self._collects else gradient_step)
 
@@ -221,6 +229,8 @@ class BaseTrainer(ABC):
         if self.policy.start_time != self._start_time:
             raise RuntimeError("`learn` or another trainer has begun a run on this model since the last epoch.")
         with self._training(), loop.run.continued():
+            self._last_epoch = min(self._last_epoch, self.max_epoch)  # which may have been lowered
+            loop.goes_on = loop.goes_on and self.epoch < self._last_epoch
             self._is_active = True
             epochs.go_on(self.policy.num_timesteps - self._paused_at)
             shown = self.epoch, epochs.standing.epoch_began, self._steps_per_epoch
@@ -284,6 +294,9 @@ class BaseTrainer(ABC):
     def _check(self) -> None:
         if not isinstance(self.policy, BaseAlgorithm):
             raise TypeError(f"policy must be a canter model, such as PPO(...), not a {type(self.policy).__name__}.")
+        for name, advice in _TIANSHOUS_STEPS.items():
+            if hasattr(self, name):
+                raise TypeError(f"{type(self).__name__}.{name} would never be called. {advice}.")
         for name in _HOOKS:
             if (hook := getattr(self, name)) is not None and not callable(hook):
                 raise TypeError(f"{name} must be a function, not {hook!r}.")

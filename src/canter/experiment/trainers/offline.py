@@ -20,6 +20,8 @@ from canter.training.sealing import off_policy_is_sealed
 STEPS_A_LOG = 1000
 """Gradient steps between rows of the model's own logger."""
 _LENT = ("env", "n_envs", "_vec_normalize_env", "_normalization", "replay_buffer", "_last_obs", "_last_original_obs")
+_SET_ON_DATA = ("n_steps", "gamma", "device", "progress_remaining", "_runtime", "_noise")
+"""What a model sets on its buffer. Another model may learn from this one too."""
 
 
 class OfflineTrainer(BaseTrainer):
@@ -74,6 +76,8 @@ class OfflineTrainer(BaseTrainer):
     def _equipped(self) -> Iterator[None]:
         model, state = self.policy, vars(self.policy)
         own = {name: state.get(name) for name in _LENT}
+        is_borrowed, data = self._data is not model.replay_buffer, vars(self._data)
+        theirs = {name: data[name] for name in _SET_ON_DATA if is_borrowed and name in data}
         try:
             model._use_env(self._empty_env)
             state["n_envs"] = 1  # each step adds 1 to the count
@@ -82,6 +86,7 @@ class OfflineTrainer(BaseTrainer):
             yield
         finally:
             state.update(own)
+            data.update(theirs)
 
     def _iteration(self) -> Iterate:
         return self._update_once

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from canter.data.collecting import VectorReplayBuffer
+from canter.data.collecting.fitting import wants_masks
 from canter.data.collecting.stats import CollectStats
 from canter.data.rollout import RolloutBuffer
 from canter.envs.vec_monitor import VecMonitor, is_monitored
@@ -16,8 +17,10 @@ from canter.experiment.trainers.buffers import check_buffer, give_buffer, given_
 from canter.experiment.trainers.environments import adopt_env
 from canter.experiment.trainers.plan import Plan, off_policy_plan, on_policy_plan, refuse
 from canter.training.engine import Meter
+from canter.training.evaluation import find_normalizers
 from canter.training.off_policy import OffPolicyAlgorithm
 from canter.training.on_policy import OnPolicyAlgorithm
+from canter.training.sealing import is_stock_method
 
 
 class _OnlineTrainer(BaseTrainer):
@@ -29,9 +32,17 @@ class _OnlineTrainer(BaseTrainer):
         refuse(self, "buffer", "that is for OfflineTrainer. Give the buffer to the train collector")
         if collector is None and model.env is None:
             raise ValueError("The model has no environment to learn in: give the trainer a train_collector.")
-        if collector is not None and collector.policy is not model and collector.policy is not model.policy:
+        if collector is None:
+            return model.n_envs
+        if collector.policy is not model and collector.policy is not model.policy:
             refuse(self, "train_collector", "it is another policy's. Make it with Collector(model, env)")
-        return model.n_envs if collector is None else collector.env.num_envs
+        if not all(is_stock_method(getattr(collector, name, None)) for name in ("collect", "_collect")):
+            reason = f"the model does the collecting, so {type(collector).__name__}'s own way would never run"
+            refuse(self, "train_collector", f"{reason}. Use a callback, or a wrapper around the environment")
+        if collector.use_masking not in (wants_masks(collector.policy), wants_masks(model)):
+            reason = f"it has use_masking={collector.use_masking}, and training follows the model's. Set it there"
+            refuse(self, "train_collector", reason)
+        return collector.env.num_envs
 
     @property
     def _given_buffer(self) -> Any:
@@ -46,8 +57,9 @@ class _OnlineTrainer(BaseTrainer):
         if self.train_collector is not None:
             adopt_env(self.policy, self.train_collector.env)
         self._take_buffer(empty_buffers)
-        if hasattr(self.train_collector, "hand_over"):
-            self.train_collector.hand_over()
+        episodes_go_on = self.train_collector is not None and self.train_collector.hand_over()
+        if episodes_go_on and (monitor := self._fit_monitor()[0]) is not None:
+            monitor.episode_returns[:], monitor.episode_lengths[:] = self.train_collector._episodes_so_far()
         if reset_collectors:
             self.policy._last_obs = None
 
@@ -55,18 +67,26 @@ class _OnlineTrainer(BaseTrainer):
     def _take_buffer(self, empties: bool) -> None:
         """Has the model use the train collector's."""
 
+    def _fit_monitor(self) -> tuple[VecMonitor | None, dict[str, Any], str]:
+        """A monitor for an environment that has none, and where it goes: below any scaling of the rewards."""
+        env = self.policy.env
+        normalizers = find_normalizers(env)
+        holder, name = (vars(normalizers[-1]), "venv") if normalizers else (vars(self.policy), "env")
+        if self._monitor is None or self._monitor.venv is not holder[name]:
+            self._monitor = None if self._plays_whole_episodes or is_monitored(env) else VecMonitor(holder[name])
+        return self._monitor, holder, name
+
     @contextlib.contextmanager
     def _equipped(self) -> Iterator[None]:
         """A model learns of returns from a monitor, so one is lent to an environment that has none."""
-        state, env = vars(self.policy), self.policy.env
-        if self._monitor is None or self._monitor.venv is not env:
-            self._monitor = None if self._plays_whole_episodes or is_monitored(env) else VecMonitor(env)
-        state["env"] = lent = self._monitor or env
+        monitor, holder, name = self._fit_monitor()
+        own = holder[name]
+        holder[name] = lent = monitor or own
         try:
             yield
         finally:
-            if state["env"] is lent:  # unless a callback has called `set_env`
-                state["env"] = env
+            if holder[name] is lent:  # unless a callback has called `set_env`
+                holder[name] = own
 
     def _count_collection(self, meter: Meter, steps: int, seconds: float) -> CollectStats:
         returns, lengths = meter.returns, meter.lengths
@@ -88,6 +108,19 @@ class _OnlineTrainer(BaseTrainer):
 
 class OnpolicyTrainer(_OnlineTrainer):
     """For PPO, A2C, TRPO, ARS and their kin, which learn from each collection and then drop it. See `BaseTrainer`."""
+
+    @property
+    def _given_buffer(self) -> Any:
+        """A `VectorReplayBuffer` is left unused. Tianshou's programs give one, and find it empty after each update."""
+        buffer = given_buffer(self.train_collector)
+        if not isinstance(buffer, VectorReplayBuffer):
+            return buffer
+        if len(buffer):
+            raise ValueError(
+                f"{type(self.policy).__name__} learns only from its own rollouts, and not from the {len(buffer)} steps "
+                "in the train collector's buffer. Call the collector's reset_buffer()."
+            )
+        return None
 
     def _make_plan(self) -> Plan:
         model, buffer, name = self.policy, self._given_buffer, type(self.policy).__name__

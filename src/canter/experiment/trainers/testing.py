@@ -1,11 +1,13 @@
 """Test episodes, played on the scale that the model was trained on."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
+from canter.data.collecting.fitting import wants_masks
 from canter.data.collecting.modes import policy_within_training_step
 from canter.data.collecting.stats import CollectStats, SequenceSummaryStats
 from canter.envs.normalize import sync_envs_normalization
@@ -33,7 +35,8 @@ def test_episode(
     source = training_scale(collector.policy, collector.env)
     if source is not None:
         sync_envs_normalization(source, collector.env)
-    with statistics_frozen(collector.env), policy_within_training_step(collector.policy, enabled=False):
+    model = collector.policy
+    with statistics_frozen(collector.env), policy_within_training_step(model, enabled=False), _rate_kept(model):
         collector.reset(reset_stats=False)
         if test_fn is not None:
             test_fn(epoch, global_step)
@@ -44,6 +47,25 @@ def test_episode(
 
 
 test_episode.__test__ = False  # type: ignore[attr-defined]  # or pytest runs it wherever it is imported
+
+
+@contextlib.contextmanager
+def _rate_kept(model: Any) -> Iterator[None]:
+    """An `exploration_rate` that is assigned for a test ends with it. A new schedule, as from `set_eps`, stays."""
+    schedule, rate = getattr(model, "exploration_schedule", None), getattr(model, "exploration_rate", None)
+    try:
+        yield
+    finally:
+        if schedule is not None and model.exploration_schedule is schedule:
+            model.exploration_rate = rate
+
+
+def give_model(collector: Any, model: Any) -> None:
+    """A collector of the bare policy would test without the model's statistics, masks and exploration noise."""
+    if collector.policy is model.policy:
+        if getattr(collector, "use_masking", None) == wants_masks(model.policy):
+            collector.use_masking = wants_masks(model)
+        collector.policy = model
 
 
 def training_scale(model: Any, test_env: Any) -> Any:

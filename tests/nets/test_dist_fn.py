@@ -89,6 +89,11 @@ def test_a_function_that_does_not_fit_is_refused_at_once(space, dist_fn, message
         policy(space, dist_fn)
 
 
+def test_logits_taken_for_probabilities_are_refused_without_pytorchs_own_check():
+    with pytest.raises(ValueError, match=r"Categorical was given probs outside"):
+        policy(spaces.Discrete(3), lambda logits: torch.distributions.Categorical(logits, validate_args=False))
+
+
 def test_masks_and_state_dependent_noise_are_refused():
     with pytest.raises(ValueError, match="masks cannot be used with dist_fn"):
         policy(spaces.Discrete(2), sharpened).predict(np.zeros(3), action_masks=np.array([True, False]))

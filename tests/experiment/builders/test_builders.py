@@ -184,6 +184,9 @@ def test_a_parameter_that_cannot_be_honoured_is_an_error(name, params):
         (lambda made: made.with_epoch_stop_callback(ce.EpochStopCallbackRewardThreshold()), "no reward_threshold"),
         (lambda made: setattr(made.sampling_config, "start_timesteps", 5) or made, "no replay buffer"),
         (lambda made: setattr(made.sampling_config, "replay_buffer_stack_num", 4) or made, "VecFrameStack"),
+        (lambda made: setattr(made.sampling_config, "num_epoch", 4) or made, "Did you mean num_epochs"),
+        (lambda made: setattr(made.experiment_config, "sed", 4) or made, "Did you mean seed"),
+        (lambda made: setattr(made._agent.params, "gamma", 0.9) or made, "PPOParams has no setting 'gamma'"),
     ],
 )
 def test_a_mistake_is_named(change, message):

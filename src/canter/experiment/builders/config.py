@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from canter.experiment.builders.parts import Part, require_defaults
+from canter.experiment.builders.parts import Part, require_defaults, require_known_fields
 from canter.experiment.errors import RunError, shown
 from canter.experiment.seeds import first_test_seed
 from canter.experiment.values import as_count, as_number, as_seed, as_switch
@@ -76,6 +76,7 @@ class SamplingConfig(_Sampling):
 
     def check(self) -> None:
         """Refuses what makes no sense, and turns counts such as 1e5 into integers."""
+        require_known_fields(self)
         if self.num_train_envs == -1:
             self.num_train_envs = os.cpu_count() or 1
         counts = ["num_epochs", "step_per_epoch", "num_train_envs", "num_test_envs", "num_test_episodes"]
@@ -127,6 +128,7 @@ class ExperimentConfig(Part):
 
     def check(self) -> None:
         """Refuses what makes no sense, and turns paths and devices into text."""
+        require_known_fields(self)
         self.seed, self.device = as_seed("seed", self.seed), str(self.device)
         self.watch_num_episodes = as_count("watch_num_episodes", self.watch_num_episodes)
         for name in ("train", "watch", "persistence_enabled", "log_file_enabled", "checkpoints", "show_progress"):

@@ -16,7 +16,7 @@ from canter.experiment.builders.factories import (
     MaxActionScaled,
     MaxActionScaledGaussian,
 )
-from canter.experiment.builders.parts import NotSupportedError, Part, require_defaults
+from canter.experiment.builders.parts import NotSupportedError, Part, require_defaults, require_known_fields
 from canter.experiment.errors import RunError, shown
 from canter.nets.distributions import DistFn
 from canter.ops.schedules import LinearSchedule, Schedule
@@ -45,6 +45,7 @@ class Params(Part):
 
     def check(self) -> None:
         """Refuses what makes no sense, and what canter cannot honour in any environment."""
+        require_known_fields(self)
         for name, value in vars(self).items():
             most = 1 if name in _FRACTIONS else math.inf if name == "lr" or name.endswith("_lr") else None
             if most and not callable(value) and not (isinstance(value, Real) and 0 <= float(value) <= most):

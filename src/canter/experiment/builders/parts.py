@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from canter.experiment.errors import RunError
+from canter.experiment.errors import RunError, suggestion
 
 
 class Part:
@@ -36,6 +36,14 @@ def require_defaults(part: Any, **advice: str) -> None:
     for name, instead in advice.items():
         if not is_default(part, name):
             raise NotSupportedError.of(name, getattr(part, name), instead)
+
+
+def require_known_fields(part: Any) -> None:
+    """Refuses an attribute that has been assigned to one of canter's dataclasses and is none of its settings."""
+    known = [field.name for field in dataclasses.fields(part)]
+    unknown = [name for name in vars(part) if name not in known]
+    if unknown and type(part).__module__.startswith("canter."):
+        raise RunError(f"{type(part).__name__} has no setting {unknown[0]!r}. {suggestion(unknown[0], known)}")
 
 
 def require_kind(name: str, value: Any, kind: type) -> Any:

@@ -53,6 +53,7 @@ class GivenDistribution(Distribution):
         with torch.no_grad(), torch.random.fork_rng(devices=[]), replay.supplying(None):
             try:
                 made = self._make(outputs, torch.ones_like(outputs))
+                _check_probabilities(made)
             except (TypeError, ValueError, AttributeError) as error:
                 raise ValueError(
                     f"dist_fn must take one argument, {_EXAMPLES[self.is_continuous]}. Given that, it raised "
@@ -107,6 +108,15 @@ class GivenDistribution(Distribution):
 
     def _offset(self, like: Tensor) -> Any:
         return like.new_tensor(self.start) if isinstance(self.start, tuple) else self.start
+
+
+def _check_probabilities(family: Any) -> None:
+    """PyTorch's own check may have been switched off."""
+    while hasattr(family, "base_dist"):
+        family = family.base_dist
+    probs = getattr(family, "__dict__", {}).get("probs")
+    if isinstance(probs, Tensor) and not ((probs >= 0) & (probs <= 1)).all():
+        raise ValueError(f"{type(family).__name__} was given probs outside [0, 1]")
 
 
 def per_row(terms: Tensor) -> Tensor:

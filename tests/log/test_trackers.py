@@ -126,7 +126,7 @@ def test_wandb_goes_on_in_the_same_run_and_is_not_sent_what_it_has(wandb, tmp_pa
     second = load(configure("logs", ["wandb"]))
     runs = [logger.output_formats[0].run for logger in (first, second)]
     count(second, 2, 3).close()
-    assert {folder.name.rpartition("-")[2] for folder in Path("logs/wandb").glob("offline-run-*")} == {runs[0].id}
+    assert {folder.name.split("-")[3] for folder in Path("logs/wandb").glob("offline-run-*")} == {runs[0].id}
     assert [(row["_step"], row["loss"]) for row in wandb_rows(runs[1])][-1] == (2, 2)
 
     # A run that is still open knows its step, as one that is resumed online does.

@@ -33,7 +33,7 @@ def loops(x, wide, square, small, index):
     strided, mask = x[1::2, ::3], small > 0
     steps = replay.scan(lambda carry, row: ((carry + row).tanh(), carry), x[0], x, reverse=True)
     return (
-        (x.exp(), strided.sin() + strided[:, :1], x.t().contiguous(), square.t().contiguous(), F.gelu(wide).floor()),
+        (x.exp(), strided.sin() + strided[:, :1], x.t().contiguous(), square.t().contiguous(), F.gelu(wide.floor())),
         (x.sum(), x.amax(0), strided.std(1), x.log_softmax(1), x.argmin(1), wide.view(3, 3, -1).sum(1), mask.any(0)),
         (small * small, mask, small.float(), x[index], x.index_select(1, index), x.gather(1, index[:, None])),
         (x.clone().index_copy_(0, index[:1], x[-1:]), x.sort(1).values, torch.cat([x[:, :2], x[:, 3:]], 1), steps),

@@ -1,6 +1,7 @@
 """The short form of `benchmarks/resume.py kills`."""
 
 import multiprocessing
+from unittest import mock
 
 import pytest
 
@@ -18,12 +19,23 @@ SHORT = {
 }
 
 
+@pytest.fixture(scope="module")
+def context():
+    """New processes, without importing torch in each. A server that another test has started lacks those imports."""
+    if "forkserver" not in multiprocessing.get_all_start_methods():
+        yield multiprocessing.get_context("spawn")
+        return
+    from multiprocessing import forkserver
+
+    server = forkserver.ForkServer()
+    server.set_forkserver_preload(["benchmarks.resume", "torch._dynamo"])
+    with mock.patch.object(forkserver, "connect_to_new_process", server.connect_to_new_process):
+        yield multiprocessing.get_context("forkserver")
+    server._stop()
+
+
 @pytest.mark.parametrize("name", SHORT)
-def test_a_run_that_is_killed_ends_with_the_same_weights_and_logs(name, tmp_path):
-    context = multiprocessing.get_context("spawn")
-    if "forkserver" in multiprocessing.get_all_start_methods():  # new processes, without importing torch in each
-        context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["benchmarks.resume", "torch._dynamo"])
+def test_a_run_that_is_killed_ends_with_the_same_weights_and_logs(name, context, tmp_path):
     killed_at, differing, rows = with_kills(SHORT[name], tmp_path, 2, context)
     assert killed_at
     assert rows > 5

@@ -5,6 +5,7 @@ import ipaddress
 import os
 import secrets
 import shutil
+import signal
 import tempfile
 from unittest import mock
 
@@ -62,6 +63,7 @@ class Cluster:
         self.root = tempfile.mkdtemp(prefix="ray", dir="/tmp")  # short, for the paths of sockets
         stack.callback(shutil.rmtree, self.root, ignore_errors=True)
         stack.enter_context(mock.patch.dict(os.environ, RAY_TMPDIR=self.root))
+        stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))  # each node sets its own
         self._cluster, self.nodes = cluster_utils.Cluster(), {}
         stack.callback(self._cluster.shutdown)
         health = {

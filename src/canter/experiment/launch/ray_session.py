@@ -1,5 +1,6 @@
 """Connecting to Ray: the user's own session, a cluster at an address, or a private instance on loopback."""
 
+import builtins
 import contextlib
 import logging
 import os
@@ -90,6 +91,7 @@ def ray_session(address: str | None, cpus: int) -> Iterator[Any]:
         return
     with contextlib.ExitStack() as stack:
         options = _private_options(stack, cpus) if address is None else {"address": _reachable(address)}
+        stack.callback(setattr, builtins, "print", print)  # Ray replaces it when it shows its first message
         stack.callback(_shut_down, ray)
         with on_loopback(), global_generators_kept(), _hooks_kept():  # Ray draws its ports from `random`
             try:

@@ -146,6 +146,15 @@ def test_wrappers_see_only_the_environments_that_step():
     assert env.episode_lengths.tolist() == [0, 0] and env.stacked_obs.stacked_obs[0].tolist() == firsts[1]
 
 
+def test_returns_are_from_before_every_vec_normalize():
+    plain, scaled = dummy([[4], [2]]), VecNormalize(dummy([[4], [2]]), norm_obs=False)
+    returns = [
+        Collector(Script(), env).collect(n_episode=3, reset_before_collect=True).returns.tolist()
+        for env in (plain, VecNormalize(scaled, norm_obs=False))
+    ]
+    assert returns[0] == returns[1]
+
+
 def test_a_stack_of_scaled_frames_is_stored_as_the_policy_saw_it():
     collector = Collector(Script(), VecFrameStack(VecNormalize(dummy([[4]])), 2), VectorReplayBuffer(9, 1))
     first, _ = collector.reset()

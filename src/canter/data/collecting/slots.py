@@ -16,8 +16,9 @@ from canter.data.collecting.stores import Store
 from canter.data.collector import Variables, collect
 from canter.data.tally import OpenTally, Tally
 from canter.envs.base import finished
+from canter.envs.lookup import is_kind, vec_layers
 from canter.envs.masks import final_mask, read_masks
-from canter.envs.normalize import unwrap_vec_normalize
+from canter.envs.normalize import VecNormalize, unwrap_vec_normalize
 from canter.envs.partial import PartialStepper, needs_lockstep
 from canter.envs.sealed import may_reuse_arrays, runs_no_user_code
 from canter.envs.stepping import snapshot
@@ -53,6 +54,7 @@ class Slots:
         self.watch = Watch(env, self.state, lambda: getattr(model, "check_finite", True))
         self.stepper = None if needs_lockstep(env) else PartialStepper(env)
         self.normalizer = unwrap_vec_normalize(env)
+        self._first_scaler = next((layer for layer in vec_layers(env)[::-1] if is_kind(layer, VecNormalize)), None)
         self.why_not_unscaled: ValueError | None = None
         self.returns, self.lengths = np.zeros(env.num_envs), np.zeros(env.num_envs, int)
         """Of the episodes in progress."""
@@ -155,6 +157,8 @@ class Slots:
         """Adds a step of these environments to the order."""
         order, tally = self._order, self._order.tally
         order.steps += len(counted)
+        if self._first_scaler is not None and self._first_scaler is not self.normalizer:
+            rewards = self._first_scaler.get_original_reward()
         for env in counted:
             tally.add_step(env, rewards[env])
         if ended := ended and [env for env in ended if env in counted]:

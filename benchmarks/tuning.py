@@ -45,7 +45,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=50_000)
     parser.add_argument("--trials", type=int, default=50)
     parser.add_argument("--seeds", type=int, default=1, help="in each trial")
-    parser.add_argument("--confirm", type=int, default=0)
+    parser.add_argument("--confirm", type=int, default=5)
     parser.add_argument("--fresh-seeds", type=int, default=10)
     parser.add_argument("--workers", type=int, default=1, help="with one, the search is repeatable")
     parser.add_argument("--out", type=Path, default=Path("runs/benchmark_tuning"))

@@ -14,6 +14,7 @@ from canter.cli.output import counted, for_shell, number, say, say_facts, say_ta
 from canter.experiment import tuning
 from canter.experiment.algorithms import ALGORITHMS, algorithm_name
 from canter.experiment.errors import RunError, shown
+from canter.experiment.tuning.entry import further_seeds
 from canter.experiment.tuning.methods import PRUNERS, SAMPLERS
 from canter.experiment.tuning.ranges import spelled
 from canter.experiment.values import as_count, parse_env_kwargs
@@ -26,6 +27,9 @@ _FRESH_SEEDS = 10
 _SEARCH_HELP = (
     "Search this range, in place of the built-in space. Repeat it for more. For example: "
     "'learning_rate=log(1e-5,1e-2)', 'n_epochs=int(1,10)', 'batch_size=[32,64]'."
+)
+_CONFIRM_HELP = (
+    "At the end, choose among the leaders on this many further seeds. By default one for ten trials, up to 5."
 )
 
 
@@ -57,7 +61,7 @@ def tune(
     pruner: Annotated[str, _option("NAME", f"What stops poor trials early: {', '.join(PRUNERS)}.")] = "median",
     evaluations: Annotated[str, _option("N", "How often a trial's first seed is evaluated, for pruning.")] = "5",
     eval_episodes: Annotated[str, _option("N", "Test episodes in each evaluation.")] = "10",
-    confirm: Annotated[str, _option("N", "At the end, choose among the leaders on this many further seeds.")] = "0",
+    confirm: Annotated[str | None, _option("N", _CONFIRM_HELP)] = None,
     timeout: Annotated[str | None, _option("TIME", "Start no trial after this long: seconds, 30m or 2h.")] = None,
     launcher: given.LauncherName = None,
     address: given.Address = None,
@@ -73,7 +77,7 @@ def tune(
         raise RunError("--search and --space do not go together. Put all the ranges in one of them.")
     counts: dict[str, Any] = {"trials": trials, "steps": steps, "seeds": seeds}
     counts |= {"evaluations": evaluations, "eval_episodes": eval_episodes, "confirm": confirm}
-    report = _Report(as_count("--trials", trials), as_count("--confirm", confirm, 0) > 0)
+    report = _Report(total := as_count("--trials", trials), further_seeds(confirm, total) > 0)
     try:
         result = tuning.tune(
             algorithm_name(algorithm),

@@ -15,7 +15,7 @@ class Scripted:
 
     def __call__(self, **given):
         usual = dict(steps=1000, seed=3, tuned=False, out=self.folder, launcher="sequential", show_progress=False)
-        usual |= dict(space={"gamma": "uniform(0, 1)"}, evaluations=2, pruner="none")
+        usual |= dict(space={"gamma": "uniform(0, 1)"}, evaluations=2, pruner="none", confirm=0)
         return tune("a2c", "CartPole-v1", **usual | given)
 
     def run(self, job, link):

@@ -119,6 +119,11 @@ def test_confirming_sees_through_a_lucky_seed_and_resumes(search):
     assert search(trials=8).best == result.best and search(trials=9).best == lucky.best
 
 
+@pytest.mark.parametrize(("trials", "further"), [(9, 0), (21, 2)])
+def test_by_default_a_longer_search_is_confirmed_on_more_seeds(search, trials, further):
+    assert len(search(trials=trials, confirm=None).best.further_scores) == further
+
+
 def test_a_leader_that_fails_on_a_further_seed_is_not_chosen(search):
     leader = search(trials=3).best
     search.fault = lambda job, step: 1 / ((job.number, job.seeds) != (leader.number, [2003]))

@@ -60,6 +60,8 @@ class Confirmation:
             if outcome.error is None:
                 self._scores[keys[outcome.job.number, outcome.job.seeds[0]]] = outcome.result.scores[0]
                 self._home.study.set_user_attr(_SCORES, dict(self._scores))
+            else:
+                pool.note(f"Trial {outcome.job.number} fails on seed {outcome.job.seeds[0]}: {outcome.error}")
 
     def conclude(self) -> None:
         if not self.missing and self._home.study.user_attrs.get(_ROUND) != self._round:

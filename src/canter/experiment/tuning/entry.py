@@ -46,7 +46,7 @@ def tune(
     pruner: Any = "median",
     evaluations: int = 5,
     eval_episodes: int = 10,
-    confirm: int = 0,
+    confirm: int | None = None,
     timeout: float | str | None = None,
     launcher: Any = "local",
     workers: int | None = None,
@@ -73,14 +73,14 @@ def tune(
     :param pruner: "median", "halving", "none" or an Optuna pruner.
     :param evaluations: how many times the first seed of a trial is evaluated, evenly over its steps.
     :param confirm: at the end, train the five best trials and the base settings on this many further seeds each, and
-        choose among them by those alone.
+        choose among them by those alone. By default one seed for every ten trials, up to five.
     :param timeout: start no trial after this many seconds, or a time such as "30m".
     :param launcher: with `workers`, `address` and `threads`, as for `make_launcher`.
     :param on_start: called with the search when all is checked, before the first trial.
     """
     trials, seconds = as_count("--trials", trials), None if timeout is None else _as_seconds("--timeout", timeout)
     seeds, evaluations = as_count("--seeds", seeds, most=_MOST), as_count("--evaluations", evaluations, most=_MOST)
-    eval_episodes, confirm = as_count("--eval-episodes", eval_episodes), as_count("--confirm", confirm, 0, _MOST)
+    eval_episodes, confirm = as_count("--eval-episodes", eval_episodes), further_seeds(confirm, trials)
     steps = None if steps is None else as_count("--steps", steps)
     sampler = method_name("sampler", sampler, SAMPLERS) if isinstance(sampler, str) else sampler
     pruner = method_name("pruner", pruner, PRUNERS) if isinstance(pruner, str) else pruner
@@ -111,6 +111,11 @@ def tune(
             on_start(search)
         search.run(trials, confirm, launcher, seconds, show_progress)
         return search.result()
+
+
+def further_seeds(confirm: Any, trials: int) -> int:
+    """The more trials there are, the luckier is the best, and the less of the whole do further seeds cost."""
+    return min(trials // 10, 5) if confirm is None else as_count("--confirm", confirm, 0, _MOST)
 
 
 def _as_seconds(name: str, value: Any) -> float:

@@ -52,8 +52,9 @@ def test_info_says_why_replay_does_not_work(canter, monkeypatch):
 
 def test_the_manuals_commands_run(canter):
     blocks = re.findall(r"```bash\n(.*?)```", MANUAL.read_text(encoding="utf-8"), re.DOTALL)
+    small = "--steps 512 --set n_steps=32 --set backend=eager --eval-episodes 1"
     for line in "".join(blocks).replace("\\\n", " ").splitlines():
-        shorter = re.sub(r"--steps \S+", "--steps 512 --set n_steps=32 --eval-episodes 1", line.removeprefix("canter "))
+        shorter = re.sub(r"--steps \S+", small, line.removeprefix("canter "))
         result = canter(shorter + (" --max-steps 10" if shorter.startswith("play") else ""))
         assert (result.status, result.err) == (0, ""), line
     assert all(Path(name).stat().st_size for name in ("agent.mp4", "both.png", "runs/first/learning-curve.png"))

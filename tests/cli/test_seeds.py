@@ -81,6 +81,22 @@ def test_ctrl_c_saves_and_either_command_goes_on_to_the_same_runs(canter, no_plo
         assert result_of(folder / f"seed_{seed}") == result_of(f"runs/ppo_CartPole-v1_2/seed_{seed}")
 
 
+def test_a_config_files_seed_is_not_replaced_by_that_of_an_earlier_run(canter, no_plotting):
+    line = f"{LINE} --config c.yml --seeds 1 {IN_TURN}"
+    Path("c.yml").write_text("seed: 3")
+    assert signalled(canter, line, signal.SIGINT, 32).status == 130
+    Path("c.yml").write_text("seed: 4")
+    assert "--seed was 3, and is now 4" in canter(f"{line} --out runs/ppo_CartPole-v1_1").refusal
+    assert signalled(canter, line, signal.SIGINT, 32).status == 130
+    assert [seeds_of(folder) for folder in sorted(Path("runs").iterdir())] == [[3], [4]]
+
+
+def test_seeds_that_would_write_the_same_files_get_a_warning(canter, no_plotting):
+    Path("c.yml").write_text("callback: {CheckpointCallback: {save_freq: 1000, save_path: models}}")
+    stopped = signalled(canter, f"{LINE} --config c.yml --seeds 2 {IN_TURN}", signal.SIGINT, 32)
+    assert "warning: Every seed has 'CheckpointCallback' write to 'models'" in stopped.err
+
+
 def test_a_seed_without_checkpoints_begins_again(canter, no_plotting):
     line = LINE.replace("--checkpoint-every 64", "--no-checkpoints") + f" --seed 0 --seeds 1 {IN_TURN} --out"
     assert signalled(canter, f"{line} run", signal.SIGINT, 96).status == 130

@@ -11,7 +11,7 @@ from typing import Any
 
 import typer
 
-from canter.cli.output import counted, for_shell, number, say, say_facts, say_table
+from canter.cli.output import complain, counted, for_shell, number, say, say_facts, say_table
 from canter.cli.plot import draw_after_training
 from canter.experiment.aggregate import estimate
 from canter.experiment.algorithms import ALGORITHMS
@@ -20,7 +20,7 @@ from canter.experiment.errors import RunError
 from canter.experiment.folder import SEEDS_LOCK, Run, check_unused, sole_writer
 from canter.experiment.running import RunJob, RunResult, result_of
 from canter.experiment.seed_folder import SeedFolder, claim_seeds, is_seed_folder
-from canter.experiment.settings import Settings, needs_trust
+from canter.experiment.settings import Settings, needs_trust, writes_elsewhere
 from canter.log.reading import LogError
 
 
@@ -100,6 +100,8 @@ def _introduce(runs: list[Run], missing: int) -> None:
     say(f"Training {what}" + ("." if missing == len(runs) else f", of which {len(runs) - missing:,} finished earlier."))
     if settings.source:
         say(f"Using {settings.source}.")
+    if len(runs) > 1 and (writes := writes_elsewhere(settings)):
+        complain("warning", f"Every seed {writes}, so one may overwrite the files of another.")
 
 
 def _failures(runs: list[Run], errors: dict[Path, str]) -> str:

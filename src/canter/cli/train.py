@@ -25,6 +25,7 @@ from canter.experiment.folder import (
     sole_writer,
 )
 from canter.experiment.seed_folder import MOST_SEEDS, is_seed_folder, open_seed_folder, seeds_for
+from canter.experiment.seeds import drawn_seed
 from canter.experiment.settings import Settings
 from canter.experiment.values import as_count, parse_env_kwargs
 
@@ -78,9 +79,7 @@ def train(
     chosen = None if count is None else given.typed_launcher(launcher, address, workers, threads)
     out = out and out.expanduser()
     first_seed, earlier = (None, None) if out is None else _earlier_in(out, count is not None)
-    is_drawn = options.get("seed") is None
-    if is_drawn and first_seed is not None:
-        options["seed"] = first_seed
+    default_seed = drawn_seed() if first_seed is None else first_seed
 
     from canter.experiment.environments import resolve_env
 
@@ -101,6 +100,7 @@ def train(
         env_kwargs=env_arguments,
         imports=modules,
         trust=trust,
+        default_seed=default_seed,
     )
     settings = upkeep.added_to(resolved, earlier)
     if count is None:
@@ -109,7 +109,7 @@ def train(
         from canter.cli.seeds import train_seeds
 
         if out is None:
-            out, settings = _default_seed_folder(settings, count, is_drawn)
+            out, settings = _default_seed_folder(settings, count, is_drawn=settings.seed == default_seed)
         seeds_for(settings, count)  # which may refuse, before anything is written
         train_seeds(settings, count, out, chosen)
 

@@ -21,11 +21,6 @@ _VERSION = re.compile(r"-v\d+$", re.IGNORECASE)
 _FETCH = re.compile(r"Fetch(Reach|Push|Slide|PickAndPlace)(Dense)?(-v\d+)?")
 
 
-def names_a_module(env_id: str) -> bool:
-    """Whether making this environment imports a module of the id's choosing, as Gymnasium's `module:Env-v0` does."""
-    return ":" in env_id
-
-
 def bare_id(env_id: str) -> str:
     return env_id.rpartition(":")[2]
 

@@ -2,12 +2,13 @@
 
 import contextlib
 import dataclasses
-import secrets
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from gymnasium import spaces
+from gymnasium.wrappers import NormalizeObservation
 
 from canter import replay
 from canter.envs.atari.wrappers import AtariWrapper
@@ -26,6 +27,7 @@ from canter.experiment.environments import import_modules, is_atari, resolve_env
 from canter.experiment.errors import RunError, at
 from canter.experiment.options import as_data, defaults_of, model_arguments, normalize_arguments
 from canter.experiment.provenance import git_state
+from canter.experiment.seeds import drawn_seed
 from canter.experiment.settings import PART_KEYS, Settings, as_frames
 from canter.experiment.tuned import tuned_entry
 from canter.experiment.values import as_count, as_seed, as_switch, is_none
@@ -48,6 +50,7 @@ def resolve_settings(
     env_kwargs: Mapping[str, Any] | None = None,
     imports: Sequence[str] = (),
     trust: bool = False,
+    default_seed: int | None = None,
 ) -> Settings:
     """Checks what was asked for and fills in the rest. Nothing is written.
 
@@ -57,6 +60,7 @@ def resolve_settings(
     :param tuned: start from the tuned settings for this algorithm and environment, if there are any.
     :param imports: modules to import first, whose classes may then be named.
     :param trust: let `config` be Python, and let any class be named.
+    :param default_seed: used if neither `options` nor `config` has a seed. Otherwise one is drawn.
     """
     algorithm, modules = algorithm_name(algorithm), import_modules(imports)
     file = None if config is None else read_config(config, trust=trust)  # Python may register the environment
@@ -74,6 +78,8 @@ def resolve_settings(
         entry = tuned_entry(algorithm, env, built(env_arguments(env, overrides.get("env_kwargs"), scope)))
     else:
         entry = Entry()
+    if default_seed is not None and is_none((entry.options | overrides).get("seed")):
+        overrides["seed"] = default_seed
     settings = _settle(algorithm, env, steps, entry, overrides, scope)
     warn_of_misfits(entry, overrides, settings)
     commit, is_dirty = git_state()
@@ -126,7 +132,7 @@ def _counts(options: dict[str, Any], steps: int | None) -> dict[str, Any]:
     with at("n_envs"):
         n_envs = as_count("n_envs", options.pop("n_envs", 1))
     with at("seed"):
-        seed = secrets.randbelow(1_000_000) if is_none(seed := options.pop("seed", None)) else as_seed("seed", seed)
+        seed = drawn_seed() if is_none(seed := options.pop("seed", None)) else as_seed("seed", seed)
     return {"steps": own_steps if steps is None else steps, "n_envs": n_envs, "seed": seed}
 
 
@@ -134,6 +140,9 @@ def _wrapping(env: str, options: dict[str, Any], entry: Entry, scope: Scope) -> 
     """Takes what is about the environment, and the callbacks, out of `options`."""
     env_kwargs = env_arguments(env, options.pop("env_kwargs", None), scope)
     parts = {key: parts_of(key, options.pop(key, None), scope) for key in PART_KEYS}
+    if any(part.maker is NormalizeObservation for part in parts["env_wrapper"]):
+        lost = "The statistics of NormalizeObservation are not saved, so tests and `canter eval` start without them."
+        warnings.warn(f"{lost} Use `normalize: true` in its place.", stacklevel=2)
     with at("frame_stack"):
         frames = options.pop("frame_stack", None)
         frames = None if is_none(frames) else as_frames("frame_stack", frames)

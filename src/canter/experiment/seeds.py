@@ -4,12 +4,18 @@ A run with seed s seeds its training environments with s, s + 1 and so on, and i
 that follow. So runs with the seeds 0 and 1 would meet the same episodes, and are spaced more widely than that.
 """
 
+import secrets
+
 from canter.experiment.errors import RunError
 from canter.experiment.settings import Settings
 from canter.experiment.values import LARGEST_SEED
 
 _SPACING = 1000
 """The same for most runs, so that two settings are tried on the same seeds."""
+
+
+def drawn_seed() -> int:
+    return secrets.randbelow(1_000_000)
 
 
 def first_test_seed(seed: int, n_train_envs: int) -> int:

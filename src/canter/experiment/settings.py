@@ -82,12 +82,21 @@ def needs_trust(settings: Settings) -> str | None:
         return f"imports {', '.join(map(shown, settings.imports))}"
     if settings.env.startswith("GymV2"):  # whose arguments name a module for old Gym to import
         return f"uses {shown(settings.env)}, which may import a module"
-    for name, arguments in (pair for key in PART_KEYS for part in getattr(settings, key) for pair in part.items()):
-        if "." in name:
-            return f"uses {shown(name)}, which imports that module"
+    if own := [name for name, _ in _parts_in(settings) if "." in name]:
+        return f"uses {shown(own[0])}, which imports that module"
+    return writes_elsewhere(settings)
+
+
+def writes_elsewhere(settings: Settings) -> str | None:
+    """The wrapper or callback that writes to a place of its own, as a clause about the run. None if there is none."""
+    for name, arguments in _parts_in(settings):
         if places := [value for key, value in arguments.items() if folded(key) in _WRITES_TO and value is not None]:
             return f"has {shown(name)} write to {shown(places[0])}"
     return None
+
+
+def _parts_in(settings: Settings) -> list[tuple[str, dict[str, Any]]]:
+    return [pair for key in PART_KEYS for part in getattr(settings, key) for pair in part.items()]
 
 
 def check_trusted(settings: Settings, place: object, trust: bool) -> None:

@@ -143,6 +143,7 @@ MERGES = "a0: &a0 {}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}, *a{
     [
         ("", "is empty"),
         ("- 1", "holds only"),
+        ("format: 2\nalgorithm: ppo\noptions: {}", "record of a run"),
         ("CartPole-v1:\ngamma: 0.9", "line 1: CartPole-v1 is empty"),
         ("Acrobot-v1: {gamma: 0.9}", "no entry for CartPole-v1"),
         ("CartPole-v1: {}\ncartpole-v1: {}", "line 2: .*twice"),
@@ -297,6 +298,11 @@ def test_the_users_own_names_reach_the_environment_as_they_were_typed(given, tex
 def test_a_doubtful_argument_gets_a_warning(given, typed, warning):
     with pytest.warns(UserWarning, match=warning):
         given("n_envs: 1", typed)
+
+
+def test_a_wrapper_whose_statistics_would_be_lost_gets_a_warning(resolve):
+    with pytest.warns(UserWarning, match="NormalizeObservation are not saved"):
+        resolve("env_wrapper: gymnasium.wrappers.NormalizeObservation")
 
 
 def test_an_id_of_another_package_is_not_only_taken_for_a_slip(resolve):

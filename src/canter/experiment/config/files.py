@@ -109,4 +109,6 @@ def read_config(path: Path, *, trust: bool = False) -> ConfigFile:
     if not isinstance(document.data, dict) or not document.data:
         found = "is empty" if not document.data else f"holds only {shown(document.data)}"
         raise RunError(f"{path} {found}. It needs an environment's id, with lines of `key: value` indented under it.")
+    if document.data.keys() >= {"format", "algorithm", "options"}:
+        raise RunError(f"{path} is the record of a run, and no config file. Give the options that made that run.")
     return ConfigFile(document)

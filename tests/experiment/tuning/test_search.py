@@ -215,6 +215,14 @@ def test_other_settings_in_the_same_study_are_named(search):
         search(study_name="other")
 
 
+def test_a_configs_seed_does_not_give_way_to_the_studys(search, tmp_path):
+    (config := tmp_path / "a2c.yml").write_text("seed: 3")
+    assert search(trials=1, seed=None, config=config).seeds == [3]
+    config.write_text("seed: 4")
+    with pytest.raises(RunError, match="seed was 3, and is now 4"):
+        search(trials=2, seed=None, config=config)
+
+
 def test_two_drivers_cannot_write_one_folder(search, monkeypatch):
     monkeypatch.setattr("canter.training.resume.lock._PATIENCE", 0.01)
     refusals = []

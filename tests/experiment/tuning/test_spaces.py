@@ -1,3 +1,4 @@
+import dataclasses
 import warnings
 
 import gymnasium as gym
@@ -108,6 +109,14 @@ def test_what_is_set_is_held_in_any_spelling():
     without_noise = space.settings_with({"use_sde": False})
     assert (without_noise.options["gamma"], without_noise.options["policy_kwargs"]["log_std_init"]) == (0.5, -1)
     assert "action_noise" not in space_of("td3", "Pendulum-v1", {"noise_type": "normal", "noise_std": 0.1}).ranges
+
+
+def test_an_extractors_arguments_keep_their_letter_case():
+    def sizes(trial):
+        return {"Policy_Kwargs": {"features_extractor_kwargs": {"m": 1, "M": 2}}}
+
+    drawn = dataclasses.replace(space_of("ppo", "Pendulum-v1"), function=sizes).draw(None)
+    assert drawn == {"policy_kwargs.features_extractor_kwargs.m": 1, "policy_kwargs.features_extractor_kwargs.M": 2}
 
 
 def test_normalisation_follows_the_gamma_that_is_drawn():

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from canter.experiment.errors import RunError, shown
 from canter.experiment.folder import RUNS
 from canter.experiment.launch import make_launcher
+from canter.experiment.seeds import drawn_seed
 from canter.experiment.tuning.methods import PRUNERS, SAMPLERS, method_name
 from canter.experiment.values import as_count, as_number
 from canter.log.optional import require_installed
@@ -95,7 +96,8 @@ def tune(
     from canter.experiment.tuning.trial import trial_seeds
 
     fixed, file = fixed_options(options or {}, env_kwargs, seed), None if config is None else Path(config)
-    base = resolve_settings(algorithm, env, steps, fixed, config=file, tuned=tuned, imports=imports, trust=trust)
+    source: dict[str, Any] = {"config": file, "tuned": tuned, "imports": imports, "trust": trust}
+    base = resolve_settings(algorithm, env, steps, fixed, **source, default_seed=(drawn := drawn_seed()))
     base = dataclasses.replace(base, eval_episodes=eval_episodes)
     entry_of(base)  # this and the next may refuse, and should do so before anything is written
     trial_seeds(base, seeds + confirm + 1)
@@ -104,7 +106,7 @@ def tune(
     usual = f"{base.algorithm}_{base.env.rpartition(':')[2]}"
     folder = RUNS / re.sub(r"[^\w.-]+", "-", f"tune_{study_name or usual}") if out is None else Path(out).expanduser()
     with open_home(folder, storage, study_name, usual) as home:
-        if home.earlier is not None and fixed.get("seed") is None:
+        if home.earlier is not None and base.seed == drawn:
             chosen = dataclasses.replace(chosen, base=dataclasses.replace(base, seed=home.earlier.base.seed))
         search = Search(home, Terms(chosen.base, seeds, evaluations, chosen.describe()), chosen, sampler, pruner)
         if on_start is not None:

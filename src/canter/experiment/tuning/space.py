@@ -9,7 +9,7 @@ from typing import Any
 
 from canter.experiment.algorithms import algorithm_class
 from canter.experiment.config.entries import merged, with_dicts_unpacked
-from canter.experiment.errors import RunError, folded, shown
+from canter.experiment.errors import RunError, folded, keeps_case, shown
 from canter.experiment.options import model_arguments
 from canter.experiment.settings import Settings
 from canter.experiment.training import revised
@@ -140,9 +140,11 @@ def _searchable(path: tuple[Any, ...]) -> str:
 
 
 def _dotted(path: tuple[Any, ...]) -> str:
-    """An environment's arguments keep their letter case."""
-    first, *rest = ".".join(map(str, path)).split(".")
-    return ".".join([folded(first), *(rest if folded(first) == "env_kwargs" else map(folded, rest))])
+    """The arguments of the user's own classes keep their letter case."""
+    names: list[str] = []
+    for name in ".".join(map(str, path)).split("."):
+        names.append(name if any(map(keeps_case, names)) else folded(name))
+    return ".".join(names)
 
 
 def _held_by(fixed: Mapping[str, Any]) -> list[str]:

@@ -1,0 +1,91 @@
+"""The PPO of four libraries, each as keyword arguments of the one `PPO`. docs/variants.md explains the options."""
+
+from typing import Any, NamedTuple
+
+from gymnasium import spaces
+
+from canter.envs.spaces import is_image_space
+from canter.envs.structure import leaves
+
+VARIANTS = ("sb3", "cleanrl", "baselines", "tianshou")
+FAMILIES = ("atari", "mujoco")
+
+
+class _Either(NamedTuple):
+    atari: Any
+    mujoco: Any
+
+
+_ROOT_TWO = 2**0.5
+_FALLING_RATE = _Either("lin_2.5e-4", "lin_3e-4")
+_STEPS, _BATCH, _CLIP = _Either(128, 2048), _Either(256, 64), _Either(0.1, 0.2)
+
+# A value for each of VARIANTS, in that order. A library that lacks an option has the default, which then does nothing.
+_TABLE: dict[str, tuple[Any, ...]] = {
+    "value_loss_scale": (1.0, 0.5, 0.5, 1.0),
+    "value_clip": ("none", "max", "max", "max"),
+    "truncation": ("bootstrap", "terminal", "terminal", "bootstrap"),
+    "bootstrap_obs": ("next", "next", "next", _Either("current", "next")),
+    "normalize_advantage": (True, True, True, _Either(True, False)),
+    "advantage_std_ddof": (1, 1, 0, 1),
+    "recompute_advantage": (False, False, False, _Either(False, True)),
+    "return_scaling": (False, False, False, _Either(False, True)),
+    "dual_clip": (None,) * 4,
+    "adam_eps": (1e-5, 1e-5, 1e-5, _Either(1e-5, 1e-8)),
+    "adam_eps_mode": ("torch", "torch", "tf1", "torch"),
+    "grad_clip_mode": ("torch", "torch", "tf1", "torch"),
+    "schedule_timing": ("after_rollout", "before_rollout", "before_rollout", "before_rollout"),
+    "update_count": ("ceil", "floor", "floor", "ceil"),
+    "clamp_progress": (False, True, True, True),
+    "kl_stop": ("minibatch", "epoch", "none", "none"),
+    "kl_stop_factor": (1.5, 1.0, 1.5, 1.5),
+    "kl_estimator": ("k3", "k3", "k2", "k3"),
+    "minibatch_remainder": ("keep", "keep", "error", "merge"),
+    "policy_head_gain": (0.01, 0.01, 0.01, _Either("default", 0.01 * _ROOT_TWO)),
+    "value_head_gain": (1.0, 1.0, 1.0, _Either("default", _ROOT_TWO)),
+    "log_std_init": (0.0, 0.0, 0.0, -0.5),
+    "action_bounds": ("clip", "clip", "clip", "clip_rescale"),
+    "pixel_divisor": (255.0,) * 4,
+    "n_steps": (_STEPS, _STEPS, _STEPS, _Either(100, 256)),
+    "batch_size": (_BATCH,) * 4,
+    "n_epochs": (_Either(4, 10),) * 4,
+    "learning_rate": (_Either("lin_2.5e-4", 3e-4), _FALLING_RATE, _FALLING_RATE, _FALLING_RATE),
+    "clip_range": (_Either("lin_0.1", 0.2), _CLIP, _CLIP, _CLIP),
+    "ent_coef": (_Either(0.01, 0.0),) * 4,
+    "vf_coef": (0.5, 0.5, 0.5, 0.25),
+    "gamma": (0.99,) * 4,
+    "gae_lambda": (0.95,) * 4,
+    "max_grad_norm": (0.5,) * 4,
+}
+_MINIBATCHES = {"cleanrl": _Either(4, 32), "baselines": _Either(4, 32)}
+"""These two fix the number of minibatches in an epoch, and not their size."""
+
+
+def preset(name: str, family: str) -> dict[str, Any]:
+    """A variant's keywords for `PPO`, as plain data: "lin_3e-4" is 3e-4 times the progress remaining.
+
+    They suit the library's own rollout size and no `clip_range_vf`. `preset_under` follows other choices of those.
+    """
+    if not isinstance(name, str) or name not in VARIANTS:
+        raise ValueError(f"variant must be one of {', '.join(map(repr, VARIANTS))}, not {name!r}.")
+    if family not in FAMILIES:
+        raise ValueError(f"family must be one of {', '.join(map(repr, FAMILIES))}, not {family!r}.")
+    column = {option: row[VARIANTS.index(name)] for option, row in _TABLE.items()}
+    return {option: getattr(value, family) if type(value) is _Either else value for option, value in column.items()}
+
+
+def preset_under(name: str, family: str, given: dict[str, Any], n_envs: int) -> dict[str, Any]:
+    """What the variant adds to the keywords `given`, with the entries that depend on those worked out."""
+    options = preset(name, family)
+    steps = given.get("n_steps", options["n_steps"])
+    if name in _MINIBATCHES and hasattr(steps, "__index__"):
+        options["batch_size"] = max(int(steps) * n_envs // getattr(_MINIBATCHES[name], family), 2)
+    if options["value_clip"] == "none" and given.get("clip_range_vf") is not None:
+        options["value_clip"] = "clipped_only"
+    return {option: value for option, value in options.items() if option not in given}
+
+
+def family_of(observation_space: spaces.Space) -> str:
+    """Which half of a preset applies: "atari" if the observations are or include images, and otherwise "mujoco"."""
+    parts = [leaf for _, leaf in leaves(observation_space) if isinstance(leaf, spaces.Box)]
+    return "atari" if any(is_image_space(part, normalized_image=len(parts) == 1) for part in parts) else "mujoco"

@@ -75,7 +75,7 @@ def aggregate_curves(
     if not curves:
         raise RunError("There are no runs to aggregate.")
     names = names or [f"run {number}" for number in range(len(curves))]
-    tidy = [_tidy(name, *curve) for name, curve in zip(names, curves)]
+    tidy = [tidy_curve(name, *curve) for name, curve in zip(names, curves)]
     grid = _common_steps([steps for steps, _ in tidy], names)
     table = np.array([np.interp(grid, steps, values) for steps, values in tidy])
     return Band(grid, *_summary(table, statistic, interval, confidence, seed), table)
@@ -100,7 +100,7 @@ def aggregate_logs(
     return aggregate_curves(curves, names=list(map(str, paths)), **options)
 
 
-def _tidy(name: str, steps: Any, values: Any) -> tuple[np.ndarray, np.ndarray]:
+def tidy_curve(name: str, steps: Any, values: Any) -> tuple[np.ndarray, np.ndarray]:
     """Of several values at one step, the last counts."""
     steps, values = np.asarray(steps, float), np.asarray(values, float)
     if steps.ndim != 1 or steps.shape != values.shape or not steps.size or not np.isfinite(steps).all():
@@ -140,16 +140,41 @@ def _summary(
     if not 0 < confidence < 1:
         raise RunError(f"confidence must be between 0 and 1, such as 0.95, not {shown(confidence)}.")
     count = len(table)
-    cut = count // 4 if statistic == "iqm" else 0
+    cut = iqm_cut(count) if statistic == "iqm" else 0
     ordered = np.where(np.isnan(table).any(0), math.nan, np.sort(table, 0))
-    centre = ordered[cut : count - cut].mean(0)
+    centre = trimmed_mean(ordered, np.ones((count, 1)), cut)[0]
     if count == 1:
         return centre, np.full_like(centre, math.nan), np.full_like(centre, math.nan)
     if interval == "t":
         half = _t_half_width(ordered, cut, confidence)
         return centre, centre - half, centre + half
-    low, high = _bootstrap(ordered, cut, confidence, seed)
+    # Percentiles, moved outwards as far as a t interval is wider than a normal one (Hesterberg 2015).
+    tail = NormalDist().cdf(-t_quantile(confidence, count - 1) * math.sqrt(count / (count - 1)))
+    resampled = trimmed_mean(ordered, resample(np.random.default_rng(seed), count, _RESAMPLES), cut)
+    low, high = np.quantile(resampled, [tail, 1 - tail], axis=0)
     return centre, low, high
+
+
+def iqm_cut(count: int) -> int:
+    """How many of that many runs the IQM leaves off each end."""
+    return count // 4
+
+
+def trimmed_mean(ordered: np.ndarray, weights: np.ndarray, cut: int) -> np.ndarray:
+    """The mean of `ordered`, which is `[run, ...]` and rising, without `cut` runs' weight at each end.
+
+    Each column of `weights`, `[run, resample]`, sums to the number of runs. The result is `[resample, ...]`.
+    """
+    count = len(ordered)
+    kept = np.diff(weights.cumsum(0).clip(cut, count - cut), axis=0, prepend=cut)
+    counts = kept.any(1)  # an infinite score that is cut off must not count as NaN
+    return kept[counts].T @ ordered[counts] / (count - 2 * cut)
+
+
+def resample(generator: np.random.Generator, runs: int, resamples: int) -> np.ndarray:
+    """The bootstrap: how often each run comes up when `runs` are drawn with replacement, as `[run, resample]`."""
+    places = generator.integers(runs, size=(resamples, runs)) * resamples + np.arange(resamples)[:, None]
+    return np.bincount(places.ravel(), minlength=runs * resamples).reshape(runs, resamples).astype(float)
 
 
 def _t_half_width(ordered: np.ndarray, cut: int, confidence: float) -> np.ndarray:
@@ -159,29 +184,8 @@ def _t_half_width(ordered: np.ndarray, cut: int, confidence: float) -> np.ndarra
     return t_quantile(confidence, kept - 1) * np.sqrt(winsorised.var(0) * count / (kept * (kept - 1)))
 
 
-def _bootstrap(ordered: np.ndarray, cut: int, confidence: float, seed: int) -> np.ndarray:
-    """Percentiles, moved outwards as far as a t interval is wider than a normal one (Hesterberg 2015)."""
-    count = len(ordered)
-    picks = np.sort(np.random.default_rng(seed).integers(count, size=(_RESAMPLES, count)))[:, cut : count - cut]
-    weights = np.zeros((_RESAMPLES, count))  # the columns are sorted, so trimming the picks trims every resample
-    np.add.at(weights, (np.arange(_RESAMPLES)[:, None], picks), 1 / picks.shape[1])
-    tail = NormalDist().cdf(-t_quantile(confidence, count - 1) * math.sqrt(count / (count - 1)))
-    return np.quantile(weights @ ordered, [tail, 1 - tail], axis=0)
-
-
-def t_quantile(confidence: float, freedom: int) -> float:
+def t_quantile(confidence: float, freedom: float) -> float:
     """The `t` that Student's distribution stays within, on both sides, with probability `confidence`."""
+    from scipy.special import stdtrit  # which `canter --help` should not wait for
 
-    # With t = sqrt(freedom) tan(angle), the density is a power of cos(angle), whose integral has a recurrence.
-    def within(angle: float) -> float:
-        sine, cosine = math.sin(angle), math.cos(angle)
-        total, term = (angle * 2 / math.pi, sine * cosine * 2 / math.pi) if freedom % 2 else (0.0, sine)
-        for power in range(freedom % 2, freedom - 1, 2):
-            total, term = total + term, term * cosine**2 * (power + 1) / (power + 2)
-        return total
-
-    low, high = 0.0, math.pi / 2
-    for _ in range(60):
-        middle = (low + high) / 2
-        low, high = (middle, high) if within(middle) < confidence else (low, middle)
-    return math.sqrt(freedom) * math.tan(low)
+    return -float(stdtrit(freedom, (1 - confidence) / 2))

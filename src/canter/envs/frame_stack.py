@@ -3,43 +3,54 @@
 import math
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 
 from canter.envs.base import VecEnv, VecEnvObs, VecEnvStepReturn, VecEnvWrapper, finished
+from canter.envs.choices import check_choice
 from canter.envs.faults import check_cast, misshapen
 from canter.envs.spaces import is_image_space, is_image_space_channels_first
 from canter.envs.structure import Path, children, is_nested
 
 ChannelsOrder = str | Mapping[Any, Any] | None
+Padding = Literal["zeros", "repeat"]
 
 
 class StackedObservations:
     """The last `n_stack` observations of each environment, joined along one axis, oldest first.
 
-    Frames from before the start of the episode are zeros.
-
     :param observation_space: a Box, or Dicts and Tuples of Boxes.
     :param channels_order: the axis to join along, "first" or "last", or a mapping with one for each key.
         The default is an image's channel axis, and otherwise the last.
+    :param frame_stack_padding: what stands for the frames from before the start of the episode: "zeros", or "repeat"
+        for copies of its first.
     """
 
     def __init__(
-        self, num_envs: int, n_stack: int, observation_space: spaces.Space, channels_order: ChannelsOrder = None
+        self,
+        num_envs: int,
+        n_stack: int,
+        observation_space: spaces.Space,
+        channels_order: ChannelsOrder = None,
+        *,
+        frame_stack_padding: Padding = "zeros",
     ) -> None:
         if n_stack < 1:
             raise ValueError(f"n_stack must be at least 1, not {n_stack}.")
-        self.n_stack = n_stack
+        check_choice("frame_stack_padding", frame_stack_padding, Padding)
+        self.n_stack, self.frame_stack_padding = n_stack, frame_stack_padding
         self.observation_space = space = observation_space
         self.sub_stacked_observations: dict[Any, StackedObservations] = {}
         self.stacked_observation_space: spaces.Space
         if is_nested(space):
             for key, child in children(space):
                 order = channels_order.get(key) if isinstance(channels_order, Mapping) else channels_order
-                self.sub_stacked_observations[key] = StackedObservations(num_envs, n_stack, child, order)
+                self.sub_stacked_observations[key] = StackedObservations(
+                    num_envs, n_stack, child, order, frame_stack_padding=frame_stack_padding
+                )
             parts = {key: sub.stacked_observation_space for key, sub in self.sub_stacked_observations.items()}
             is_dict = isinstance(space, spaces.Dict)
             self.stacked_observation_space = (
@@ -83,7 +94,7 @@ class StackedObservations:
         if subs := self.sub_stacked_observations:
             return self._nest({key: sub._restart(observation[key], (*path, key)) for key, sub in subs.items()})
         self._check(observation, path)
-        self.stacked_obs.fill(0)
+        self.stacked_obs[...] = self._padding(observation, slice(None))
         self.stacked_obs[self._newest] = observation
         return self.stacked_obs.copy()
 
@@ -116,7 +127,7 @@ class StackedObservations:
         self._check(observations, path)
         state = self.stacked_obs
         if ended:
-            state[ended] = 0
+            state[ended] = self._padding(observations, ended)
         # Moving the whole array along is one copy, where slices of the last axis would be one for each pixel.
         stacked = np.empty(state.shape, state.dtype)
         stacked.reshape(-1)[: state.size - self._shift] = state.reshape(-1)[self._shift :]
@@ -124,21 +135,40 @@ class StackedObservations:
         state[...] = stacked
         return stacked
 
+    def _padding(self, first: Any, envs: list[int] | slice) -> Any:
+        if self.frame_stack_padding == "zeros":
+            return 0
+        return np.concatenate([np.asarray(first)[envs]] * self.n_stack, self.stack_dimension)
+
     def _nest(self, parts: dict[Any, Any]) -> Any:
         return parts if isinstance(self.observation_space, spaces.Dict) else tuple(parts.values())
 
 
 class VecFrameStack(VecEnvWrapper):
-    """Replaces each observation with the last `n_stack`; see `StackedObservations` for `channels_order`."""
+    """Replaces each observation with the last `n_stack`; see `StackedObservations` for the other arguments."""
 
-    def __init__(self, venv: VecEnv | VectorEnv, n_stack: int, channels_order: ChannelsOrder = None) -> None:
+    frame_stack_padding: Padding = "zeros"
+    """Set on an instance only where it differs, so that a checkpoint from before the option has the same settings."""
+
+    def __init__(
+        self,
+        venv: VecEnv | VectorEnv,
+        n_stack: int,
+        channels_order: ChannelsOrder = None,
+        *,
+        frame_stack_padding: Padding = "zeros",
+    ) -> None:
         super().__init__(venv)
         space = self.observation_space
         if not (isinstance(space, spaces.Box) or is_nested(space)):
             raise AssertionError(
                 f"VecFrameStack only works with Box observations, or Dicts and Tuples of them: {space}"
             )
-        self.stacked_obs = StackedObservations(self.num_envs, n_stack, space, channels_order)
+        self.stacked_obs = StackedObservations(
+            self.num_envs, n_stack, space, channels_order, frame_stack_padding=frame_stack_padding
+        )
+        if frame_stack_padding != "zeros":
+            self.frame_stack_padding = frame_stack_padding
         self.observation_space = self.stacked_obs.stacked_observation_space
 
     def reset(self) -> VecEnvObs:

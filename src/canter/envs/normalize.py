@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Sequence
 from copy import deepcopy
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from gymnasium import spaces
@@ -21,10 +21,12 @@ from canter.envs.base import (
     convert_terminal_observations,
     finished,
 )
+from canter.envs.choices import check_choice, check_switch, is_number
 from canter.envs.faults import for_statistics
 from canter.envs.keyed import flat_key
 from canter.envs.lookup import is_kind, unwrap_vec_wrapper, vec_layers
-from canter.envs.running_stats import RunningMeanStd
+from canter.envs.normalize_variants import ALL, departures, first_observations, keeps_apart, tracked, varied_step
+from canter.envs.running_stats import EnvStatistics, RunningMeanStd
 from canter.envs.spaces import check_shape_equal, is_image_space
 from canter.envs.stepping import snapshot
 from canter.envs.structure import Path, describe, is_nested, leaf_at, leaves, with_leaf, with_leaves
@@ -36,6 +38,8 @@ KIND = "VecNormalize"
 IN_MODEL = ":normalization"
 _SETTINGS = ("training", "norm_obs", "norm_reward", "clip_obs", "clip_reward", "gamma", "epsilon", "norm_obs_keys")
 _SCALING_METHODS = ("normalize_obs", "_normalize_obs", "_observe")
+NormScope = Literal["shared", "per_env"]
+NormReward = Literal["reset_after_done", "reset_on_terminal", "none"]
 
 
 class VecNormalize(VecEnvWrapper):
@@ -46,30 +50,57 @@ class VecNormalize(VecEnvWrapper):
 
     :param training: whether the statistics go on being updated.
     :param norm_obs: whether to scale observations.
-    :param norm_reward: whether to scale rewards.
+    :param norm_reward: whether to scale rewards; or "reset_after_done", "reset_on_terminal" or "none", which also set
+        `reset_on_terminal`.
     :param clip_obs: the largest magnitude of a scaled observation.
     :param clip_reward: the largest magnitude of a scaled reward.
     :param gamma: the discount of the return whose deviation is tracked.
     :param epsilon: added to each variance.
     :param norm_obs_keys: the parts of a Dict or Tuple to scale, each a key, an index or a tuple of them; default all.
+    :param norm_scope: with "per_env", each environment is scaled by statistics of its own while `training` is on. All
+        else, such as evaluation, `normalize_obs` and an export, uses `obs_rms` and `ret_rms`, which pool them all.
+    :param norm_obs_counts_final: the last observation of an episode counts towards the statistics too.
+    :param norm_init_count: the weight, in samples, of the starting guess: a mean of 0 and a variance of 1.
+    :param reset_on_terminal: clear the discounted return just before a terminal reward is added, and never at a time
+        limit. By default it is cleared after the last reward of every episode.
     """
 
     obs_rms: Any
     old_obs: VecEnvObs
+    # An instance has these only where they differ, so that a checkpoint from before them has the same settings.
+    norm_scope: NormScope = "shared"
+    norm_obs_counts_final = reset_on_terminal = False
+    norm_init_count = 1e-4
+    _stepper: Any = None
+    """The `PartialStepper`, for the length of a step that only some environments take."""
 
     def __init__(
         self,
         venv: VecEnv | VectorEnv,
         training: bool = True,
         norm_obs: bool = True,
-        norm_reward: bool = True,
+        norm_reward: bool | NormReward = True,
         clip_obs: float = 10.0,
         clip_reward: float = 10.0,
         gamma: float = 0.99,
         epsilon: float = 1e-8,
         norm_obs_keys: list[Any] | None = None,
+        *,
+        norm_scope: NormScope = "shared",
+        norm_obs_counts_final: bool = False,
+        norm_init_count: float = 1e-4,
+        reset_on_terminal: bool = False,
     ) -> None:
         super().__init__(venv)
+        if isinstance(norm_reward, str):
+            check_choice("norm_reward", norm_reward, NormReward)
+            if reset_on_terminal and norm_reward == "reset_after_done":
+                raise ValueError("norm_reward='reset_after_done' and reset_on_terminal=True do not go together.")
+            reset_on_terminal = reset_on_terminal or norm_reward == "reset_on_terminal"
+            norm_reward = norm_reward != "none"
+        self._choose(norm_scope, norm_obs_counts_final, norm_init_count, reset_on_terminal)
+        if epsilon == 0 == norm_init_count:
+            raise ValueError("epsilon and norm_init_count cannot both be 0: the first sample has no variance.")
         self.training = training
         self.norm_obs = norm_obs
         self.norm_reward = norm_reward
@@ -78,23 +109,36 @@ class VecNormalize(VecEnvWrapper):
         self.gamma = gamma
         self.epsilon = epsilon
         self.norm_obs_keys = norm_obs_keys
-        self.ret_rms = RunningMeanStd()
+        self.ret_rms = RunningMeanStd(self.norm_init_count)
         self.returns = np.zeros(self.num_envs)
         self.old_reward = np.array([])
         self._paths: dict[Any, Path] | None = None
         if norm_obs:
             self._track_observations()
 
+    def _choose(self, scope: NormScope, counts_final: bool, count: float, on_terminal: bool) -> None:
+        check_choice("norm_scope", scope, NormScope)
+        check_switch("norm_obs_counts_final", counts_final)
+        check_switch("reset_on_terminal", on_terminal)
+        if not (is_number(count) and 0 <= count < math.inf):
+            raise ValueError(f"norm_init_count must be a number of at least 0, not {count!r}.")
+        given = SimpleNamespace(norm_scope=scope, norm_obs_counts_final=bool(counts_final))
+        given.norm_init_count, given.reset_on_terminal = float(count), bool(on_terminal)
+        vars(self).update(departures(given))
+        for name in ("normalize_obs", "normalize_reward", "_observe") if keeps_apart(self) else ():
+            if getattr(type(self), name) is not getattr(VecNormalize, name):
+                raise TypeError(f"norm_scope='per_env' would pass over {type(self).__name__}'s own {name}.")
+
     def _track_observations(self) -> None:
-        space = self.observation_space
+        space, count = self.observation_space, self.norm_init_count
         chosen = _chosen_leaves(space, self.norm_obs_keys)
         if is_nested(space):
             self._paths = {flat_key(path): path for path in chosen}
-            self.obs_rms = {key: RunningMeanStd(shape=chosen[path].shape) for key, path in self._paths.items()}
+            self.obs_rms = {key: RunningMeanStd(count, chosen[path].shape) for key, path in self._paths.items()}
             if self.norm_obs_keys is None:
                 self.norm_obs_keys = list(self._paths)
         else:
-            self.obs_rms = RunningMeanStd(shape=chosen[()].shape)
+            self.obs_rms = RunningMeanStd(count, chosen[()].shape)
         # Scaled pixels are no longer an image, and a policy must not divide them by 255.
         images = {path: leaf.shape for path, leaf in chosen.items() if is_image_space(leaf)}
         scaled = {path: spaces.Box(-self.clip_obs, self.clip_obs, shape) for path, shape in images.items()}
@@ -102,15 +146,23 @@ class VecNormalize(VecEnvWrapper):
 
     def reset(self) -> VecEnvObs:
         self.returns = np.zeros(self.num_envs)
+        if self.training and keeps_apart(self):
+            return first_observations(self, self.venv.reset())
+        for _, stats in [*tracked(self), ((), self.ret_rms)] if self.training else ():
+            vars(stats).pop("per_env", None)  # those of other environments, which the pooled ones now leave behind
         return self._observe(self.venv.reset())
 
     def step_wait(self) -> VecEnvStepReturn:
-        observations, rewards, dones, infos = self.venv.step_wait()
+        observations, rewards, dones, infos = step = self.venv.step_wait()
+        ended = finished(dones)
+        varies_at_ends = ended and (self.norm_obs_counts_final or self.reset_on_terminal)
+        if self.training and (varies_at_ends or self._stepper is not None or keeps_apart(self)):
+            return varied_step(self, step, ALL if self._stepper is None else self._stepper.stepped)
         observations = self._observe(observations)
         self.old_reward = rewards
         if self.training:
             self._update_reward(rewards)
-        if ended := finished(dones):
+        if ended:
             self._old_terminals = {index: infos[index].get("terminal_observation") for index in ended}
             convert_terminal_observations(infos, ended, self.normalize_obs)
             self.returns[ended] = 0.0
@@ -239,6 +291,7 @@ class VecNormalize(VecEnvWrapper):
         saved = {tuple(entry["path"]): entry for entry in values["observations"]}
         # Statistics are kept even if scaling was switched off before saving.
         settings: dict[str, Any] = {name: values[name] for name in _SETTINGS} | {"norm_obs": bool(saved)}
+        settings |= values.get("options", {})
         if (subclass := _pickled_subclass(values, cls)) is None:
             loaded = cls(venv, **settings)
         else:  # like unpickling, this does without its constructor
@@ -246,7 +299,7 @@ class VecNormalize(VecEnvWrapper):
             vars(loaded).update(values["added"] | vars(loaded))
         loaded.norm_obs = values["norm_obs"]
         _restore(loaded.ret_rms, values["returns"])
-        for path, stats in _tracked(loaded):
+        for path, stats in tracked(loaded):
             _restore(stats, saved[path])
         return loaded
 
@@ -297,8 +350,10 @@ def normalization_as_data(wrapper: Any) -> dict[str, Any]:
     values = {name: getattr(wrapper, name) for name in _SETTINGS}
     values["training"] = values["training"] or vars(wrapper).get("_was_training", False)
     values["observation_space"], values["action_space"] = wrapper.observation_space, wrapper.action_space
-    values["observations"] = [{"path": list(path), **_moments(stats)} for path, stats in _tracked(wrapper)]
+    values["observations"] = [{"path": list(path), **_moments(stats)} for path, stats in tracked(wrapper)]
     values["returns"], values["left_out"] = _moments(wrapper.ret_rms), unsaved_scaling(wrapper)
+    if options := departures(wrapper):
+        values["options"] = options
     return values
 
 
@@ -320,15 +375,10 @@ def frozen_normalization(values: dict[str, Any], action_space: spaces.Space | No
     return wrapper
 
 
-def _tracked(wrapper: Any) -> list[tuple[Path, RunningMeanStd]]:
-    stats, paths = vars(wrapper).get("obs_rms"), vars(wrapper).get("_paths")
-    if isinstance(stats, dict):
-        return [(paths[key] if paths else (key,), stats[key]) for key in paths or stats]
-    return [] if stats is None else [((), stats)]
-
-
 def _moments(stats: RunningMeanStd) -> dict[str, Any]:
-    return {"mean": np.asarray(stats.mean), "var": np.asarray(stats.var), "count": float(stats.count)}
+    moments = {"mean": np.asarray(stats.mean), "var": np.asarray(stats.var), "count": float(stats.count)}
+    own = getattr(stats, "per_env", None)
+    return moments if own is None else moments | {"per_env": deepcopy(vars(own))}
 
 
 def _restore(stats: RunningMeanStd, moments: dict[str, Any]) -> None:
@@ -336,6 +386,11 @@ def _restore(stats: RunningMeanStd, moments: dict[str, Any]) -> None:
         raise ArchiveError(f"The saved statistics have the shape {np.shape(moments['mean'])}, not {stats.mean.shape}.")
     stats.mean, stats.var = (np.array(moments[name], np.float64) for name in ("mean", "var"))
     stats.count = float(moments["count"])
+    if (own := moments.get("per_env")) is not None:
+        mean, var, count = (np.array(own[name], np.float64) for name in ("mean", "var", "count"))
+        if not mean.shape == var.shape == (count.size, *stats.mean.shape) or count.ndim != 1:
+            raise ArchiveError(f"The saved statistics of single environments have the wrong shape, {mean.shape}.")
+        stats.per_env = EnvStatistics(mean, var, count)
 
 
 def _chosen_leaves(space: spaces.Space, keys: Sequence[Any] | None) -> dict[Path, spaces.Box]:

@@ -12,7 +12,8 @@ from canter.envs.dummy import DummyVecEnv
 from canter.envs.faults import for_statistics
 from canter.envs.frame_stack import StackedObservations, VecFrameStack
 from canter.envs.lookup import vec_layers
-from canter.envs.normalize import VecNormalize, _tracked
+from canter.envs.normalize import VecNormalize
+from canter.envs.normalize_variants import departures, tracked
 from canter.envs.reshape import VecExtractDictObs, VecTransposeImage
 from canter.envs.stepping import step_env
 from canter.envs.structure import leaf_at
@@ -67,7 +68,10 @@ class PartialStepper:
             undo.callback(setattr, self._wrappers[-1], "venv", self._wrappers[-1].venv)
             self._wrappers[-1].venv = self
             for layer in self._wrappers:
-                if type(layer) is VecNormalize and layer.training:
+                if type(layer) is VecNormalize and layer.training and departures(layer):
+                    layer._stepper = self
+                    undo.callback(delattr, layer, "_stepper")
+                elif type(layer) is VecNormalize and layer.training:
                     undo.enter_context(self._learning_from_stepped(layer))
                 elif arrays := _running_state(layer):
                     undo.enter_context(self._keeping_other_rows(arrays))
@@ -118,7 +122,7 @@ class PartialStepper:
         finally:
             layer.training = True
         rows = self.stepped
-        for path, stats in _tracked(layer) if layer.norm_obs else ():
+        for path, stats in tracked(layer) if layer.norm_obs else ():
             batch = leaf_at(layer.old_obs, path)[rows]
             stats.update(for_statistics(batch, batch.shape, stats.mean, "observation", path))
         returns = returns[rows] * layer.gamma + for_statistics(layer.old_reward[rows], (len(rows),), 0, "reward")

@@ -15,6 +15,9 @@ class RunningMeanStd:
     :param shape: the shape of one sample.
     """
 
+    per_env: "EnvStatistics | None" = None
+    """Under `VecNormalize(norm_scope="per_env")`: each environment's own, of the samples that are pooled here."""
+
     def __init__(self, epsilon: float = 1e-4, shape: tuple[int, ...] = ()) -> None:
         self.mean: Any = np.zeros(shape)
         self.var: Any = np.ones(shape)
@@ -51,3 +54,26 @@ class RunningMeanStd:
         self.var = var if squared_deviations is None else var + squared_deviations / total
         self.mean = self.mean + shift
         self.count = total
+
+
+class EnvStatistics:
+    """A running mean and variance for each environment. `mean` and `var` are [env, ...], and `count` is [env]."""
+
+    def __init__(self, mean: np.ndarray, var: np.ndarray, count: np.ndarray) -> None:
+        self.mean, self.var, self.count = mean, var, count
+
+    @classmethod
+    def starting_from(cls, pooled: RunningMeanStd, n_envs: int, first_count: float) -> "EnvStatistics":
+        """Each has the pooled mean and variance, with the starting guess's weight and an equal share of the samples."""
+        count = min(first_count, pooled.count) + max(pooled.count - first_count, 0.0) / n_envs
+        mean, var = (np.array([moment] * n_envs, np.float64) for moment in (pooled.mean, pooled.var))
+        return cls(mean, var, np.full(n_envs, count, np.float64))
+
+    def update(self, samples: np.ndarray, envs: list[int] | slice) -> None:
+        """Take in one sample for each of `envs`."""
+        self.count[envs] += 1
+        share = (1 / self.count[envs]).reshape(-1, *[1] * (self.mean.ndim - 1))
+        gap = samples - self.mean[envs]
+        shift = gap * share
+        self.var[envs] = (self.var[envs] + gap * shift) * (1 - share)
+        self.mean[envs] += shift

@@ -1,5 +1,6 @@
 """Replay buffers and VecNormalize's statistics as the pickles that Stable-Baselines3 opens."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from gymnasium import spaces
 
 from canter.data.replay import HerReplayBuffer, ReplayBuffer
 from canter.envs.normalize import detached_normalization, normalization_as_data, warn_of_unsaved_scaling
+from canter.envs.normalize_variants import departures, tracked
 from canter.envs.structure import map_space
 from canter.foreign.pickler import NotInPeerError, Theirs, check_spaces, dump, is_ours
 from canter.store.archive import writing
@@ -57,7 +59,8 @@ def write_buffer(buffer: ReplayBuffer, path: PathOrFile) -> None:
 def write_statistics(wrapper: Any, path: PathOrFile) -> None:
     """Writes a VecNormalize to exactly this path. Raises `NotInPeerError` like `write_model`."""
     check_spaces(wrapper.observation_space)
-    attributes = vars(detached_normalization(normalization_as_data(wrapper), wrapper.action_space))
+    detached = detached_normalization(normalization_as_data(wrapper), wrapper.action_space)
+    attributes = vars(detached)
     if attributes["action_space"] is None:
         raise NotInPeerError(
             "Stable-Baselines3's VecNormalize needs an action space, which this file does not hold. Load and save it "
@@ -65,6 +68,14 @@ def write_statistics(wrapper: Any, path: PathOrFile) -> None:
         )
     if "_left_out" in attributes:
         warn_of_unsaved_scaling(attributes["_left_out"])
+    if lost := [f"{name}={value!r}" for name, value in departures(detached).items() if name != "norm_init_count"]:
+        warnings.warn(
+            f"Stable-Baselines3's VecNormalize has no {', '.join(lost)}. It scales as an evaluation does here, "
+            "but further training updates the statistics in its own way.",
+            stacklevel=2,
+        )
+    for _, statistics in [*tracked(detached), ((), detached.ret_rms)]:
+        vars(statistics).pop("per_env", None)
     state = {name: attributes[name] for name in _OF_STATISTICS if name in attributes}
     if isinstance(space := state["observation_space"], spaces.Dict):
         state["obs_spaces"] = space.spaces

@@ -7,12 +7,13 @@ import gymnasium as gym
 import numpy as np
 
 from canter.envs.atari.games import is_game
+from canter.envs.atari.limit import ALE_NAME, LARGEST_LIMIT, checked_limit
 from canter.envs.base import VecEnv, VecEnvObs, VecEnvStepReturn, VecEnvWrapper, finished
 from canter.envs.gymnasium_vector import GymnasiumVecEnv
 from canter.envs.vec_monitor import VecMonitor
 from canter.log.optional import require
 
-_FROM_THE_ID = ("game", "repeat_action_probability", "full_action_space", "max_num_frames_per_episode")
+_FROM_THE_ID = ("game", "repeat_action_probability", "full_action_space", ALE_NAME)
 _TAKEN_OVER = {
     "reward_clipping": "use clip_reward, which leaves the logged scores as they are",
     "episodic_life": "use terminal_on_life_loss, which plays the remaining lives",
@@ -29,6 +30,7 @@ def make_ale_vec_env(
     monitor_dir: str | os.PathLike | None = None,
     terminal_on_life_loss: bool = True,
     clip_reward: bool = True,
+    max_episode_frames: int | None = None,
     **options: Any,
 ) -> VecEnv:
     """Games with frames already skipped, shrunk and stacked, [stack, height, width].
@@ -41,6 +43,7 @@ def make_ale_vec_env(
     :param monitor_dir: a folder for one monitor file; by default none is written.
     :param terminal_on_life_loss: make each life an episode.
     :param clip_reward: keep only the sign of each reward.
+    :param max_episode_frames: frames after which a game is cut short, in place of the id's limit; 0 for none.
     :param options: passed to `ale_py.AtariVectorEnv`, such as `stack_num`, `frameskip` or `num_threads`.
     """
     ale_py = require("ale_py", "atari", purpose="its vector environment")
@@ -48,6 +51,8 @@ def make_ale_vec_env(
         raise ValueError(f"{env_id} is not an Atari game. Make it with make_vec_env.")
     if refused := next((name for name in _TAKEN_OVER if name in options), None):
         raise TypeError(f"make_ale_vec_env does not take {refused}: {_TAKEN_OVER[refused]}.")
+    if max_episode_frames is not None:
+        options[ALE_NAME] = checked_limit(max_episode_frames) or LARGEST_LIMIT
     spec = gym.spec(env_id)
     options = {name: spec.kwargs[name] for name in _FROM_THE_ID if name in spec.kwargs} | options
     games = ale_py.AtariVectorEnv(num_envs=n_envs, reward_clipping=False, **options)

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from canter.cli import convert, evaluate, export, info, play, plot, push, resume, train, tune
+from canter.cli import convert, evaluate, export, info, play, plot, push, resume, train, tune, variants
 from canter.cli.environment import spread_env_kwargs
 from canter.cli.output import complain, say
 from canter.experiment.errors import RunError, described, shown, suggestion
@@ -20,6 +20,7 @@ COMMANDS: dict[str, Any] = {
     "train": train.train,
     "resume": resume.resume,
     "tune": tune.tune,
+    "variants": variants.variants,
     "eval": evaluate.evaluate,
     "play": play.play,
     "plot": plot.plot,

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from canter.experiment.algorithms import ALGORITHMS
-from canter.experiment.errors import RunError
+from canter.experiment.errors import RunError, folded
 from canter.experiment.values import as_count, as_seed, parse_assignments
 
 AgentArgument = Annotated[
@@ -43,6 +43,12 @@ Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VAL
 Config = Annotated[
     Path | None, typer.Option("--config", metavar="FILE", help="Settings in the RL Zoo's form, for the tuned ones.")
 ]
+Variant = Annotated[
+    str | None,
+    typer.Option(
+        "--variant", metavar="NAME", help="For ppo: be sb3, cleanrl, baselines or tianshou. See `canter variants`."
+    ),
+]
 Tuned = Annotated[
     bool, typer.Option("--tuned/--no-tuned", help="Start from tuned settings where there are some, or from defaults.")
 ]
@@ -66,13 +72,17 @@ def optional_count(name: str, text: str | None) -> int | None:
     return None if text is None else as_count(name, text)
 
 
-def typed_options(assignments: list[str] | None, seed: str | None) -> dict[str, Any]:
-    """`--set` and `--seed`, as `resolve_settings` takes them."""
+def typed_options(assignments: list[str] | None, seed: str | None, variant: str | None = None) -> dict[str, Any]:
+    """`--set`, `--seed` and `--variant`, as `resolve_settings` takes them."""
     options = parse_assignments(assignments or [])
     if seed is not None:
         if "seed" in options:
             raise RunError("The seed is given twice, by --seed and by --set. Keep one.")
         options["seed"] = as_seed("--seed", seed)
+    if variant is not None:
+        if "variant" in map(folded, options):
+            raise RunError("The variant is given twice, by --variant and by --set. Keep one.")
+        options["variant"] = variant
     return options
 
 

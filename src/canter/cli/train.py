@@ -51,6 +51,7 @@ def train(
     assignments: given.Assignments = None,
     out: _Out = None,
     *,
+    variant: given.Variant = None,
     config: given.Config = None,
     tuned: given.Tuned = True,
     env_kwargs: EnvKwargs = None,
@@ -71,7 +72,7 @@ def train(
     Ctrl-C stops early and saves the run. `canter resume`, or the same command with the same --out, goes on with it.
     """
     algorithm, total = algorithm_name(algorithm), given.optional_count("--steps", steps)
-    options, env_arguments = given.typed_options(assignments, seed), parse_env_kwargs(env_kwargs or [])
+    options, env_arguments = given.typed_options(assignments, seed, variant), parse_env_kwargs(env_kwargs or [])
     upkeep = _Upkeep.typed(checkpoints, checkpoint_every, eval_every, eval_episodes)
     count = None if seeds is None else as_count("--seeds", seeds, 1, MOST_SEEDS)
     if count is None:

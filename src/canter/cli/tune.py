@@ -50,6 +50,7 @@ def tune(
     ranges: Annotated[list[str] | None, _option("KEY=RANGE", _SEARCH_HELP, "--search")] = None,
     space: Annotated[Path | None, _option("FILE", "A YAML file of ranges, as for --search.")] = None,
     extend: Annotated[bool, typer.Option("--extend", help="Search the built-in space as well as yours.")] = False,
+    variant: given.Variant = None,
     config: given.Config = None,
     tuned: given.Tuned = True,
     env_kwargs: EnvKwargs = None,
@@ -82,7 +83,7 @@ def tune(
         result = tuning.tune(
             algorithm_name(algorithm),
             env,
-            options=given.typed_options(assignments, seed),
+            options=given.typed_options(assignments, seed, variant),
             space=_typed_ranges(ranges) if ranges else space,
             extend=extend,
             config=config,

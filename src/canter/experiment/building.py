@@ -13,6 +13,7 @@ from canter.experiment.options import NoiseOption, model_arguments, normalize_ar
 from canter.experiment.settings import Settings
 from canter.experiment.wrapping import Stack
 from canter.log.optional import require_installed
+from canter.ops.schedules import LinearSchedule, ProportionalSchedule
 
 
 def normalized(settings: Settings, envs: Any, **changes: Any) -> Any:
@@ -33,7 +34,11 @@ def training_envs(settings: Settings, scope: Scope, monitor_dir: Path | None = N
 
 def construct(settings: Settings, scope: Scope, envs: Any) -> Any:
     algorithm = algorithm_class(settings.algorithm)
-    arguments = built(model_arguments(algorithm, settings.options, scope))
+    arguments = model_arguments(algorithm, settings.options, scope)
+    if settings.variant or not arguments.get("clamp_progress", True):  # a LinearSchedule would stop at 0 by itself
+        falling = {key: one.start for key, one in arguments.items() if type(one) is LinearSchedule}
+        arguments |= {key: ProportionalSchedule(start) for key, start in falling.items()}
+    arguments = built(arguments)
     if arguments["tensorboard_log"] is not None:
         require_installed("tensorboard", "tensorboard", purpose="tensorboard_log")
     if isinstance(noise := arguments.get("action_noise"), NoiseOption):

@@ -30,7 +30,8 @@ from canter.experiment.config.keywords import (
     spelled_as_in,
 )
 from canter.experiment.config.names import Named, Scope, built, choose
-from canter.experiment.errors import RunError, at, nearest, shown
+from canter.experiment.env_options import ENV_KEYS
+from canter.experiment.errors import RunError, at, folded, nearest, shown
 from canter.experiment.settings import PART_KEYS, by_usual_keys
 from canter.experiment.values import as_count, as_number, as_switch, is_none, number_advice, unpacked
 from canter.nets.extractors import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
@@ -67,11 +68,12 @@ _RANGES = {
     **dict.fromkeys(["learning_rate", "vf_coef", "rms_prop_eps", "epsilon"], _NOT_NEGATIVE),
     **dict.fromkeys(["clip_range", "clip_range_vf", "max_grad_norm", "target_kl"], _POSITIVE),
     **dict.fromkeys(["clip_obs", "clip_reward", "delta_std"], _POSITIVE),
-    "cg_damping": _NOT_NEGATIVE,
+    **dict.fromkeys(["value_loss_scale", "adam_eps", "norm_init_count", "cg_damping"], _NOT_NEGATIVE),
     "line_search_shrinking_factor": _FRACTION,
 }
 _LEAST_COUNTS = {"verbose": 0, "sde_sample_freq": -1, "gradient_steps": -1, "learning_starts": 0}
 _LEAST_COUNTS |= {"top_quantiles_to_drop_per_net": 0, "renorm_warmup_steps": 0, "n_critic_updates": 0}
+_LEAST_COUNTS |= {"advantage_std_ddof": 0}
 _OTHER_NAMES = {"lr": "learning_rate", "num_envs": "n_envs", "steps": "--steps", "n_timesteps": "--steps"}
 _OTHER_NAMES |= {"total_timesteps": "--steps", "epochs": "n_epochs", "discount": "gamma"}
 _OTHER_NAMES |= {"eval_freq": "--eval-every", "n_eval_episodes": "--eval-episodes", "save_freq": "--checkpoint-every"}
@@ -91,6 +93,13 @@ def _with_defaults(cls: type, hints: Mapping[str, Any], given: Mapping[str, Any]
 
 def defaults_of(algorithm: Any) -> dict[str, Any]:
     return _with_defaults(algorithm, _hints(algorithm, "policy", "env", "seed"), {})
+
+
+def with_none_as_choice(algorithm: Any, options: Mapping[str, Any]) -> dict[str, Any]:
+    """`--set` reads the word none as None, which to an option with a choice of that name would mean its default."""
+    hints = _hints(algorithm)
+    named = [key for key in options if "none" in kinds_of(hints.get(key)).get(Literal, ())]
+    return dict(options) | {key: "none" for key in named if options[key] is None}
 
 
 def model_arguments(
@@ -127,6 +136,7 @@ def model_arguments(
 def _unknown(algorithm: Any, key: str, hints: Mapping[str, Any], steps_key: str) -> RunError:
     known = {name: f"policy_kwargs.{name}" for name in hints["policy_kwargs"]}
     known |= {name: steps_key if meant == "--steps" else meant for name, meant in _OTHER_NAMES.items()}
+    known |= {name: name for name in ENV_KEYS}
     known |= {name: name for name in [*hints, *_OF_THE_RUN, *["noise_type", "noise_std"] * ("action_noise" in hints)]}
     match = nearest(key, known)
     hint = f"Did you mean {known[match]}?" if match else f"Choose from {', '.join([*hints, *_OF_THE_RUN])}."
@@ -202,6 +212,8 @@ def _convert(key: str, value: Any, hint: Any, scope: Scope) -> Any:
         return scope.find(key, value, base, {cls.__name__: cls for cls in _classes(base)})
     if scope.holds(value) or Any in kinds:
         return as_given(value, scope)
+    if words := [word for word in kinds.get(Literal, ()) if isinstance(value, str) and folded(value) == word]:
+        return words[0]
     if is_none(value) and (not kinds or types.NoneType in kinds):
         return None
     if not kinds:
@@ -237,7 +249,7 @@ def _convert_scalar(key: str, value: Any, kinds: Mapping[Any, Any]) -> Any:
     if int in kinds:
         return as_count(key, value, _LEAST_COUNTS.get(name, 1))
     if Literal in kinds:
-        return choose(key, value, {choice: choice for choice in kinds[Literal]})
+        return choose(key, value, {str(choice): choice for choice in kinds[Literal]})
     if str not in kinds:
         raise RunError(f"{key} is a Python object, which only a Python config file can give, not {shown(value)}.")
     if type(value) not in (str, int):

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from gymnasium import spaces
 
+from canter.envs.atari.limit import USUAL_LIMIT
 from canter.envs.structure import leaves
 from canter.experiment.algorithms import ALGORITHMS, algorithm_class
 from canter.experiment.config.entries import merged
@@ -65,7 +66,9 @@ def open_player(
     model = load_model(saved, trust=trust)
     stack = _stack(saved, model, trust)
     env_id = stack.settings.env
-    limit = max_steps or (None if time_limit_of(stack.settings) else fallback_limit)
+    outlasts_games = (fallback_limit or 0) * stack.frames_a_step >= USUAL_LIMIT  # and so is not meant to end one
+    has_limit = time_limit_of(stack.settings) or (outlasts_games and stack.has_longer_games)
+    limit = max_steps or (None if has_limit else fallback_limit)
     explained = partial(_explained, f"Cannot load {saved.place} to play {env_id}")
 
     def scale(env: Any) -> Any:

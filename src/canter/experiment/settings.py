@@ -16,6 +16,17 @@ FORMAT = 2
 ATARI_STACK = 4
 IF_TRUSTED = "If you trust where it came from, add --trust."
 PART_KEYS = ("env_wrapper", "vec_env_wrapper", "callback")
+USUAL_ENV_OPTIONS: dict[str, Any] = {
+    "max_episode_frames": 108_000,
+    "frame_stack_padding": "zeros",
+    "fire_reset_actions": [1, 2],
+    "resize_order": "gray_first",
+    "life_reset_checks_done": True,
+    "final_frame_pool": "stale",
+}
+_USUAL_NORMALIZE = {"norm_scope": "shared", "norm_obs_counts_final": False, "norm_init_count": 1e-4}
+_USUAL_NORMALIZE |= {"reset_on_terminal": False}
+"""With these two, what a run had whose file does not mention them."""
 _MOST_FRAMES = 1024
 _HEADING = "The settings of a canter run, with every default filled in."
 _WRITES_TO = ("filename", "video_folder", "save_path")
@@ -65,11 +76,28 @@ class Settings:
     git_dirty: bool | None = None
     script: dict[str, str] | None = None
     """A Python config file that holds classes or functions: its `file`, the `entry` that is used, and its `text`."""
+    env_options: dict[str, Any] = field(default_factory=dict)
+    """Those of an Atari game, its wrappers and the stack of frames in which variants differ."""
+    from_variant: list[str] = field(default_factory=list)
+    """The settings that `options["variant"]` has supplied, since the user did not."""
 
     @property
     def frames(self) -> int:
         """How many are stacked."""
         return self.frame_stack or (ATARI_STACK if self.atari else 1)
+
+    @property
+    def stacks_frames(self) -> bool:
+        return self.frames > 1 or any("VecFrameStack" in part for part in self.vec_env_wrapper)
+
+    @property
+    def variant(self) -> str | None:
+        return self.options.get("variant")
+
+    @property
+    def normalize_arguments(self) -> dict[str, Any]:
+        """`normalize` if it is a dict, with the arguments that an older file lacks."""
+        return _USUAL_NORMALIZE | self.normalize if isinstance(self.normalize, dict) else {}
 
 
 def needs_trust(settings: Settings) -> str | None:
@@ -205,7 +233,8 @@ _READERS: dict[str, _Reader] = {
     "frame_stack": _optional(as_frames),
     "normalize": _normalize,
     "options": lambda key, value: by_usual_keys(_mapping(key, value)),
-    "imports": _list_of(_name),
+    "env_options": lambda key, value: by_usual_keys(_mapping(key, value)),
+    **dict.fromkeys(["imports", "from_variant"], _list_of(_name)),
     "git_dirty": _optional(as_switch),
     "script": _optional(_script),
     **dict.fromkeys(["steps", "n_envs", "eval_episodes"], as_count),
@@ -221,8 +250,12 @@ def differences(then: Settings, now: Settings) -> list[str]:
     """Those that bear on the result, by the names that are typed. An option that only one of them knows is not one."""
     if then.algorithm != now.algorithm:  # the rest follows from that
         return list(_differences("the algorithm", then.algorithm, now.algorithm))
+    then, now = (dataclasses.replace(one, normalize=one.normalize_arguments or one.normalize) for one in (then, now))
     pairs = [(typed, getattr(then, name), getattr(now, name)) for name, typed in _TYPED.items()]
-    pairs += [(name, then.options[name], new) for name, new in now.options.items() if name in then.options]
+    for name, usual in USUAL_ENV_OPTIONS.items():
+        pairs.append((name, then.env_options.get(name, usual), now.env_options.get(name, usual)))
+    known = {"variant": None} | then.options
+    pairs += [(name, known[name], new) for name, new in now.options.items() if name in known]
     found = [difference for pair in pairs for difference in _differences(*pair)]
     old, new = (one.script and (one.script["entry"], one.script["text"]) for one in (then, now))
     return found if old == new else [*found, "the Python config file is not the same"]

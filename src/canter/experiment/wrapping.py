@@ -8,13 +8,14 @@ import contextlib
 import dataclasses
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
 
-from canter.envs.atari.wrappers import AtariWrapper, EpisodicLifeEnv, MaxAndSkipEnv
+from canter.envs.atari.limit import ALE_NAME, USUAL_LIMIT
+from canter.envs.atari.wrappers import USUAL_WAYS, AtariWrapper, EpisodicLifeEnv, MaxAndSkipEnv
 from canter.envs.frame_stack import VecFrameStack
 from canter.envs.lookup import is_wrapped, unwrap_wrapper
 from canter.envs.monitor import Monitor
@@ -23,6 +24,7 @@ from canter.experiment.config.keywords import Signature, checked_keywords, signa
 from canter.experiment.config.names import Scope, built
 from canter.experiment.config.parts import Part, parts_of
 from canter.experiment.config.scripts import module_name, objects_of
+from canter.experiment.env_options import checked_env_options
 from canter.experiment.environments import (
     ATARI_FRAME_SKIP,
     bare_id,
@@ -108,7 +110,21 @@ class Stack:
     def wrappers(self) -> list[Part]:
         parts = parts_of("env_wrapper", self.settings.env_wrapper, self.scope)
         is_implied = self.settings.atari and all(part.maker is not AtariWrapper for part in parts)
-        return [Part("AtariWrapper", AtariWrapper, {}), *parts] if is_implied else parts
+        parts = [Part("AtariWrapper", AtariWrapper, {}), *parts] if is_implied else parts
+        return self._with_options(parts, AtariWrapper, USUAL_WAYS)
+
+    def _options(self, *keys: str) -> dict[str, Any]:
+        options = checked_env_options(self.settings.env_options, "env_options")
+        return {key: options[key] for key in keys if key in options}
+
+    def _with_options(self, parts: list[Part], wrapper: type, keys: Iterable[str]) -> list[Part]:
+        options = self._options(*keys)
+        return [one._replace(arguments=options | one.arguments) if one.maker is wrapper else one for one in parts]
+
+    @property
+    def has_longer_games(self) -> bool:
+        """Whether a game has been given a limit, and one above the usual."""
+        return max(self._options("max_episode_frames").values(), default=0) > USUAL_LIMIT
 
     @property
     def frames_a_step(self) -> int:
@@ -130,18 +146,19 @@ class Stack:
         :param scale: adds the `VecNormalize`, if there is to be one.
         :param max_steps: the agent's steps after which an episode is cut short, in place of the environment's limit.
         """
-        settings = self.settings
+        settings, padding = self.settings, self._options("frame_stack_padding")
         envs = self._vector(n_envs, seed, monitor_dir, max_steps)
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(envs.close)
-            for index, part in enumerate(parts_of("vec_env_wrapper", settings.vec_env_wrapper, self.scope)):
+            parts = parts_of("vec_env_wrapper", settings.vec_env_wrapper, self.scope)
+            for index, part in enumerate(self._with_options(parts, VecFrameStack, padding)):
                 with at("vec_env_wrapper", index):
                     envs = part.make(envs)
             # A replay buffer stores what VecNormalize was given, and `atari` counts its stack among the wrappers.
             if settings.frame_stack is None or "buffer_size" in settings.options:
-                envs = scale(_stacked(envs, settings.frames))
+                envs = scale(_stacked(envs, settings.frames, padding))
             else:
-                envs = _stacked(scale(envs), settings.frames)
+                envs = _stacked(scale(envs), settings.frames, padding)
             on_failure.pop_all()
         rate = _ATARI_FRAMES_A_SECOND if settings.atari else envs.metadata.get("render_fps")
         if rate and self.frames_a_step > 1:
@@ -156,6 +173,8 @@ class Stack:
         skips = any(part.maker is AtariWrapper and part.arguments.get("frame_skip", _SKIP) > 1 for part in wrappers)
         if skips and settings.atari:
             env_kwargs.setdefault("frameskip", 1)  # ALE/Pong-v5 would skip frames twice
+        for frames in self._options("max_episode_frames").values() if is_game_of_any_kind(settings.env) else ():
+            env_kwargs.setdefault(ALE_NAME, frames)
         may_end_early = not is_game_of_any_kind(settings.env) and any(map(_may_end_episodes, wrappers))
 
         def wrap(env: gym.Env) -> gym.Env:
@@ -174,9 +193,9 @@ class Stack:
             return make_envs(settings.env, n_envs, seed, wrapper_class=wrap, **options)
 
 
-def _stacked(envs: Any, frames: int) -> Any:
+def _stacked(envs: Any, frames: int, options: dict[str, Any]) -> Any:
     try:
-        return envs if frames == 1 else VecFrameStack(envs, frames)
+        return envs if frames == 1 else VecFrameStack(envs, frames, **options)
     except (AssertionError, TypeError, MemoryError) as error:
         with at("frame_stack"):
             raise RunError(f"Cannot stack frames: {described(error)}.") from error

@@ -66,6 +66,7 @@ def warn_of_misfits(entry: Entry, overrides: Mapping[str, Any], settings: Settin
         return
     options, n_envs, steps = settings.options, settings.n_envs, settings.steps
     envs_then, is_on_policy = int(as_number(entry.options.get("n_envs")) or 1), "gae_lambda" in options
+    envs_then = n_envs if settings.variant and "n_envs" not in entry.options else envs_then
     inherited = entry.options.keys() - overrides.keys()
     misfits = []
     if is_on_policy and n_envs != envs_then and "n_steps" not in overrides:

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from canter.experiment.errors import RunError, described
-from canter.experiment.settings import PART_KEYS, Settings
+from canter.experiment.settings import PART_KEYS, USUAL_ENV_OPTIONS, Settings
 from canter.experiment.values import as_number
 from canter.experiment.yaml_files import write_yaml
 
 _OF_THE_MACHINE = ("backend", "device", "verbose")
+_NO_DEFAULT = object()
 
 
 def write_config(path: str | os.PathLike[str], env_id: str, entry: Mapping[str, Any], heading: str) -> None:
@@ -41,19 +42,32 @@ def entry_of(settings: Settings) -> dict[str, Any]:
 def full_entry_of(settings: Settings) -> dict[str, Any]:
     """As `entry_of`, with the choice of machine, and references to a Python config file's objects."""
     from canter.experiment.algorithms import algorithm_class
+    from canter.experiment.env_options import NORM_KEYS
+    from canter.experiment.environments import is_atari
     from canter.experiment.options import as_data, defaults_of, normalize_arguments
+    from canter.ppo.variants import preset
 
-    defaults = as_data(defaults_of(algorithm_class(settings.algorithm)))
-    entry: dict[str, Any] = {"n_timesteps": settings.steps, "n_envs": settings.n_envs}
-    if settings.normalize:
-        usual = normalize_arguments(True, _first_discount(settings)) or {}
-        given = settings.normalize if isinstance(settings.normalize, dict) else {}
-        entry["normalize"] = {key: value for key, value in given.items() if value != usual.get(key)} or True
+    defaults = as_data(defaults_of(algorithm_class(settings.algorithm))) | USUAL_ENV_OPTIONS
+    usual = normalize_arguments(True, _first_discount(settings)) or {}
+    defaults |= {f"normalize.{key}": value for key, value in usual.items()} | {"normalize": False}
+    if settings.variant:  # under which a default that the user has chosen has to be said
+        varied = [*preset(settings.variant, "mujoco"), *USUAL_ENV_OPTIONS, "normalize"]
+        varied += [f"normalize.{name}" for names in NORM_KEYS.values() for name in names]
+        defaults = {key: value for key, value in defaults.items() if key not in varied}
+
+    def chosen(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+        own = {key: value for key, value in values.items() if prefix + key not in settings.from_variant}
+        return {key: value for key, value in own.items() if defaults.get(prefix + key, _NO_DEFAULT) != value}
+
+    entry = {"n_timesteps": settings.steps} | chosen({"n_envs": settings.n_envs, "normalize": bool(settings.normalize)})
+    if arguments := chosen(settings.normalize_arguments, "normalize."):
+        entry["normalize"] = arguments
+    if settings.variant and is_atari(settings.env, settings.env_kwargs):
+        entry["atari"] = settings.atari
     for key in ("atari", "env_kwargs", "monitor_kwargs", "frame_stack", *PART_KEYS):
         if value := getattr(settings, key):
             entry[key] = value
-    entry |= {key: value for key, value in settings.options.items() if key not in defaults or value != defaults[key]}
-    return copy.deepcopy(entry)
+    return copy.deepcopy(entry | chosen(settings.env_options) | chosen(settings.options))
 
 
 def _first_discount(settings: Settings) -> float | None:

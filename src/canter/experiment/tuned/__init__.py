@@ -23,6 +23,7 @@ FAMILIES = {
     "atari": "ale_py",
 }
 """The package of each file's environments. A user's own that has the same name is another task."""
+_SOURCE = "the RL Zoo's tuned settings"
 _TWINS = {
     ("LunarLander", "continuous"): "LunarLanderContinuous",
     ("BipedalWalker", "hardcore"): "BipedalWalkerHardcore",
@@ -33,6 +34,10 @@ _TWINS = {
 @functools.cache
 def family(name: str) -> dict[str, dict[str, dict[str, Any]]]:
     return read_yaml(Path(__file__).with_name(f"{name}.yml")).data
+
+
+def is_tuned(source: str | None) -> bool:
+    return str(source).startswith(_SOURCE)
 
 
 def tuned_entry(algorithm: str, env_id: str, env_kwargs: Mapping[str, Any]) -> Entry:
@@ -51,5 +56,5 @@ def tuned_entry(algorithm: str, env_id: str, env_kwargs: Mapping[str, Any]) -> E
         if algorithm in family(name).get(key, ()):
             options = copy.deepcopy(family(name)[key][algorithm])
             options["n_timesteps"] = options.pop("steps")
-            return Entry(options, f"the RL Zoo's tuned settings for {'Atari games' if name == 'atari' else key}")
+            return Entry(options, f"{_SOURCE} for {'Atari games' if name == 'atari' else key}")
     return Entry()

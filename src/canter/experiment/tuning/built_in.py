@@ -14,6 +14,7 @@ from gymnasium import spaces
 
 from canter.envs.spaces import is_image_space
 from canter.envs.structure import leaves
+from canter.experiment.env_options import flat_options
 from canter.experiment.settings import Settings
 from canter.experiment.training import make_test_envs
 from canter.experiment.tuning.ranges import Choice, Range, Span
@@ -60,7 +61,7 @@ class Task:
 
 def setting(settings: Settings, key: str) -> Any:
     """The value of a dotted key, or None if the settings leave it to a default."""
-    value: Any = vars(settings) | settings.options
+    value: Any = vars(settings) | flat_options(settings) | settings.options
     for name in key.split("."):
         value = value.get(name) if isinstance(value, dict) else None
     return bool(value) if key == "normalize" else value

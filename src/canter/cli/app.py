@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from canter.cli import convert, evaluate, export, info, play, plot, push, resume, train, tune, variants
+from canter.cli import ablate, convert, evaluate, export, info, play, plot, push, resume, train, tune, variants
 from canter.cli.environment import spread_env_kwargs
 from canter.cli.output import complain, say
 from canter.experiment.errors import RunError, described, shown, suggestion
@@ -21,6 +21,7 @@ COMMANDS: dict[str, Any] = {
     "resume": resume.resume,
     "tune": tune.tune,
     "variants": variants.variants,
+    "ablate": ablate.ablate,
     "eval": evaluate.evaluate,
     "play": play.play,
     "plot": plot.plot,

@@ -7,6 +7,8 @@ from canter.legacy import submodule
 
 # Each is imported on first use: most need PyTorch, which the commands load only when they have to.
 _NAMES = {
+    ".ablating.entry": ["ablate"],
+    ".ablating.results": ["Ablation"],
     ".aggregate": ["Band", "Estimate", "aggregate_curves", "aggregate_logs", "estimate"],
     ".builders.builder": ["ExperimentBuilder"],
     ".builders.collection": ["ExperimentCollection", "FailedExperiment"],
@@ -100,6 +102,8 @@ __all__ = sorted(_HOMES)
 if TYPE_CHECKING:
     from canter.data.collecting.modes import policy_within_training_step as policy_within_training_step
     from canter.data.collecting.modes import torch_train_mode as torch_train_mode
+    from canter.experiment.ablating.entry import ablate as ablate
+    from canter.experiment.ablating.results import Ablation as Ablation
     from canter.experiment.aggregate import Band as Band
     from canter.experiment.aggregate import Estimate as Estimate
     from canter.experiment.aggregate import aggregate_curves as aggregate_curves

@@ -1,8 +1,9 @@
 """The learning curves of runs, as a picture."""
 
+import contextlib
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -51,29 +52,34 @@ def save_curves(
     require_plotting()
     groups = [each if isinstance(each, Group) else Group(each.folder, [each]) for each in drawn]
     title, labels = _title([run for group in groups for run in group.runs]), _labels(groups)
+    with drawing(path, _SIZE, title) as figure:
+        if key is None and all(isinstance(each, Run) for each in drawn):
+            curves = [_episodes(group.runs[0]) for group in groups]
+            plot_curves(curves, X_TIMESTEPS, title, labels=labels if len(labels) > 1 else None)
+            figure.gca().set_ylabel("Return of each episode (dots) and running mean")
+        else:
+            key, bands = _bands(groups, key, statistic, interval)
+            _draw_bands(figure.gca(), bands, labels)
+            spread = f", {'mean' if statistic == 'mean' else 'IQM'} of seeds with 95% {interval} interval"
+            quantity = _QUANTITIES.get(key, key) + (spread if any(band.runs > 1 for band in bands) else "")
+            figure.gca().set(title=title, xlabel=X_TIMESTEPS, ylabel=quantity)
+        figure.gca().xaxis.set_major_formatter("{x:,.0f}")
+
+
+@contextlib.contextmanager
+def drawing(path: Path, size: tuple[float, float], name: str | None = None) -> Iterator[Any]:
+    """A figure in canter's style, which is saved when the block ends."""
     pyplot = require("matplotlib.pyplot", "plot", purpose="plotting")
-    with pyplot.rc_context(_STYLE):
+    with pyplot.rc_context(_STYLE), contextlib.ExitStack() as stack:
+        stack.callback(pyplot.close, figure := pyplot.figure(name, figsize=size))
         try:
-            figure = pyplot.figure(title, figsize=_SIZE)
-            if key is None and all(isinstance(each, Run) for each in drawn):
-                curves = [_episodes(group.runs[0]) for group in groups]
-                plot_curves(curves, X_TIMESTEPS, title, labels=labels if len(labels) > 1 else None)
-                figure.gca().set_ylabel("Return of each episode (dots) and running mean")
-            else:
-                key, bands = _bands(groups, key, statistic, interval)
-                _draw_bands(figure.gca(), bands, labels)
-                spread = f", {'mean' if statistic == 'mean' else 'IQM'} of seeds with 95% {interval} interval"
-                quantity = _QUANTITIES.get(key, key) + (spread if any(band.runs > 1 for band in bands) else "")
-                figure.gca().set(title=title, xlabel=X_TIMESTEPS, ylabel=quantity)
-            figure.gca().xaxis.set_major_formatter("{x:,.0f}")
+            yield figure
             figure.tight_layout()
             path.parent.mkdir(parents=True, exist_ok=True)
             with atomic_write(path) as file:
                 figure.savefig(file, format=path.suffix[1:].lower(), dpi=130)
         except OSError as error:
             raise RunError(f"Cannot write {path} ({described(error)}).") from error
-        finally:
-            pyplot.close(title)
 
 
 def _episodes(run: Run) -> Curve:

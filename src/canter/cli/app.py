@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from canter.cli import ablate, convert, evaluate, export, info, play, plot, push, resume, train, tune, variants
+from canter.cli import ablate, compare, convert, evaluate, export, info, play, plot, push, resume, train, tune, variants
 from canter.cli.environment import spread_env_kwargs
 from canter.cli.output import complain, say
 from canter.experiment.errors import RunError, described, shown, suggestion
@@ -21,6 +21,7 @@ COMMANDS: dict[str, Any] = {
     "resume": resume.resume,
     "tune": tune.tune,
     "variants": variants.variants,
+    "compare": compare.compare,
     "ablate": ablate.ablate,
     "eval": evaluate.evaluate,
     "play": play.play,
@@ -71,12 +72,8 @@ def main(args: Sequence[str] | None = None) -> int:
     with warnings.catch_warnings():
         warnings.showwarning = _OncePerWarning()
         try:
-            return (
-                app(
-                    spread_env_kwargs(sys.argv[1:] if args is None else args), prog_name="canter", standalone_mode=False
-                )
-                or 0
-            )
+            typed = compare.with_json_value(spread_env_kwargs(sys.argv[1:] if args is None else args))
+            return app(typed, prog_name="canter", standalone_mode=False) or 0
         except (RunError, ImportError) as error:
             complain("error", str(error))
         except OSError as error:

@@ -58,6 +58,8 @@ _NAMES = {
     ],
     ".builders.parts": ["NotSupportedError"],
     ".builders.world": ["World"],
+    ".comparing.comparison": ["compare"],
+    ".comparing.results": ["Comparison"],
     ".errors": ["RunError"],
     ".launch": [
         "ExpLauncher",
@@ -159,6 +161,8 @@ if TYPE_CHECKING:
     from canter.experiment.builders.params import TRPOParams as TRPOParams
     from canter.experiment.builders.parts import NotSupportedError as NotSupportedError
     from canter.experiment.builders.world import World as World
+    from canter.experiment.comparing.comparison import compare as compare
+    from canter.experiment.comparing.results import Comparison as Comparison
     from canter.experiment.errors import RunError as RunError
     from canter.experiment.launch import ExpLauncher as ExpLauncher
     from canter.experiment.launch import JoblibConfig as JoblibConfig

@@ -1,7 +1,6 @@
 """The learning curves of runs, as a picture."""
 
 import contextlib
-import os
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,7 +12,7 @@ from canter.experiment.aggregate import RETURN_KEYS, Band, aggregate_curves, che
 from canter.experiment.algorithms import ALGORITHMS
 from canter.experiment.errors import RunError, described, suggestion
 from canter.experiment.folder import Run
-from canter.experiment.text import counted
+from canter.experiment.text import counted, distinct_tails
 from canter.log.monitor_files import LoadMonitorResultsError, load_results
 from canter.log.optional import require
 from canter.log.plots import X_TIMESTEPS, Curve, plot_curves, require_plotting, ts2xy
@@ -51,7 +50,8 @@ def save_curves(
     check_method(statistic, interval)
     require_plotting()
     groups = [each if isinstance(each, Group) else Group(each.folder, [each]) for each in drawn]
-    title, labels = _title([run for group in groups for run in group.runs]), _labels(groups)
+    title = _title([run for group in groups for run in group.runs])
+    labels = distinct_tails(group.folder for group in groups)
     with drawing(path, _SIZE, title) as figure:
         if key is None and all(isinstance(each, Run) for each in drawn):
             curves = [_episodes(group.runs[0]) for group in groups]
@@ -139,10 +139,3 @@ def _title(runs: Sequence[Run]) -> str:
     algorithms = dict.fromkeys(ALGORITHMS.get(run.settings.algorithm, run.settings.algorithm) for run in runs)
     envs = dict.fromkeys(run.settings.env for run in runs)
     return f"{', '.join(algorithms)} on {', '.join(envs) if len(envs) <= 3 else f'{len(envs)} environments'}"
-
-
-def _labels(groups: Sequence[Group]) -> list[str]:
-    """As much of the end of each folder's path as it takes to tell them apart."""
-    paths = [Path(os.path.abspath(group.folder)).parts for group in groups]
-    depth = next(n for n in range(1, max(map(len, paths)) + 1) if len({p[-n:] for p in paths}) == len(set(paths)))
-    return [str(Path(*parts[-depth:])) for parts in paths]

@@ -21,6 +21,7 @@ MONITOR_SUFFIX = "monitor.csv"
 
 _CORE = ("r", "l", "t")  # return, length, seconds since `t_start`
 _T_START = re.compile(r"""t_start["']*\s*:\s*(-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?)""")
+_ENV_ID = re.compile(r"""env_id["']*\s*:\s*["']*([^"'},;\r\n]+)""")
 
 
 class LoadMonitorResultsError(Exception):
@@ -115,6 +116,13 @@ def _read_file(path: str) -> _Episodes:
 def start_time_in(heading: str) -> float | None:
     """The `t_start` in a file's first line, which is not parsed as JSON: spreadsheets split and requote it."""
     return float(match[1]) if (match := _T_START.search(heading)) else None
+
+
+def env_id_of(path: Path) -> str | None:
+    """The environment that a monitor file's first line names. A monitor that could not tell wrote None."""
+    with path.open(encoding="utf-8", errors="replace") as file:
+        match = _ENV_ID.search(file.read(4096))
+    return None if match is None or match[1].strip() in ("None", "null") else match[1].strip()
 
 
 def _find_header(lines: list[str]) -> tuple[int, str, list[str]] | None:

@@ -12,6 +12,13 @@ DELIMITERS = ",;\t|"
 DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
 _THOUSANDS_POINT = re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?")
 _THOUSANDS_COMMA = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_NUMBERS = {
+    mark: re.compile(
+        rf"[-+]?(?=\.?[0-9])(?:[0-9]*|[1-9][0-9]{{0,2}}([{other}'\u2019\s])[0-9]{{3}}(?:\1[0-9]{{3}})*)"
+        rf"(?:[{mark}][0-9]*)?(?:[eE][-+]?[0-9]+)?"
+    )
+    for mark, other in (".,", ",.")
+}
 _OPEN_QUOTE = r'"[^"]*(?:""[^"]*)*'
 _UNFINISHED_CELL = re.compile(rf"{_OPEN_QUOTE}\Z")
 # A spreadsheet runs such text as a formula even when it is quoted, unless an apostrophe leads. Text that already
@@ -73,3 +80,15 @@ def typed(text: str) -> bool | int | float | str:
         return text if "_" in plain else int(plain) if plain.lstrip("-+").isdigit() else float(plain)
     except ValueError:
         return text
+
+
+def readings(text: str) -> dict[str, float]:
+    """What `text` is worth if the decimal mark is `.`, and if it is `,`. Thousands may be grouped.
+
+    A mark with which it is no number is left out: `0,5` has one reading, `12` two that agree, `1,234` two that do not.
+    """
+    plain, found = text.strip().replace("\N{MINUS SIGN}", "-").replace("\N{EN DASH}", "-"), {}
+    for mark, pattern in _NUMBERS.items():
+        if match := pattern.fullmatch(plain):
+            found[mark] = float((plain.replace(match[1], "") if match[1] else plain).replace(mark, "."))
+    return found

@@ -1,9 +1,11 @@
 """Rows from what TensorBoard, Weights & Biases and MLflow keep on disk. Only single numbers are read."""
 
+import functools
 import json
+import re
 import struct
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ from canter.log.reading.rows import STEP_KEYS, LogError, Row
 
 _EVENT_FRAME = 16
 """Bytes around each event: its length, and two checksums."""
+_EVENT_HEAD = struct.Struct("<QI")
 _WANDB_HEAD, _WANDB_BLOCK = b":W&B\xe1\xbe\x00", 32768
 _PIECE = struct.Struct("<IHB")
 _WHOLE, _LAST = 1, 4
@@ -29,10 +32,13 @@ def _gathered(scalars: Iterable[tuple[Any, int, str, float]]) -> list[Row]:
     return rows
 
 
-def tensorboard_rows(paths: list[Path]) -> list[Row]:
+def tensorboard_rows(paths: list[Path], wanted: Collection[str] | None = None) -> list[Row]:
+    """With `wanted`, events that have none of those keys may be passed over unchecked, which is many times as fast."""
+    sought = re.compile(b"" if wanted is None else "|".join(map(re.escape, {*wanted, *STEP_KEYS})).encode())
+
     def scalars() -> Iterator[tuple[Path, int, str, float]]:
         for path in paths:
-            for event in _events(path):
+            for event in _events(path, sought):
                 for value in event.summary.value:
                     tensor = value.tensor
                     if value.HasField("simple_value"):
@@ -43,21 +49,26 @@ def tensorboard_rows(paths: list[Path]) -> list[Row]:
     return _gathered(scalars())
 
 
-def _events(path: Path) -> Iterator[Any]:
-    """TensorBoard's reader stops in silence at a damaged event, as it does at a last one that is half written."""
+def _events(path: Path, sought: re.Pattern[bytes]) -> Iterator[Any]:
+    """TensorBoard's own reader stops in silence at a damaged event, and checks every byte in Python."""
     purpose = "reading TensorBoard logs"
-    loader = require("tensorboard.backend.event_processing.event_file_loader", "tensorboard", purpose=purpose)
+    checksum = require("tensorboard.compat.tensorflow_stub.pywrap_tensorflow", "tensorboard", purpose=purpose).masked_crc32c
     from tensorboard.compat.proto.event_pb2 import Event
 
-    size, at = path.stat().st_size, 0
-    for record in loader.RawEventFileLoader(str(path)).Load():
-        at += len(record) + _EVENT_FRAME
-        yield Event.FromString(record)
+    checksum_of_length, size, at = functools.cache(checksum), path.stat().st_size, 0
     with path.open("rb") as file:
-        file.seek(at)
-        length = int.from_bytes(file.read(8), "little")
-    if at + length + _EVENT_FRAME <= size or length >= 1 << 31:
-        raise LogError(f"{path} is damaged at byte {at:,}, or is no event file.")
+        while len(head := file.read(_EVENT_HEAD.size)) == _EVENT_HEAD.size:
+            length, expected = _EVENT_HEAD.unpack(head)
+            is_sound = checksum_of_length(head[:8]) == expected
+            if is_sound and at + length + _EVENT_FRAME > size:  # half written
+                return
+            record, expected = file.read(length if is_sound else 0), int.from_bytes(file.read(4), "little")
+            is_sought = sought.search(record)
+            if not is_sound or (is_sought and checksum(record) != expected):
+                raise LogError(f"{path} is damaged at byte {at:,}, or is no event file.")
+            if is_sought:
+                yield Event.FromString(record)
+            at += length + _EVENT_FRAME
 
 
 def wandb_rows(paths: list[Path]) -> list[Row]:

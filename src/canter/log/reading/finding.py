@@ -1,7 +1,7 @@
 """Which log a path means."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,7 +32,7 @@ def _one_file(read: Callable[[Path], list[Row]]) -> Callable[[list[Path]], list[
     return read_only
 
 
-def _monitor_rows(paths: list[Path]) -> list[Row]:
+def monitor_rows(paths: list[Path]) -> list[Row]:
     try:
         episodes = read_episodes([str(path) for path in paths])
     except LoadMonitorResultsError as error:
@@ -45,7 +45,7 @@ def _monitor_rows(paths: list[Path]) -> list[Row]:
 
 
 _FORMATS = {
-    "monitor": _Format(_monitor_rows, r".*monitor\.csv", r".*monitor.*\.[ct]sv"),
+    "monitor": _Format(monitor_rows, r".*monitor\.csv", r".*monitor.*\.[ct]sv"),
     "csv": _Format(_one_file(csv_rows), r"progress.*\.csv", r".*\.[ct]sv"),
     "json": _Format(_one_file(json_rows), r"progress.*\.json", r".*\.(json|jsonl|ndjson)"),
     "tensorboard": _Format(tensorboard_rows, r".*tfevents.*", r".*tfevents.*"),
@@ -55,21 +55,35 @@ _FORMATS = {
 }
 
 
-def read_rows(path: Path, format: str | None = None, *, episodes: bool = True) -> list[Row]:
-    """The dumps of the log at `path`, in order, and then with `episodes` those of any monitor files beside it."""
+def read_rows(
+    path: Path, format: str | None = None, *, episodes: bool = True, wanted: Collection[str] | None = None
+) -> list[Row]:
+    """The dumps of the log at `path`, in order, and then with `episodes` those of any monitor files beside it.
+
+    Keys that are not `wanted` may be left out, where that saves time.
+    """
+
+    def read(name: str, files: list[Path]) -> list[Row]:
+        return tensorboard_rows(files, wanted) if name == "tensorboard" else _FORMATS[name].read(files)
+
     if format is not None and format not in _FORMATS:
         raise LogError(f"Unknown format {format!r}; the formats that can be read are {', '.join(_FORMATS)}.")
     path = path.expanduser()
     if path.is_file():
-        return _FORMATS[format or _format_of(path)].read([path])
+        return read(format or _format_of(path), [path])
     if not path.is_dir():
         raise LogError(f"There is no log {path}.")
     found = _logs_in(path, format)
     if not found:
         raise LogError(_why_none(path, format))
     monitors = found.pop("monitor", [])
-    rows = next((_FORMATS[name].read(files) for name, files in found.items()), [])
-    return rows + _monitor_rows(monitors) if monitors and (episodes or not found) else rows
+    rows = next((read(name, files) for name, files in found.items()), [])
+    return rows + monitor_rows(monitors) if monitors and (episodes or not found) else rows
+
+
+def logged_format(file: Path) -> str | None:
+    """The format of a file that is named as a logger names them."""
+    return next((name for name, kind in _FORMATS.items() if re.fullmatch(kind.in_folder, file.name, re.I)), None)
 
 
 def has_logs(folder: Path) -> bool:
@@ -89,14 +103,14 @@ def _format_of(file: Path) -> str:
 
 def _logs_in(folder: Path, format: str | None) -> dict[str, list[Path]]:
     for place in (folder, *(folder / name for name in _LOG_FOLDERS)):
-        found = {name: files for name in _FORMATS if format in (None, name) and (files := _files(place, name))}
+        found = {name: files for name in _FORMATS if format in (None, name) and (files := files_of(place, name))}
         if found:
             return found
     return {}
 
 
-def _files(folder: Path, name: str) -> list[Path]:
-    """Spreadsheets, macOS and checkpoints leave hidden files that are named after the real one."""
+def files_of(folder: Path, name: str) -> list[Path]:
+    """The logs of that format in `folder`, less the hidden files that spreadsheets and macOS name after them."""
     kind = _FORMATS[name]
     named = [path for below in kind.below for path in folder.glob(below) if not path.name.startswith((".", "~$"))]
     named = sorted(path for path in named if re.fullmatch(kind.in_folder, path.name, re.IGNORECASE))

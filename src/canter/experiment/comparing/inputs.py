@@ -1,0 +1,222 @@
+"""From what the user names to the runs of each method on each task."""
+
+import glob
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from canter.experiment.comparing.documents import as_table, read_file
+from canter.experiment.comparing.folders import find_runs, is_log
+from canter.experiment.comparing.layouts import scores_in
+from canter.experiment.comparing.logs import scores_of
+from canter.experiment.comparing.names import game_of, meant_by, task_key, version_of
+from canter.experiment.comparing.scores import SHORT, Reading, Score, listed, note
+from canter.experiment.errors import RunError, nearest, shown, suggestion
+from canter.experiment.text import distinct_tails
+
+Runs = dict[str, dict[str, list[Score]]]
+"""By task and then by method. Every task has every method, and all three levels are sorted."""
+
+_UNNAMED = "task"
+_LARGEST_SCORE = 1e50
+
+
+class _Input(NamedTuple):
+    name: str
+    is_named: bool
+    """By the user, and not after its path."""
+    sources: list[Any]
+    """Paths, or one value that holds scores."""
+
+
+def read_runs(given: Sequence[Any], reading: Reading, exclude: Iterable[str] = ()) -> Runs:
+    inputs = _inputs(given)
+    read = [_scores(each, reading) for each in inputs]
+    own_names = Counter(method for scores in read for method in {score.method for score in scores})
+    own_names.update(each.name for each, scores in zip(inputs, read) if each.is_named or not scores[0].method)
+    everything = []
+    for each, scores in zip(inputs, read):
+        has_several = len({score.method for score in scores}) > 1
+        for score in scores:
+            name = score.method if score.method and (has_several or not each.is_named) else each.name
+            if name == score.method and (own_names[name] > 1 or each.is_named):
+                name = f"{each.name}/{name}" if has_several else each.name
+            everything.append(score._replace(method=name))
+    return _shared(_by_task(everything), list(exclude))
+
+
+def _inputs(given: Sequence[Any]) -> list[_Input]:
+    named: dict[str, list[Any]] = {}
+    unnamed: list[str] = []
+    for each in (item for entry in given for item in (entry if isinstance(entry, list | tuple) else [entry])):
+        if isinstance(each, Mapping):
+            for name, source in each.items():
+                are_paths = isinstance(source, list | tuple) and source and all(map(_is_path, source))
+                paths = source if are_paths else [source] if _is_path(source) else None
+                found = [source] if paths is None else [path for each in paths for path in _paths(os.fspath(each))]
+                named.setdefault(str(name), []).extend(found)
+        elif not _is_path(each):
+            raise RunError(f"Expected a path, or a dict such as {{'ppo': {{'Pong': [20.1, 19.4]}}}}, not {shown(each)}.")
+        elif isinstance(each, str) and (name := name_in(each)) is not None:
+            named.setdefault(name, []).extend(_paths(each.partition("=")[2]))
+        else:
+            unnamed.append(os.fspath(each))
+    if not named and not unnamed:
+        raise RunError("There is nothing to compare. Name run folders or score files.")
+    inputs = [_Input(name, True, sources) for name, sources in named.items()]
+    unnamed.sort()
+    for text, name in zip(unnamed, _names_of(unnamed)):
+        taken = {each.name for each in inputs}
+        free = next(each for n in range(1, len(taken) + 2) if (each := name if n == 1 else f"{name} ({n})") not in taken)
+        inputs.append(_Input(free, False, _paths(text)))
+    _note_overlap(inputs)
+    return inputs
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def name_in(text: str) -> str | None:
+    """That of NAME=PATH. A path may have such a sign too, as Ray's and Hydra's folders do."""
+    name, equals, path = text.partition("=")
+    return name.strip() if equals and name.strip() and path and not _matches(text) else None
+
+
+def _matches(text: str) -> list[Path]:
+    text = os.path.expanduser(text)
+    return [Path(text)] if os.path.exists(text) else sorted(map(Path, glob.glob(text)))
+
+
+def _paths(text: str) -> list[Path]:
+    if found := _matches(text):
+        return found
+    path = Path(text).expanduser()
+    match = nearest(path.name, os.listdir(path.parent)) if path.parent.is_dir() else None
+    raise RunError(f"There is no file or folder {text}." + (f" Did you mean {path.with_name(match)}?" if match else ""))
+
+
+def _names_of(texts: list[str]) -> list[str]:
+    """The end of each path, without a file's extension unless only that tells two apart."""
+    paths = [Path(os.path.abspath(os.path.expanduser(text))) for text in texts]
+    bare = [(path.parent if is_log(path) else path.with_suffix("")) if path.is_file() else path for path in paths]
+    return distinct_tails(bare if len(set(bare)) == len(set(paths)) else paths) if paths else []
+
+
+def _note_overlap(inputs: list[_Input]) -> None:
+    owners: dict[Path, str] = {}
+    for each in inputs:
+        for path in (source for source in each.sources if isinstance(source, Path)):
+            if (real := path.resolve()) in owners:
+                if owners[real] == each.name:
+                    raise RunError(f"{path} is given twice for {each.name}, and a run may count only once.")
+                note(f"{path} is given twice, so its runs are compared with themselves.")
+            owners[real] = each.name
+
+
+def _scores(given: _Input, reading: Reading) -> list[Score]:
+    scores, found = [], []
+    for source in given.sources:
+        if isinstance(source, Path) and (source.is_dir() or is_log(source)):
+            found += find_runs(source, reading.key)
+            continue
+        is_file = isinstance(source, Path)
+        table = as_table(read_file(source) if is_file else source, str(source) if is_file else given.name, reading.columns)
+        if not (read := scores_in(table, reading)):
+            raise RunError(f"No run in {table.name} has a score at step {reading.steps:,}.")
+        _check_distinct(read)
+        scores += read
+    places = Counter((each.files[0] if each.files else each.path).resolve() for each in found)
+    if twice := [place for place, count in places.items() if count > 1]:
+        raise RunError(f"{twice[0]} is given twice for {given.name}, and a run may count only once.")
+    scores += scores_of(found, reading, given.name) if found else []
+    for score in scores:
+        if not abs(score.value) < _LARGEST_SCORE:
+            raise RunError(f"{score.place}: the score is {score.value}. Each must be a finite number, below 1e50.")
+    return scores
+
+
+def _check_distinct(scores: list[Score]) -> None:
+    seen: dict[tuple[str, str, str], Score] = {}
+    for score in scores:
+        if score.run is not None:
+            first = seen.setdefault((score.method, task_key(score.task), score.run), score)
+            if first is not score:
+                what = " ".join(filter(None, [score.method and f"of {score.method}", score.task and f"on {score.task}"]))
+                raise RunError(
+                    f"{score.place}: run {shown(score.run)} {what} is there twice (also {first.place.rpartition(', ')[2]})"
+                    ". Delete one, or add a column named method if they are of two."
+                )
+
+
+def _by_task(scores: list[Score]) -> Runs:
+    """Each task gets one name for all of its spellings."""
+    spellings: dict[str, set[str]] = {}
+    for task in {score.task for score in scores} - {""}:
+        spellings.setdefault(task_key(task), set()).add(task)
+    for key in [key for key in spellings if not version_of(key)]:
+        if len(versions := meant_by(key, spellings.keys() - {key})) == 1:
+            spellings[versions[0]] |= spellings.pop(key)
+    name_of = {"": _UNNAMED}
+    for alike in spellings.values():
+        usual = min(alike, key=lambda task: (not version_of(task), len(task), task))
+        name_of |= dict.fromkeys(alike, game_of(usual) or usual)
+    if mixed := sorted(sorted(filter(version_of, alike)) for alike in spellings.values() if len({*map(version_of, alike)} - {""}) > 1):
+        note(
+            f"Versions of a game are taken as one task, as {listed(mixed[0])} are. By default, v5 and v0 have sticky "
+            "actions and v4 has not, which changes the scores."
+        )
+    if spellings and (nameless := [score for score in scores if not score.task]):
+        if len(spellings) > 1:
+            raise RunError(
+                f"{nameless[0].place} does not say which task it is of, and the other inputs have several. Put a run in "
+                "a folder named after its task, or give a score file a column named task."
+            )
+        name_of[""] = name_of[next(score.task for score in scores if score.task)]
+        note(f"{min(score.place for score in nameless)} names no task, and is taken to be of {name_of['']}.")
+    runs: Runs = {}
+    for score in sorted(scores, key=lambda score: (task_key(name_of[score.task]), _order(score.method), score.value, score.place)):
+        runs.setdefault(name_of[score.task], {}).setdefault(score.method, []).append(score)
+    return runs
+
+
+def _order(method: str) -> tuple[str, str]:
+    return method.casefold(), method
+
+
+def _shared(runs: Runs, exclude: list[str]) -> Runs:
+    methods = sorted({method for by_method in runs.values() for method in by_method}, key=_order)
+    tasks_of = {method: [task for task in runs if method in runs[task]] for method in methods}
+    by_key = {task_key(task): task for task in runs}
+    for typed in exclude:
+        if not (keys := meant_by(task_key(typed), by_key)):
+            raise RunError(f"There is no task {shown(typed)} to exclude. {suggestion(typed, by_key.values())}")
+        runs = {task: by_method for task, by_method in runs.items() if task_key(task) not in keys}
+    shared = {task: by_method for task, by_method in runs.items() if len(by_method) == len(methods)}
+    if not shared:
+        what = "; ".join(f"{method} has {listed(tasks, 4)}" for method, tasks in tasks_of.items())
+        raise RunError(f"No task is left that every method has: {what}." if runs else "Every task is excluded.")
+    for method in methods:
+        if lacking := [task for task in runs if method not in runs[task]]:
+            note(f"Left out for all methods, since {method} has no runs of them: {listed(lacking, len(lacking))}.")
+    return shared
+
+
+def note_unlike(runs: Runs) -> None:
+    """Tells of what makes scores less comparable than they look."""
+    uneven = []
+    for task, by_method in runs.items():
+        ends = sorted((run.curve.steps[-1], run.place) for scores in by_method.values() for run in scores if run.curve)
+        if ends and ends[0][0] < SHORT * ends[-1][0]:
+            uneven.append((task, ends[0], ends[-1]))
+    if uneven:
+        _, short, long = uneven[0]
+        note(
+            f"Runs differ in length on {listed((task for task, _, _ in uneven), 4)}: "
+            f"{short[1]} ends at step {short[0]:,.0f}, and {long[1]} at {long[0]:,.0f}. --steps N scores all at one step."
+        )
+    quantities = {run.quantity for by_method in runs.values() for scores in by_method.values() for run in scores}
+    if len(quantities - {""}) > 1:
+        note(f"The runs are not all scored alike: {'; '.join(sorted(quantities - {''}))}. --key names one thing to read.")

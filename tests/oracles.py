@@ -1,4 +1,4 @@
-"""Loads Tianshou and the RL Zoo, which are installed without their dependencies (see oracles.txt).
+"""Loads Tianshou, the RL Zoo and CleanRL, which are installed without their dependencies (see oracles.txt).
 
     data = oracles.tianshou("data")
     wrappers = oracles.zoo("wrappers")
@@ -34,6 +34,7 @@ def _classes(*names):
 
 
 _LOGGING = SimpleNamespace(**vars(logging), datetime_tag=lambda: time.strftime("%Y%m%d-%H%M%S"))
+_LOGGING.set_configure_callback = _unchanged
 _STAND_INS = {
     "h5py": _classes("Dataset", "File", "Group"),
     "huggingface_sb3": _classes("EnvironmentName", "ModelName"),
@@ -41,7 +42,11 @@ _STAND_INS = {
     "overrides": SimpleNamespace(override=_unchanged),
     "sensai.util": SimpleNamespace(logging=_LOGGING),
     "sensai.util.logging": _LOGGING,
-    "sensai.util.pickle": SimpleNamespace(setstate=_set_state),
+    "sensai.util.pickle": SimpleNamespace(setstate=_set_state, dump_pickle=None, load_pickle=None),
+    # Tianshou 2, which benchmarks/variants.py can be given, imports these as well.
+    "sensai.util.git": _classes("GitStatus", "git_status"),
+    "sensai.util.hash": _classes("pickle_hash"),
+    "sensai.util.helper": SimpleNamespace(count_none=None, mark_used=lambda *names: None),
     "sensai.util.string": _classes("ToStringMixin"),
 }
 _WITHHELD = {"ray", "wandb"}
@@ -80,8 +85,8 @@ class _Finder:
 def _folder(peer) -> Path:
     spec = importlib.machinery.PathFinder.find_spec(peer)
     if spec is None:
-        pytest.skip(f"{peer} is not installed: pip install --no-deps -r tests/oracles.txt", allow_module_level=True)
-    return Path(spec.origin).parent
+        pytest.skip(f"{peer} is not installed: see tests/oracles.txt", allow_module_level=True)
+    return Path(next(iter(spec.submodule_search_locations)))
 
 
 def _load(peer, module) -> ModuleType:
@@ -118,6 +123,11 @@ def zoo(module: str) -> ModuleType:
     finally:
         _zoo_modules.update(take_out())
         sys.modules.update(others)
+
+
+def cleanrl_scripts() -> Path:
+    """The folder of CleanRL's scripts, which are to be run and not imported."""
+    return _folder("cleanrl")
 
 
 def zoo_hyperparams() -> Path:

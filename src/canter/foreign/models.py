@@ -5,6 +5,7 @@ import inspect
 import io
 import json
 import math
+import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -25,18 +26,22 @@ _ALGORITHMS = ("A2C", "DDPG", "DQN", "PPO", "SAC", "TD3", *_CONTRIB)
 _ONLY_BOX_ACTIONS = ("CrossQ", "DDPG", "SAC", "TD3", "TQC")
 _HARMLESS = ("backend", "stats_window_size")
 _LEFT_OUT = ("_runtime", "_normalization", "_support_multi_env", "device", "lr_schedule", "exploration_schedule")
-_LEFT_OUT += ("_statistics_apart",)  # type: ignore[assignment]
+_LEFT_OUT += ("_statistics_apart", "_return_moments", "_steps_left_out")  # type: ignore[assignment]
+_OF_ACTING = ("action_bounds", "pixel_divisor")
 
 
 def write_model(model: Any, path: PathOrFile) -> str:
     """Writes atomically, and returns the class whose `load` opens the file, such as "sb3_contrib.TQC".
 
     The file has no place for `model.normalization`: see `write_statistics`. Raises `NotInPeerError`, having written
-    nothing, if the model uses anything that only canter has.
+    nothing, if the model uses anything that only canter has. A variant of PPO that acts as theirs would, and only
+    learns otherwise, is written with a warning.
     """
     algorithm = _algorithm(model)
     check_spaces(model.observation_space, model.action_space)
-    if lacking := list(_options_they_lack(model, algorithm)):
+    departures = model._departures_from_sb3() if algorithm.endswith("PPO") else {}
+    of_acting = [f"{name}={value!r}" for name, value in departures.items() if name in _OF_ACTING]
+    if lacking := [*_options_they_lack(model, algorithm), *of_acting]:
         raise NotInPeerError(f"Stable-Baselines3's {algorithm} cannot have {', or '.join(lacking)}.")
     text = json.dumps({name: _entry(value) for name, value in _attributes(model, algorithm).items()}, indent=4)
     files = {f"{name}.pth": state for name, state in model.get_parameters().items()}
@@ -50,6 +55,13 @@ def write_model(model: Any, path: PathOrFile) -> str:
                 torch.save(contents, stream)
         members.writestr("_stable_baselines3_version", RELEASE)
         members.writestr("system_info.txt", get_system_info(print_info=False)[1])  # says whose bytecode it is
+    if departures:
+        lost = ", ".join(f"{name}={value!r}" for name, value in departures.items())
+        warnings.warn(
+            f"Stable-Baselines3's {algorithm} has no {lost}. The model acts the same there, but any further training "
+            "goes by that library's rules.",
+            stacklevel=2,
+        )
     return f"{'sb3_contrib' if algorithm in _CONTRIB else 'stable_baselines3'}.{algorithm}"
 
 
@@ -79,6 +91,7 @@ def _options_they_lack(model: Any, algorithm: str) -> Iterator[str]:
     if "replay_buffer_kwargs" in attributes:
         given.append((model.replay_buffer_kwargs, type(model.replay_buffer)))
     allowed = {"use_masking"} if algorithm == "MaskablePPO" else set()
+    allowed.update(model._later_options)  # which `_departures_from_sb3` speaks for
     if type(attributes.get("replay_buffer")).__name__ == "NStepReplayBuffer":
         allowed |= {"n_steps", "gamma"}
     for name in getattr(model, "_assigned_options", ()):  # these are attributes, and not arguments

@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium import spaces
 
 from canter.envs.structure import leaves
-from canter.ops.schedules import TableSchedule
+from canter.ops.schedules import ProportionalSchedule, TableSchedule
 from canter.store.lost import LostSchedule
 
 
@@ -83,6 +83,8 @@ class _Pickler(cloudpickle.Pickler):
             raise NotInPeerError(f"The model's {obj.option} is not known: its file held {obj.function} only as code.")
         if isinstance(obj, TableSchedule):  # unlike a function's bytecode, this loads in any Python
             return functools.partial(np.interp, xp=obj.progress, fp=obj.values).__reduce__()
+        if isinstance(obj, ProportionalSchedule):
+            return self.reducer_override(Theirs("LinearSchedule", vars(obj)))
         if is_ours(obj) and hasattr(obj, "__qualname__"):
             return pkgutil.resolve_name, (_path_of(obj),)
         if is_ours(type(obj)) and not isinstance(obj, enum.Enum):

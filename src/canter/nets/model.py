@@ -19,7 +19,7 @@ from canter.nets.distributions import StateDependentNoiseDistribution
 from canter.nets.extractors import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
 from canter.nets.module_tree import TrainingSwitch, first_device
 from canter.nets.observations import as_batch
-from canter.nets.preprocessing import encoding_of, preprocess_obs
+from canter.nets.preprocessing import PIXEL_DIVISOR, encoding_of
 from canter.ops.schedules import ConstantSchedule, Schedule
 from canter.replay.tree import map_leaves
 from canter.store.archive import open_archive, save_archive
@@ -92,6 +92,7 @@ class BaseModel(nn.Module, Guided):
     """The constructor's further arguments, which are attributes of the same names."""
 
     _not_state = ("_runtime", "_training_switch")
+    _pixel_divisor = PIXEL_DIVISOR
 
     def __init__(
         self,
@@ -124,6 +125,15 @@ class BaseModel(nn.Module, Guided):
         if reads_images and not normalize_images:
             self.features_extractor_kwargs["normalized_image"] = True
 
+    @property
+    def pixel_divisor(self) -> float:
+        """What `normalize_images` divides by, in this network and not in any parts that read observations too."""
+        return self._pixel_divisor
+
+    @pixel_divisor.setter
+    def pixel_divisor(self, value: float) -> None:
+        self._pixel_divisor, self._encoding = value, encoding_of(self._encoded_space, pixel_divisor=value)
+
     def make_features_extractor(self) -> BaseFeaturesExtractor:
         """A new extractor with new weights."""
         return self.features_extractor_class(self.observation_space, **self.features_extractor_kwargs)
@@ -151,7 +161,8 @@ class BaseModel(nn.Module, Guided):
     def extract_features(self, obs: Any, features_extractor: BaseFeaturesExtractor) -> Tensor:
         """Preprocess a batch of observations and pass it through the extractor."""
         if self.observation_space is not self._encoded_space:
-            return features_extractor(preprocess_obs(obs, self.observation_space, self.normalize_images))
+            encoding = encoding_of(self.observation_space, pixel_divisor=self._pixel_divisor)
+            return features_extractor(encoding.apply(obs, self.normalize_images))
         return features_extractor(self._encoding.apply(obs, self.normalize_images))
 
     @property
@@ -205,7 +216,9 @@ class BaseModel(nn.Module, Guided):
     def save(self, path: PathOrFile) -> None:
         """Write the constructor's arguments and the weights to a binary file, or atomically to exactly this path."""
         arguments = self._get_constructor_parameters()
-        values = {"arguments": arguments, "state_dict": self.state_dict()}
+        values: dict[str, Any] = {"arguments": arguments, "state_dict": self.state_dict()}
+        if self.pixel_divisor != PIXEL_DIVISOR:
+            values["pixel_divisor"] = self.pixel_divisor
         if type(arguments.get("features_extractor")) is self.features_extractor_class:  # as data, and not as a pickle
             arguments["features_extractor"] = None
             values["extractor"] = {name: getattr(self, f"features_extractor_{name}") for name in ("class", "kwargs")}
@@ -234,6 +247,8 @@ class BaseModel(nn.Module, Guided):
                 model = cls(**arguments)
             if made:
                 model.features_extractor_class, model.features_extractor_kwargs = made["class"], made["kwargs"]
+            if "pixel_divisor" in saved:
+                model.pixel_divisor = float(saved["pixel_divisor"])
             weights = saved["state_dict"]
             is_peers = "is_peers_actor_critic" in saved
             model.load_state_dict(current_actor_critic(weights, model) if is_peers else weights)

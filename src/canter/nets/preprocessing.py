@@ -17,6 +17,8 @@ from canter import replay
 from canter.envs.spaces import is_image_space
 from canter.envs.structure import Path, children, describe
 
+PIXEL_DIVISOR = 255.0
+
 
 class Encoding(Protocol):
     """How to preprocess the observations of one space."""
@@ -28,10 +30,11 @@ class Encoding(Protocol):
 class _Numbers:
     scalar: bool
     image: bool
+    divisor: float = PIXEL_DIVISOR
 
     def apply(self, obs: Tensor, normalize_images: bool) -> Tensor:
         if self.image and normalize_images:
-            return obs.float() / 255.0
+            return obs.float() / self.divisor
         return obs.float().unsqueeze(1) if self.scalar and obs.dim() == 1 else obs.float()
 
 
@@ -77,17 +80,17 @@ class _Unsupported:
         raise NotImplementedError(self.complaint)
 
 
-def encoding_of(space: spaces.Space, path: Path = ()) -> Encoding:
+def encoding_of(space: spaces.Space, path: Path = (), pixel_divisor: float = PIXEL_DIVISOR) -> Encoding:
     """Work out how to preprocess `space`, which messages call by `path`."""
     if isinstance(space, spaces.Box | spaces.MultiBinary):
-        return _Numbers(scalar=space.shape == (), image=is_image_space(space))
+        return _Numbers(space.shape == (), is_image_space(space), pixel_divisor)
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
         ranges = groupby(zip(np.ravel(space.start).tolist(), sizes))
         runs = tuple((len(list(run)), start, start + size) for (start, size), run in ranges)
         return _OneHot(len(sizes), runs, f"{describe(path)} holds a value that is outside its space, {space}.")
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        parts = tuple((key, encoding_of(child, (*path, key))) for key, child in children(space))
+        parts = tuple((key, encoding_of(child, (*path, key), pixel_divisor)) for key, child in children(space))
         return _Nested(parts, keyed=isinstance(space, spaces.Dict))
     return _Unsupported(f"Preprocessing not implemented for {space}, the space of {describe(path)}.")
 

@@ -9,6 +9,9 @@ from torch.optim import Optimizer
 
 from canter import replay
 
+NORM_SLACK = 1e-6
+"""What PyTorch adds to a gradient's norm before it divides the limit by it. TensorFlow adds nothing."""
+
 
 class BadLossError(ValueError):
     """A loss or its gradient is not finite, and its optimizer has not stepped."""
@@ -41,7 +44,9 @@ def parameters_of(optimizer: Optimizer) -> list[Tensor]:
 
 
 @replay.trusted
-def clipped_backward(loss: Tensor, optimizer: Optimizer, max_norm: Tensor | None, name: str | None = None) -> None:
+def clipped_backward(
+    loss: Tensor, optimizer: Optimizer, max_norm: Tensor | None, name: str | None = None, slack: float = NORM_SLACK
+) -> None:
     """Sets `.grad` on the optimizer's parameters, scaled down if need be to a joint norm of `max_norm`.
 
     Given the loss's `name`, raises `BadLossError` unless that norm is finite. One that overflows counts, since the
@@ -58,6 +63,6 @@ def clipped_backward(loss: Tensor, optimizer: Optimizer, max_norm: Tensor | None
         if name is not None:
             require_finite(norm, f"{name}'s gradient")
         if max_norm is not None:
-            scale = (max_norm / (norm + 1e-6)).clamp(max=1.0)
+            scale = (max_norm / (norm + slack)).clamp(max=1.0)
             for gradient in gradients:
                 gradient.mul_(scale)

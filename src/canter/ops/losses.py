@@ -14,6 +14,11 @@ def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip: Tensor) -> Tensor:
     return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
 
 
+def dual_clipped(loss: Tensor, advantage: Tensor, bound: Tensor) -> Tensor:
+    """`clipped_surrogate` with a cap on what a large ratio costs where the advantage is negative (Ye et al. 2020)."""
+    return torch.where(advantage < 0, torch.minimum(loss, -bound * advantage), loss)
+
+
 def value_error(value: Tensor, target: Tensor, old_value: Tensor | None = None, clip: Tensor | None = None) -> Tensor:
     """The squared error of a value, which counts as having moved at most `clip` from `old_value` if those are given."""
     if old_value is not None and clip is not None:
@@ -21,9 +26,14 @@ def value_error(value: Tensor, target: Tensor, old_value: Tensor | None = None, 
     return (value - target).square()
 
 
-def kl_estimate(ratio: Tensor, log_ratio: Tensor) -> Tensor:
-    """An unbiased estimate of KL(old, new) that is never negative."""
-    return ratio - 1 - log_ratio
+def larger_value_error(value: Tensor, target: Tensor, old_value: Tensor, clip: Tensor) -> Tensor:
+    """The larger of `value_error` with and without clipping, so that a value that has moved the wrong way returns."""
+    return torch.maximum(value_error(value, target), value_error(value, target, old_value, clip))
+
+
+def kl_estimate(ratio: Tensor, log_ratio: Tensor, estimator: str = "k3") -> Tensor:
+    """An estimate of KL(old, new) that is never negative. "k3" is unbiased, and "k2" is right to second order."""
+    return 0.5 * log_ratio.square() if estimator == "k2" else ratio - 1 - log_ratio
 
 
 def huber(error: Tensor) -> Tensor:

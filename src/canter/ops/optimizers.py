@@ -37,8 +37,11 @@ def _decayed(parameter: Tensor, gradient: Tensor, decay: Scalar, switches: Switc
     return (-gradient if switches.maximize else gradient) + parameter * decay
 
 
-def _adam(members: list[Member], settings: Sequence[Any], switches: Switches) -> None:
-    """Kingma and Ba 2015, algorithm 1; AMSGrad from Reddi et al. 2018; AdamW from Loshchilov and Hutter 2019."""
+def _adam(members: list[Member], settings: Sequence[Any], switches: Switches, eps_first: bool = False) -> None:
+    """Kingma and Ba 2015, algorithm 1; AMSGrad from Reddi et al. 2018; AdamW from Loshchilov and Hutter 2019.
+
+    TensorFlow adds `eps` before it corrects the bias, as at the end of that paper's section 2.
+    """
     rate, decay, eps, beta1, beta2 = settings
     steps = torch.stack([state["step"].add_(1) for _, _, state in members]).double()
     sizes, corrections = rate / (1 - (steps * beta1.log()).exp()), (1 - (steps * beta2.log()).exp()).rsqrt()
@@ -53,7 +56,9 @@ def _adam(members: list[Member], settings: Sequence[Any], switches: Switches) ->
         square = state["exp_avg_sq"].mul_(beta2).addcmul_(gradient * rest2, gradient)
         if switches.variant:
             square = state["max_exp_avg_sq"].clamp_min_(square)
-        parameter.addcdiv_(mean * size, square.sqrt().mul_(correction).add_(eps), value=-1)
+        move, root = mean * size, square.sqrt()
+        root = root.add_(eps).mul_(correction) if eps_first else root.mul_(correction).add_(eps)
+        parameter.addcdiv_(move, root, value=-1)
 
 
 def _rmsprop(members: list[Member], settings: Sequence[Any], switches: Switches, eps_inside: bool = False) -> None:
@@ -117,6 +122,25 @@ class RMSpropTFLike(Optimizer):
         return loss
 
 
+class AdamTFLike(Adam):
+    """Adam as TensorFlow 1 has it, whose `eps` counts for `1 / sqrt(1 - beta2 ** step)` times as much as PyTorch's.
+
+    The arguments and the state are those of `torch.optim.Adam`.
+    """
+
+    @torch.no_grad()
+    def step(self, closure: Callable[[], float] | None = None) -> float | None:  # type: ignore[override]
+        with torch.enable_grad():
+            loss = closure() if closure else None
+        rule = _RULES[AdamTFLike]
+        for group in self.param_groups:
+            switches = _switches(group, rule)
+            if members := [_as_real(*member) for member in _members(self, group, rule, switches)]:
+                settings = torch.tensor([*map(float, _settings(group))], dtype=torch.float64, device="cpu")
+                rule.apply(members, settings.unbind(), switches)
+        return loss
+
+
 class _Rule(NamedTuple):
     apply: Callable[[list[Member], Sequence[Any], Switches], None]
     variant: str
@@ -129,6 +153,7 @@ _ADAM = _Rule(_adam, "amsgrad", {"step": 0, "exp_avg": 0, "exp_avg_sq": 0}, ("ma
 _RULES: dict[type, _Rule] = {
     Adam: _ADAM,
     AdamW: _ADAM,
+    AdamTFLike: _ADAM._replace(apply=functools.partial(_adam, eps_first=True)),
     RMSprop: _Rule(_rmsprop, "centered", {"step": 0, "square_avg": 0}, ("grad_avg",)),
     RMSpropTFLike: _Rule(
         functools.partial(_rmsprop, eps_inside=True), "centered", {"step": 0, "square_avg": 1}, ("grad_avg",)

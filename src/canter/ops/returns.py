@@ -26,9 +26,11 @@ def generalized_advantage(
     return replay.scan(look_back, torch.zeros_like(errors[0]), (errors, gae_lambda * discounts), reverse=True)[1]
 
 
-def standardize(advantages: Tensor) -> Tensor:
-    """To mean 0 and deviation 1. A single sample has no deviation, and is left as it is."""
-    return (advantages - advantages.mean()) / (advantages.std() + 1e-8) if len(advantages) > 1 else advantages
+def standardize(advantages: Tensor, ddof: int = 1) -> Tensor:
+    """To mean 0 and deviation 1. With `ddof=1` a single sample has no deviation, and is left as it is."""
+    if len(advantages) <= ddof:
+        return advantages
+    return (advantages - advantages.mean()) / (advantages.std(correction=ddof) + 1e-8)
 
 
 def explained_variance(y_pred: np.ndarray, y_true: np.ndarray) -> float:

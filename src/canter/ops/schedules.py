@@ -50,6 +50,19 @@ class LinearSchedule:
         return f"LinearSchedule(start={self.start}, end={self.end}, end_fraction={self.end_fraction})"
 
 
+class ProportionalSchedule(LinearSchedule):
+    """``start`` times the progress remaining, even if that is negative. The RL Zoo writes it as ``lin_3e-4``."""
+
+    def __init__(self, start: float) -> None:
+        super().__init__(start, 0.0, 1.0)
+
+    def __call__(self, progress_remaining: float) -> float:
+        return self.start * progress_remaining if progress_remaining < 0 else super().__call__(progress_remaining)
+
+    def __repr__(self) -> str:
+        return f"ProportionalSchedule(start={self.start})"
+
+
 class FloatSchedule:
     """Makes a number or any function of progress into a schedule that returns a Python float."""
 
@@ -99,6 +112,9 @@ class TableSchedule:
     def __repr__(self) -> str:
         return f"TableSchedule({self.__name__}, {len(self.values)} points, {self(1.0):g} to {self(0.0):g})"
 
+
+OWN_SCHEDULES = (ConstantSchedule, LinearSchedule, ProportionalSchedule, TableSchedule)
+"""Those that are data, and run none of the user's code."""
 
 _Point = tuple[float, float]
 _GRID = 1024

@@ -1,30 +1,37 @@
 """Proximal Policy Optimization (Schulman et al. 2017), with the clipped objective."""
 
+import warnings
+from collections.abc import Callable
 from statistics import fmean
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from canter import replay
 from canter.data.rollout import RolloutBuffer
 from canter.data.samples import RolloutBufferSamples
 from canter.nets.actor_critic import ActorCriticPolicy
-from canter.ops.losses import clipped_surrogate, kl_estimate, value_error
+from canter.ops.gradients import NORM_SLACK
+from canter.ops.losses import clipped_surrogate, dual_clipped, kl_estimate, larger_value_error, value_error
 from canter.ops.returns import standardize
 from canter.ops.schedules import FloatSchedule, Schedule
+from canter.ppo import options
+from canter.ppo.base import BasePPO
 from canter.training.callbacks import MaybeCallback
 from canter.training.hyper import Hyper, check_count
-from canter.training.minibatches import Loss
-from canter.training.on_policy import ACTION_SPACES, Evaluation, OnPolicyAlgorithm
+from canter.training.minibatches import Loss, Remainder, check_remainder
+from canter.training.on_policy import ACTION_SPACES, Evaluation
 from canter.training.resume import Folder
 
 Self = TypeVar("Self", bound="PPO")
 
 KL_TOLERANCE = 1.5
-"""An update stops when the divergence is this many times `target_kl`."""
+"""By default, an update stops when the divergence is this many times `target_kl`."""
 
 
-class PPO(OnPolicyAlgorithm):
+class PPO(BasePPO):
     """Takes several epochs of small steps on each rollout, with no gain from moving an action's probability far.
 
     The arguments not listed here are those of `OnPolicyAlgorithm` and `BaseAlgorithm`.
@@ -35,11 +42,38 @@ class PPO(OnPolicyAlgorithm):
     :param clip_range_vf: how far a value may move from its old one and still count, in units of return.
     :param normalize_advantage: standardise the advantages of each minibatch.
     :param target_kl: stop an update early, once the policy has moved well past this divergence.
+    :param variant: take the defaults of another library's PPO, for images or for other observations, in place of those
+        in this signature. docs/variants.md lists them, with a formula for each option below.
+    :param value_loss_scale: multiplies the value loss, as `vf_coef` does, and its logged value too.
+    :param value_clip: which value error counts: the plain one, the clipped one, or the larger. The range is
+        `clip_range_vf`, or else `clip_range`. None is "clipped_only" if there is a `clip_range_vf`, and else "none".
+    :param dual_clip: where the advantage is negative, the ratio counts as at most this.
+    :param advantage_std_ddof: 1 standardises by the sample's deviation, and 0 by the population's.
+    :param truncation: whether an episode that is cut short is still worth its last observation's value.
+    :param bootstrap_obs: "current" takes the value before the step for that, and at the end of each rollout too.
+    :param recompute_advantage: estimate advantages and targets anew before each epoch but the first.
+    :param return_scaling: the critic learns returns divided by their running deviation, `return_scale`.
+    :param adam_eps: Adam's epsilon. For this and every option below, None leaves the policy's own.
+    :param adam_eps_mode: "tf1" adds it before the correction for bias, as TensorFlow does.
+    :param grad_clip_mode: "torch" adds 1e-6 to the gradient's norm when it clips, and "tf1" nothing.
+    :param minibatch_remainder: what becomes of a short last minibatch. "merge" joins it to the one before.
+    :param kl_stop: whether `target_kl` is checked before each step, after each epoch, or never.
+    :param kl_stop_factor: the limit is this many times `target_kl`.
+    :param kl_estimator: of the divergence, for that check and for the log.
+    :param schedule_timing: whether an update's schedules see the progress from before its rollout, or from after it.
+    :param update_count: whether `learn` rounds its steps up or down to whole rollouts.
+    :param clamp_progress: if false, the last update may see a negative progress, as in Stable-Baselines3.
+    :param policy_head_gain: of the action head's orthogonal weights. "default" is PyTorch's own initialisation.
+    :param value_head_gain: the same for the value head.
+    :param log_std_init: the first log standard deviation of continuous actions.
+    :param action_bounds: "clip" clips actions to their Box. "clip_rescale" clips to [-1, 1], and stretches that to it.
+    :param pixel_divisor: what uint8 images are divided by.
     """
 
     coefficients = ("clip_range", "clip_range_vf", "target_kl", "normalize_advantage")
     _statistics = ("policy_gradient_loss", "value_loss", "clip_fraction", "approx_kl")
 
+    @options.noting_arguments()
     def __init__(
         self,
         policy: str | type[ActorCriticPolicy],
@@ -71,7 +105,32 @@ class PPO(OnPolicyAlgorithm):
         *,
         use_masking: bool = False,
         backend: replay.Backend | None = None,
+        variant: options.Variant | None = None,
+        value_loss_scale: float = 1.0,
+        value_clip: options.ValueClip | None = None,
+        dual_clip: float | None = None,
+        advantage_std_ddof: int = 1,
+        truncation: options.Truncation = "bootstrap",
+        bootstrap_obs: options.BootstrapObs = "next",
+        recompute_advantage: bool = False,
+        return_scaling: bool = False,
+        adam_eps: float | None = None,
+        adam_eps_mode: options.Framework | None = None,
+        grad_clip_mode: options.Framework = "torch",
+        minibatch_remainder: Remainder = "keep",
+        kl_stop: options.KlStop = "minibatch",
+        kl_stop_factor: float = KL_TOLERANCE,
+        kl_estimator: options.KlEstimator = "k3",
+        schedule_timing: options.ScheduleTiming = "after_rollout",
+        update_count: options.UpdateCount = "ceil",
+        clamp_progress: bool = True,
+        policy_head_gain: options.Gain | None = None,
+        value_head_gain: options.Gain | None = None,
+        log_std_init: float | None = None,
+        action_bounds: options.ActionBounds | None = None,
+        pixel_divisor: float | None = None,
     ) -> None:
+        arguments, given = dict(locals()), vars(self).pop("_given")
         super().__init__(
             policy,
             env,
@@ -103,11 +162,21 @@ class PPO(OnPolicyAlgorithm):
         self.clip_range_vf: Any = clip_range_vf
         self.normalize_advantage = normalize_advantage
         self.target_kl = target_kl
-        if normalize_advantage and batch_size == 1:
+        self._settle_options(arguments, given)
+        if self.normalize_advantage and self.batch_size == 1:
             raise AssertionError("`batch_size` must be greater than 1: one advantage alone cannot be normalised.")
-        self._check_rollout_size(self.batch_size, normalize_advantage)
+        keeps_remainder = self.minibatch_remainder == "keep"
+        self._check_rollout_size(self.batch_size if keeps_remainder else 1, self.normalize_advantage, stacklevel=5)
+        if (
+            self.minibatch_remainder == "error"
+            and env is not None
+            and not getattr(self.policy_class, "is_recurrent", 0)
+        ):
+            check_remainder(self.n_steps * self.n_envs, self.batch_size)
         if _init_setup_model:
             self._setup_model()
+
+    _later_options = options.defaults_in(__init__)
 
     def _setup_model(self) -> None:
         super()._setup_model()
@@ -120,31 +189,75 @@ class PPO(OnPolicyAlgorithm):
             value = FloatSchedule(value)
         super().__setattr__(name, value)
 
+    def _hyperparameters(self) -> dict[str, Any]:
+        """A number that is at its default is None, so that a program has no input and no operator for it."""
+        return super()._hyperparameters() | {
+            "value_loss_scale": None if self.value_loss_scale == 1 else self.value_loss_scale,
+            "value_clip": self.value_clip,
+            "dual_clip": self.dual_clip,
+            "advantage_std_ddof": self.advantage_std_ddof,
+            "kl_stop": self.kl_stop,
+            "kl_stop_factor": None if self.kl_stop_factor == KL_TOLERANCE else self.kl_stop_factor,
+            "kl_estimator": self.kl_estimator,
+        }
+
     def _policy_and_value_losses(self, batch: RolloutBufferSamples, evaluation: Evaluation, hyper: Hyper) -> Loss:
-        advantages = standardize(batch.advantages) if hyper.normalize_advantage else batch.advantages
+        advantages = batch.advantages
+        if hyper.normalize_advantage:
+            advantages = standardize(advantages, hyper.advantage_std_ddof)
         log_ratio = evaluation.log_prob - batch.old_log_prob
         ratio = log_ratio.exp()
-        policy_loss = clipped_surrogate(ratio, advantages, hyper.clip_range).mean()
-        value_loss = value_error(evaluation.values, batch.returns, batch.old_values, hyper.clip_range_vf).mean()
+        losses = clipped_surrogate(ratio, advantages, hyper.clip_range)
+        policy_loss = (losses if hyper.dual_clip is None else dual_clipped(losses, advantages, hyper.dual_clip)).mean()
+        value_loss = _value_loss(evaluation.values, batch, hyper)
         with torch.no_grad():
             clip_fraction = ((ratio - 1).abs() > hyper.clip_range).to(ratio.dtype).mean()
-            divergence = kl_estimate(ratio, log_ratio).mean()
+            divergence = kl_estimate(ratio, log_ratio, hyper.kl_estimator).mean()
             statistics = torch.stack([policy_loss, value_loss, clip_fraction, divergence])
-        stop = None if hyper.target_kl is None else divergence > KL_TOLERANCE * hyper.target_kl
+        factor = KL_TOLERANCE if hyper.kl_stop_factor is None else hyper.kl_stop_factor
+        may_stop = hyper.target_kl is not None and hyper.kl_stop == "minibatch"
+        stop = divergence > factor * hyper.target_kl if may_stop else None
         return Loss(policy_loss + hyper.vf_coef * value_loss, statistics, stop)
 
     def train(self) -> None:
         hyper = self._hyperparameters()
-        sizes = check_count("n_epochs", self.n_epochs), check_count("batch_size", self.batch_size)
-        result = self._fit(hyper, *sizes)
+        epochs, batch_size = check_count("n_epochs", self.n_epochs), check_count("batch_size", self.batch_size)
+        result = self._fit(
+            hyper,
+            epochs,
+            batch_size,
+            remainder=self.minibatch_remainder,
+            norm_slack=NORM_SLACK if self.grad_clip_mode == "torch" else 0.0,
+            between_epochs=self._between_epochs(hyper["target_kl"]),
+        )
         columns = self._log_fit(result)
-        if result.stopped and self.verbose >= 1:
+        if (result.stopped or result.epochs < epochs) and self.verbose >= 1:
             print(f"Early stopping at step {result.epochs - 1} due to reaching max kl: {columns['approx_kl'][-1]:.2f}")
         self.logger.record("train/approx_kl", fmean(columns["approx_kl"][result.last_epoch :]))
         self.logger.record("train/loss", columns["loss"][-1])
         for name in ("clip_range", "clip_range_vf"):
             if hyper[name] is not None:
                 self.logger.record(f"train/{name}", hyper[name])
+        if self.return_scaling:
+            self.logger.record("train/return_scale", self.return_scale)
+
+    def _between_epochs(self, target_kl: float | None) -> Callable[[np.ndarray], bool] | None:
+        """None if there is nothing to do there, and all the epochs can be one program."""
+        limit = self.kl_stop_factor * target_kl if target_kl is not None and self.kl_stop == "epoch" else None
+        rollout = self._varied_rollout() if self.recompute_advantage else None
+        recomputed = rollout if rollout is not None and rollout.recomputes else None
+        if self.recompute_advantage and recomputed is None:
+            message = "recompute_advantage has no effect until the next rollout that the model collects by itself."
+            warnings.warn(message, stacklevel=3)
+
+        def go_on(statistics: np.ndarray) -> bool:
+            if limit is not None and statistics[self._statistics.index("approx_kl")] > limit:
+                return False
+            if recomputed is not None:
+                recomputed.recompute()
+            return True
+
+        return None if limit is None and recomputed is None else go_on
 
     def learn(
         self: Self,
@@ -160,3 +273,10 @@ class PPO(OnPolicyAlgorithm):
     ) -> Self:
         usual = total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar
         return super().learn(*usual, checkpoint_dir=checkpoint_dir, checkpoint_every=checkpoint_every)
+
+
+def _value_loss(values: Tensor, batch: RolloutBufferSamples, hyper: Hyper) -> Tensor:
+    clip = hyper.clip_range if hyper.clip_range_vf is None else hyper.clip_range_vf
+    error = larger_value_error if hyper.value_clip == "max" else value_error
+    loss = error(values, batch.returns, batch.old_values, None if hyper.value_clip == "none" else clip).mean()
+    return loss if hyper.value_loss_scale is None else hyper.value_loss_scale * loss

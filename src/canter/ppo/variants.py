@@ -1,5 +1,6 @@
 """The PPO of four libraries, each as keyword arguments of the one `PPO`. docs/variants.md explains the options."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from gymnasium import spaces
@@ -82,7 +83,27 @@ def preset_under(name: str, family: str, given: dict[str, Any], n_envs: int) -> 
         options["batch_size"] = max(int(steps) * n_envs // getattr(_MINIBATCHES[name], family), 2)
     if options["value_clip"] == "none" and given.get("clip_range_vf") is not None:
         options["value_clip"] = "clipped_only"
-    return {option: value for option, value in options.items() if option not in given}
+    settled = {*given, *_settled_by(given.get("policy_kwargs") or {})}
+    return {option: value for option, value in options.items() if option not in settled}
+
+
+def _settled_by(policy_kwargs: dict[str, Any]) -> Iterator[str]:
+    """The options on which these arguments of the policy have the last word. A class may be given by its name."""
+    yield from said_by_policy_kwargs(policy_kwargs)
+    if not policy_kwargs.get("ortho_init", True):
+        yield from ("policy_head_gain", "value_head_gain")
+    optimizer = policy_kwargs.get("optimizer_class", "Adam")
+    if getattr(optimizer, "__name__", optimizer) != "Adam":
+        yield from ("adam_eps", "adam_eps_mode")
+
+
+def said_by_policy_kwargs(policy_kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The values of those options that can be spelled as arguments of the policy too, and have been."""
+    said = {"log_std_init": policy_kwargs.get("log_std_init")}
+    said["adam_eps"] = (policy_kwargs.get("optimizer_kwargs") or {}).get("eps")
+    if "scale_actions" in policy_kwargs:
+        said["action_bounds"] = "clip_rescale" if policy_kwargs["scale_actions"] else "clip"
+    return {option: value for option, value in said.items() if value is not None}
 
 
 def family_of(observation_space: spaces.Space) -> str:

@@ -11,6 +11,7 @@ from canter.nets.actor_critic import ActorCriticPolicy
 from canter.nets.policies import BasePolicy
 from canter.ops.schedules import Schedule
 from canter.ppo import PPO
+from canter.ppo.options import noting_arguments
 from canter.ppo_mask.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 from canter.training.callbacks import BaseCallback, MaybeCallback
 from canter.training.resume import Folder
@@ -29,6 +30,7 @@ class MaskablePPO(PPO):
     }
     _default_buffers = (MaskableRolloutBuffer, MaskableDictRolloutBuffer)
 
+    @noting_arguments(options_from=PPO.__init__)
     def __init__(
         self,
         policy: str | type[ActorCriticPolicy],
@@ -57,9 +59,10 @@ class MaskablePPO(PPO):
         _init_setup_model: bool = True,
         *,
         backend: replay.Backend | None = None,
+        **options: Any,
     ) -> None:
-        arguments = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
-        super().__init__(**arguments, use_masking=True)
+        arguments = {name: value for name, value in locals().items() if name not in ("self", "__class__", "options")}
+        super().__init__(**arguments, **options, use_masking=True)
 
     def _make_policy(self) -> BasePolicy:
         policy = super()._make_policy()

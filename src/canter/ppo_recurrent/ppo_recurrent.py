@@ -10,6 +10,7 @@ from canter.nets.policies import BasePolicy
 from canter.nets.recurrent import RECURRENT_POLICIES
 from canter.ops.schedules import Schedule
 from canter.ppo import PPO
+from canter.ppo.options import noting_arguments
 from canter.training.callbacks import MaybeCallback
 from canter.training.resume import Folder
 
@@ -21,6 +22,7 @@ class RecurrentPPO(PPO):
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = RECURRENT_POLICIES
 
+    @noting_arguments(options_from=PPO.__init__)
     def __init__(
         self,
         policy: str | type[ActorCriticPolicy],
@@ -50,9 +52,10 @@ class RecurrentPPO(PPO):
         *,
         use_masking: bool = False,
         backend: replay.Backend | None = None,
+        **options: Any,
     ) -> None:
-        arguments = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
-        super().__init__(**arguments)
+        arguments = {name: value for name, value in locals().items() if name not in ("self", "__class__", "options")}
+        super().__init__(**arguments, **options)
 
     def _make_policy(self) -> BasePolicy:
         policy = super()._make_policy()

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from canter.ops.schedules import ConstantSchedule, FloatSchedule, LinearSchedule, TableSchedule
+from canter.ops.schedules import ConstantSchedule, FloatSchedule, LinearSchedule, ProportionalSchedule, TableSchedule
 from canter.store.classes import DEFAULT_BASES, find_class, obstacle_to
 from canter.store.encode import BIT_GENERATORS, FACTORIES, LONGEST_RANGE, MAX_INT_BITS, MAX_SEED_POOL, TAG, Node, Place
 from canter.store.errors import ArchiveError, NewerFormatError, UntrustedError
@@ -247,6 +247,8 @@ class Decoder:
                 return ConstantSchedule(self.decode(node["value"], place))
             case "linear":
                 return LinearSchedule(*self._fields(node, place, "start", "end", "end_fraction"))
+            case "proportional":
+                return ProportionalSchedule(*self._fields(node, place, "start"))
             case "lost":
                 return LostSchedule(checked(node["option"], str), checked(node["function"], str))
             case "table":

@@ -20,7 +20,16 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from canter.ops.schedules import ConstantSchedule, FloatSchedule, LinearSchedule, Schedule, TableSchedule, tabulate
+from canter.ops.schedules import (
+    OWN_SCHEDULES,
+    ConstantSchedule,
+    FloatSchedule,
+    LinearSchedule,
+    ProportionalSchedule,
+    Schedule,
+    TableSchedule,
+    tabulate,
+)
 from canter.store.classes import class_name, class_token
 from canter.store.lost import LostSchedule
 from canter.store.tensors import PartlyFilled, TensorWriter, torch_dtype_name
@@ -73,7 +82,7 @@ class Encoder:
         for family in (self._scalar, self._container, self._numpy, self._torch, self._space, self._by_name):
             if (node := family(value, place)) is not None:
                 return node
-        if type(value) in (FloatSchedule, ConstantSchedule, LinearSchedule, TableSchedule) or _takes_progress(value):
+        if type(value) in (FloatSchedule, *OWN_SCHEDULES) or _takes_progress(value):
             return self._schedule(value, place)
         return self._pickle(value, place)
 
@@ -219,6 +228,8 @@ class Encoder:
         if type(schedule) is LinearSchedule:
             fields = {"start": schedule.start, "end": schedule.end, "end_fraction": schedule.end_fraction}
             return self._fields("schedule.linear", place, **fields)
+        if type(schedule) is ProportionalSchedule:
+            return self._fields("schedule.proportional", place, start=schedule.start)
         if type(schedule) is LostSchedule:
             return tagged("schedule.lost", option=schedule.option, function=schedule.function)
         if id(schedule) in self._tables:

@@ -86,6 +86,8 @@ class BaseAlgorithm(Persistent, Shareable, Guided, ABC):
     coefficients: ClassVar[tuple[str, ...]] = ()
     """Attributes that the loss gets in `hyper`. A subclass lists only those that it adds."""
     _all_coefficients: ClassVar[tuple[str, ...]] = ()
+    _later_options: ClassVar[Mapping[str, Any]] = {}
+    """The defaults of arguments that older checkpoints lack. At its default, such an option is as good as absent."""
     check_finite = True
     """Whether training stops at an observation, reward, loss or gradient that is not finite, or at a wrong shape."""
     _not_state: ClassVar[tuple[str, ...]] = (

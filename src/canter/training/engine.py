@@ -49,6 +49,8 @@ class Engine(replay.Runtime):
         self.update_plan: replay.OncePerSeal[Any] = replay.OncePerSeal()
         self.rollout_plan: replay.OncePerSeal[Any] = replay.OncePerSeal()
         self._modes: tuple[replay.OncePerSeal[Any], ...] = replay.OncePerSeal(), replay.OncePerSeal()
+        self.rollout: Any = None
+        """What collected the latest rollout, if the update needs more of it than its buffer holds."""
         self.seal_expires: float = 0
         self.seal_limit = math.inf
         """The step at which a checkpoint is due, and so by which the training loop has to get its turn."""

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 class InformedRollout(Rollout):
     tensors = (*Rollout.tensors, "episode_starts")
+    adds_more = True
 
     def __init__(self, model: OnPolicyAlgorithm, env: Any, callback: Any, buffer: Any, steps: int) -> None:
         super().__init__(model, env, callback, buffer, steps)

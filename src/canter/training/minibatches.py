@@ -1,9 +1,9 @@
 """Epochs of minibatch gradient steps over one rollout, for any loss."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -13,9 +13,9 @@ from torch.optim import Optimizer
 from canter import replay
 from canter.data.rollout import as_minibatch, overridden
 from canter.ops import optimizers
-from canter.ops.gradients import clipped_backward, require_finite
+from canter.ops.gradients import NORM_SLACK, clipped_backward, require_finite
 from canter.replay.step import CPU
-from canter.replay.tree import map_leaves
+from canter.replay.tree import leaves_of, map_leaves, with_leaves
 from canter.training.engine import Engine
 from canter.training.hyper import Hyper, HyperLayout
 from canter.training.safeguards import Backup, explain_update
@@ -31,6 +31,8 @@ class Loss(NamedTuple):
 
 
 LossFunction = Callable[[Any, Hyper], Loss]
+Remainder = Literal["keep", "merge", "drop", "error"]
+"""What becomes of a last minibatch that is short. "merge" joins it to the one before."""
 
 
 class Fit(NamedTuple):
@@ -56,6 +58,8 @@ class _Job:
     """None if losses are not checked."""
     terms: tuple[tuple[str, int], ...]
     """The name and place of each statistic that is a term of the loss."""
+    remainder: Remainder
+    norm_slack: float
 
 
 def fit(
@@ -70,22 +74,53 @@ def fit(
     device: torch.device,
     model: Any,
     names: Sequence[str],
+    *,
+    remainder: Remainder = "keep",
+    norm_slack: float = NORM_SLACK,
+    between_epochs: Callable[[np.ndarray], bool] | None = None,
 ) -> Fit:
     """Descends `loss`, which reports this many `statistics`. Gradients are clipped to `hyper["max_grad_norm"]`.
 
     A minibatch whose loss or gradient is not finite raises `BadLossError`, which goes by the statistics' `names`.
+
+    :param between_epochs: gets the last minibatch's statistics, may change the buffer, and says whether to go on.
     """
-    work = engine, loss, statistics, optimizer, buffer, hyper, device, model, names
+    work = engine, loss, statistics, optimizer, buffer, hyper, device, model, names, remainder, norm_slack
     job, in_python, native_step = engine.update_plan(_plan, *work)
     values = np.array([*map(hyper.get, job.hyper.names)], np.float32)
+    run, more = (_fit_from_python, (device, native_step)) if in_python else (_fit_at_once, ())
     try:
-        if in_python:
-            return _fit_from_python(engine, job, values, buffer, epochs, batch_size, device, native_step)
-        return _fit_at_once(engine, job, values, buffer, epochs, batch_size)
+        if between_epochs is None:
+            return run(engine, job, values, buffer, epochs, batch_size, *more)
+        return _fit_by_epoch(lambda: run(engine, job, values, buffer, 1, batch_size, *more), epochs, between_epochs)
     except ValueError as error:
         if (clearer := explain_update(error, model, job.backup, buffer)) is None:
             raise
         raise clearer from None
+
+
+def check_remainder(rows: int, size: int, units: str = "steps") -> None:
+    if rows > size and rows % size:
+        raise ValueError(
+            f"A rollout has {rows} {units}, and minibatches of {size} leave {rows % size} over, which "
+            'minibatch_remainder="error" refuses. Change n_steps or batch_size, or choose "keep", "merge" or "drop".'
+        )
+
+
+def _fit_by_epoch(one_epoch: Callable[[], Fit], epochs: int, between: Callable[[np.ndarray], bool]) -> Fit:
+    parts = [one_epoch()]
+    while len(parts) < epochs and not parts[-1].stopped and between(parts[-1].statistics[-1]):
+        parts.append(one_epoch())
+    table = np.concatenate([part.statistics for part in parts])
+    return Fit(table, len(table) - len(parts[-1].statistics), len(parts), parts[-1].stopped)
+
+
+def _split(rows: int, size: int, remainder: Remainder) -> tuple[int, int]:
+    """How many minibatches have `size` rows, and how many rows are in a last one of another size."""
+    count, rest = divmod(rows, size)
+    if rest and remainder == "merge":
+        return count - 1, size + rest
+    return count, 0 if remainder == "drop" else rest
 
 
 def _fit_at_once(
@@ -93,11 +128,13 @@ def _fit_at_once(
 ) -> Fit:
     rollout, size = buffer.in_units(batch_size)
     rows = len(rollout.returns)
+    if job.remainder == "error":
+        check_remainder(rows, size, "sequences" if hasattr(rollout, "lstm_states") else "steps")
     order = buffer.shuffled_rows(epochs, rows) if size < rows else _unshuffled(epochs, rows)
     settings = optimizers.read_settings(job.optimizer)
     update = engine.step("update", _all_epochs, grad=True, noise=engine.noise, borrow=True)
     table, evaluated, learned = update(job, type(rollout), size, values, settings, order, *rollout)
-    count, per_epoch = int(evaluated), -(-rows // size)
+    count, per_epoch = int(evaluated), len(table) // epochs
     begun = -(-count // per_epoch)
     return Fit(table[:count], (begun - 1) * per_epoch, begun, int(learned) < count)
 
@@ -112,6 +149,8 @@ def _plan(
     device: torch.device,
     model: Any,
     names: Sequence[str],
+    remainder: Remainder,
+    norm_slack: float,
 ) -> tuple[_Job, bool, bool]:
     """The job, whether Python has to run between minibatches, and whether the optimizer has a native step."""
     method = overridden(buffer, "get", "_get_samples", "to_torch")
@@ -121,7 +160,8 @@ def _plan(
     switches = () if problem else optimizers.read_switches(optimizer)
     absent = "extra_loss" if is_stock_method(model.extra_loss) else None  # and so NaN
     terms = tuple([(name, place) for place, name in enumerate(names) if name.endswith("_loss") and name != absent])
-    job = _Job(loss, optimizer, statistics, HyperLayout.of(hyper), switches, engine.safeguards.backup(model), terms)
+    backup = engine.safeguards.backup(model)
+    job = _Job(loss, optimizer, statistics, HyperLayout.of(hyper), switches, backup, terms, remainder, norm_slack)
     return job, bool(method or problem) or device != CPU, not problem
 
 
@@ -142,7 +182,8 @@ def _descend(job: _Job, loss: Loss, hyper: Hyper) -> None:
         replay.stop_if(loss.stop)
     if job.backup is not None:
         require_finite(loss.total, "loss", [(name, loss.statistics[place]) for name, place in job.terms])
-    clipped_backward(loss.total, job.optimizer, hyper.max_grad_norm, None if job.backup is None else "loss")
+    name = None if job.backup is None else "loss"
+    clipped_backward(loss.total, job.optimizer, hyper.max_grad_norm, name, job.norm_slack)
 
 
 def _all_epochs(
@@ -150,8 +191,8 @@ def _all_epochs(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """A whole update as one step. `order` is [epoch, row]. Returns the statistics, and counts of losses and steps."""
     hyper, (epochs, rows) = job.hyper.unpack(values, (("padded", False),)), order.shape
-    rollout, whole = record(*columns), rows - rows % size
-    table = values.new_zeros((epochs * -(-rows // size), job.statistics))
+    rollout, (count, last) = record(*columns), _split(rows, size, job.remainder)
+    table = values.new_zeros((epochs * (count + (last > 0)), job.statistics))
     evaluated, learned = order.new_zeros(1), order.new_zeros(())
 
     def minibatch(_: None, chosen: Tensor) -> tuple[None, None]:
@@ -164,8 +205,9 @@ def _all_epochs(
         return None, None
 
     def epoch(_: None, shuffled: Tensor) -> tuple[None, None]:
-        replay.scan(minibatch, None, shuffled[:whole].view(-1, size))
-        return minibatch(None, shuffled[whole:]) if whole < rows else (None, None)
+        if count:
+            replay.scan(minibatch, None, shuffled[: count * size].view(-1, size))
+        return minibatch(None, shuffled[count * size :]) if last else (None, None)
 
     replay.scan(epoch, None, order)
     return table, evaluated[0], learned
@@ -205,7 +247,7 @@ def _fit_from_python(
     last_epoch = 0
     for epoch in range(epochs):
         last_epoch = len(table)
-        for batch in buffer.get(batch_size):
+        for batch in _evened(buffer.get(batch_size), job.remainder):
             settings = optimizers.read_settings(job.optimizer) if native_step else None
             if getattr(buffer, "action_masks", None) is not None and not hasattr(batch, "action_masks"):
                 raise TypeError(
@@ -221,3 +263,24 @@ def _fit_from_python(
             if not native_step:
                 job.optimizer.step()
     return Fit(np.array(table).reshape(-1, job.statistics), last_epoch, epochs, False)
+
+
+def _evened(batches: Iterable[Any], remainder: Remainder) -> Iterable[Any]:
+    """An epoch of any buffer's minibatches, with a short last one dealt with."""
+    if remainder == "keep":
+        return batches
+    batches = list(batches)
+    if any(hasattr(batch, "lstm_states") and not batch.mask.all() for batch in batches):
+        raise ValueError(f'The buffer pads its minibatches, so minibatch_remainder must be "keep", not {remainder!r}.')
+    sizes = [len(batch.returns) for batch in batches]
+    if len(sizes) < 2 or sizes[-1] >= sizes[-2]:
+        return batches
+    if remainder == "error":
+        check_remainder(sum(sizes), sizes[-2])
+    return batches[:-1] if remainder == "drop" else [*batches[:-2], _joined(*batches[-2:])]
+
+
+def _joined(first: Any, second: Any) -> Any:
+    states = {id(part) for part in leaves_of(getattr(first, "lstm_states", ()))}  # which are [layers, sequence, ...]
+    pairs = zip(leaves_of(first), leaves_of(second))
+    return with_leaves(first, [None if a is None else torch.cat([a, b], int(id(a) in states)) for a, b in pairs])

@@ -181,7 +181,7 @@ class OnPolicyAlgorithm(BaseAlgorithm):
             **self.rollout_buffer_kwargs,
         )
 
-    def _check_rollout_size(self, batch_size: int, normalises: bool) -> None:
+    def _check_rollout_size(self, batch_size: int, normalises: bool, stacklevel: int = 4) -> None:
         rows = 0 if self.env is None else self.n_steps * self.n_envs
         if normalises and rows == 1:
             raise AssertionError("`n_steps * n_envs` must be greater than 1: one advantage alone cannot be normalised.")
@@ -189,7 +189,7 @@ class OnPolicyAlgorithm(BaseAlgorithm):
             warnings.warn(
                 f"A rollout has n_steps * n_envs = {rows} steps, which batch_size={batch_size} does not "
                 f"divide: in each epoch there will be a truncated mini-batch of size {rest}.",
-                stacklevel=4,
+                stacklevel=stacklevel,
             )
 
     def _maybe_recommend_cpu(self, mlp_class_name: str = "ActorCriticPolicy") -> None:
@@ -270,8 +270,10 @@ class OnPolicyAlgorithm(BaseAlgorithm):
         else:
             self._attach(rollout_buffer)
         rollout_buffer.reset()
-        kind = InformedRollout if self.use_masking or self.policy.is_recurrent else Rollout
-        return kind(self, env, callback, rollout_buffer, n_rollout_steps).run()
+        return self._rollout_class()(self, env, callback, rollout_buffer, n_rollout_steps).run()
+
+    def _rollout_class(self) -> type[Rollout]:
+        return InformedRollout if self.use_masking or self.policy.is_recurrent else Rollout
 
     # Updating
 
@@ -312,8 +314,8 @@ class OnPolicyAlgorithm(BaseAlgorithm):
             shared = torch.stack([entropy_loss, total, torch.full_like(total, torch.nan) if extra is None else extra])
             return Loss(total, torch.cat([statistics, shared]), stop)
 
-    def _fit(self, hyper: dict[str, Any], epochs: int, batch_size: int | None) -> Fit:
-        """Learns from the rollout."""
+    def _fit(self, hyper: dict[str, Any], epochs: int, batch_size: int | None, **manner: Any) -> Fit:
+        """Learns from the rollout. The keywords are those of `fit`."""
         policy, count = self.policy, len(self._statistics) + len(_SHARED_STATISTICS)
         self._runtime.set_training_mode(policy, True)
         self._update_learning_rate(policy.optimizer)
@@ -329,6 +331,7 @@ class OnPolicyAlgorithm(BaseAlgorithm):
             self.device,
             model=self,
             names=self._statistics + _SHARED_STATISTICS,
+            **manner,
         )
         self._n_updates += result.epochs
         if (meter := self._runtime.meter) is not None:

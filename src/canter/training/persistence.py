@@ -48,6 +48,8 @@ class Persistent(CarriesStatistics):
     """The attributes in which a function is a schedule."""
     _expected_classes: ClassVar[Mapping[str, type]] = {}
     """The base that a stored class must derive from, by the attribute or key that holds it."""
+    _assigned_after_loading: ClassVar[tuple[str, ...]] = ()
+    """Options that bear on saved weights or optimizers. Given to `load`, they are assigned to the finished model."""
 
     def _before_learning(self) -> None:
         """Asks for the schedules that a file did not give up, and notes which statistics the weights will suit."""
@@ -164,7 +166,9 @@ class Persistent(CarriesStatistics):
         :param trust: allow the file to run code, which its pickled objects and unknown classes need.
         :param kwargs: options to change, such as ``learning_rate`` or ``backend``.
         """
-        custom_objects = custom_objects or {}
+        given, late = {**(custom_objects or {}), **kwargs}, cls._assigned_after_loading
+        custom_objects = {name: value for name, value in (custom_objects or {}).items() if name not in late}
+        kwargs = {name: value for name, value in kwargs.items() if name not in late}
         with (
             open_archive(path_for_loading(path), _KIND, trust=trust) as archive,
             building(archive.name, f"a {cls.__name__}"),
@@ -193,6 +197,8 @@ class Persistent(CarriesStatistics):
             model._seed_own_generators(seed)
             if attributes.get("use_sde"):
                 model.policy.reset_noise()
+        for name in given.keys() & late:
+            setattr(model, name, given[name])
         return model
 
 

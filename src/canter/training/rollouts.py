@@ -34,6 +34,8 @@ class Rollout:
 
     tensors: tuple[str, ...] = ("obs_tensor", "values", "log_probs")
     """The variables that a callback sees as tensors."""
+    adds_more = False
+    """Whether the buffer's `add` may get keywords."""
 
     def __init__(self, model: OnPolicyAlgorithm, env: Any, callback: Any, buffer: Any, steps: int) -> None:
         self.model, self.env, self.callback, self.buffer, self.steps = model, env, callback, buffer, steps
@@ -60,7 +62,7 @@ class Rollout:
             not overridden(buffer, "add"),
             vars(buffer).get("observations"),
         )
-        is_plain = adds_arrays and type(buffer).add is RolloutBuffer.add and type(self) is Rollout
+        is_plain = adds_arrays and type(buffer).add is RolloutBuffer.add and not self.adds_more
         is_small = type(rows) is np.ndarray and rows.nbytes <= _MOST_DEFERRED_BYTES
         return act, reuses, adds_arrays, is_plain and is_small and not reuses
 
@@ -94,13 +96,18 @@ class Rollout:
             if seals:
                 replay.unseal()
 
-        is_stock = not overridden(self.buffer, "compute_returns_and_advantage")
-        last_values = values if is_stock else self._to_tensor(values)
-        self.buffer.compute_returns_and_advantage(last_values=last_values, dones=self.state["_last_episode_starts"])
+        values = self._estimate_advantages(values, self.state["_last_episode_starts"])
         if self.shows_steps:
             self._show(self.last_step | {"values": values, "n_steps": self.steps})
         callback.on_rollout_end()
         return True
+
+    def _estimate_advantages(self, values: np.ndarray, dones: np.ndarray) -> np.ndarray:
+        """From the values of the observations after the last step. Returns what the buffer was told that they are."""
+        is_stock = not overridden(self.buffer, "compute_returns_and_advantage")
+        last_values = values if is_stock else self._to_tensor(values)
+        self.buffer.compute_returns_and_advantage(last_values=last_values, dones=dones)
+        return values
 
     def _reset_noise(self) -> None:
         if self.model.use_sde:

@@ -6,7 +6,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from canter.envs.sealed import runs_no_user_code
-from canter.ops.schedules import ConstantSchedule, FloatSchedule, LinearSchedule, TableSchedule
+from canter.ops.schedules import OWN_SCHEDULES, ConstantSchedule, FloatSchedule
 from canter.training.callbacks import CallbackList, ProgressBarCallback, reads_locals
 
 if TYPE_CHECKING:
@@ -30,9 +30,7 @@ def _is_stock(thing: Any) -> bool:
     return cls.__module__.startswith("canter.") and all(map(is_stock_method, methods))
 
 
-def is_plain_schedule(
-    option: Any, schedules: tuple[type, ...] = (ConstantSchedule, LinearSchedule, TableSchedule)
-) -> bool:
+def is_plain_schedule(option: Any, schedules: tuple[type, ...] = OWN_SCHEDULES) -> bool:
     inner = option.value_schedule if type(option) is FloatSchedule else option
     return not callable(inner) or type(inner) in schedules
 

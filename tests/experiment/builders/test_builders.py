@@ -137,6 +137,15 @@ def test_parameters_reach_the_model(name, params, expected):
     assert found == expected
 
 
+def test_ppo_takes_tianshous_details_of_the_update():
+    params = dict(dual_clip=5.0, value_clip=True, recompute_advantage=True, reward_normalization=True)
+    model = named("PPO", params).with_options(backend="eager", log_std_init=-2).build().run().model
+    assert (model.dual_clip, model.value_clip, model.recompute_advantage) == (5, "max", True)
+    assert model.return_scale != 1 and model.policy.log_std_init == -2
+    with pytest.raises(ce.RunError, match="above 1"):
+        ce.PPOParams(dual_clip=0.5)
+
+
 def test_exploration_noise_is_the_models_own_copy():
     assert model_of(named("TD3", dict(exploration_noise=ce.MaxActionScaledGaussian(0.3)))).action_noise._sigma[0] == 0.3
     noise = OrnsteinUhlenbeckActionNoise(np.zeros(2), np.ones(2))
@@ -147,9 +156,6 @@ def test_exploration_noise_is_the_models_own_copy():
 @pytest.mark.parametrize(
     ("name", "params"),
     [
-        ("PPO", dict(dual_clip=5.0)),
-        ("PPO", dict(value_clip=True)),
-        ("PPO", dict(recompute_advantage=True)),
         ("A2C", dict(reward_normalization=True)),
         ("A2C", dict(action_bound_method="tanh")),
         ("A2C", dict(lr_scheduler_factory=object())),

@@ -153,6 +153,9 @@ class Agent(Part):
 
         made, usual = self._translations(space, sampling)
         options = _overlaid(made.options, usual.options, given)
+        for option, argument in (("log_std_init", "log_std_init"), ("action_bounds", "scale_actions")):
+            if given.get(option) is not None and made.policy_kwargs.get(argument) == usual.policy_kwargs.get(argument):
+                made.policy_kwargs.pop(argument, None)  # a default, which would overrule PPO's own option
         policy_kwargs = _overlaid(made.policy_kwargs, usual.policy_kwargs, policy_kwargs)
         if self.params is not None:
             policy_kwargs = self._with_tianshous_defaults(policy_kwargs)

@@ -82,7 +82,8 @@ class _OnPolicyParams(Params):
 
     def check(self) -> None:
         super().check()
-        require_defaults(self, reward_normalization=_NORMALIZE)
+        if not isinstance(self, PPOParams):
+            require_defaults(self, reward_normalization=_NORMALIZE)
 
     def translate(self, action_space: spaces.Space, sampling: SamplingConfig) -> Translation:
         rate = self._rate("", sampling)
@@ -119,12 +120,19 @@ class PPOParams(A2CParams):
 
     def check(self) -> None:
         super().check()
-        other_clip = "with_options(clip_range_vf=...) clips values as Stable-Baselines3 does."
-        require_defaults(self, dual_clip="", value_clip=other_clip, recompute_advantage="")
+        if self.dual_clip is not None and not (isinstance(self.dual_clip, Real) and self.dual_clip > 1):
+            raise RunError(f"dual_clip must be None or a number above 1, not {shown(self.dual_clip)}.")
 
     def translate(self, action_space: spaces.Space, sampling: SamplingConfig) -> Translation:
         made = super().translate(action_space, sampling)
-        made.options |= {"clip_range": self.eps_clip, "normalize_advantage": self.advantage_normalization}
+        made.options |= {
+            "clip_range": self.eps_clip,
+            "normalize_advantage": self.advantage_normalization,
+            "dual_clip": self.dual_clip,
+            "value_clip": "max" if self.value_clip else None,
+            "recompute_advantage": self.recompute_advantage,
+            "return_scaling": self.reward_normalization,
+        }
         return made
 
 

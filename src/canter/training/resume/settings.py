@@ -49,6 +49,9 @@ def scalar_options_of(obj: Any) -> dict[str, Any]:
 def settings_of(model: Any, arguments: Mapping[str, Any], is_first_call: bool) -> Settings:
     """Those of a model that is about to `learn` with these arguments, and of its environment."""
     named = {"the algorithm": type(model), "the policy": type(model.policy), **arguments, **options_of(model)}
+    for name, default in model._later_options.items():
+        if named.get(name, default) == default:
+            named.pop(name, None)
     named |= {name: getattr(model, name) for name in ("n_envs", "observation_space", "action_space")}
     for name in model._schedule_names:
         if (value := getattr(model, name, None)) is not None:

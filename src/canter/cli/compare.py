@@ -80,7 +80,11 @@ def compare(
         exclude=exclude or (),
     )
     written = []
-    for what, path, save in (("report", out, result.save_html), ("JSON", json_file, result.save_json), ("CSV", csv, result.save_csv)):
+    for what, path, save in (
+        ("report", out, result.save_html),
+        ("JSON", json_file, result.save_json),
+        ("CSV", csv, result.save_csv),
+    ):
         if path is not None:
             save(path)
             written.append(f"The {what} is in {path}")

@@ -19,7 +19,7 @@ AGGREGATES = ("iqm", "median", "mean", "optimality_gap")
 UNKNOWN = Estimate(math.nan, math.nan, math.nan)
 _AT_ONCE = 1 << 17
 """Counts in one piece of the bootstrap, which then stays in the processor's cache."""
-_THRESHOLDS = 80
+_THRESHOLDS = 120
 
 Scores = Sequence[np.ndarray]
 """One method's: an array of runs for each task."""
@@ -58,7 +58,9 @@ class _Sample:
         """From `[run, resample]` to `[statistic, resample]`: the aggregates, and then the profile."""
         total, ordered = len(self.scores), self.scores[self.order]
         weights = (counts * self.weights[:, None])[self.order]
-        means = np.array([scores @ counts[at : at + len(scores)] / len(scores) for at, scores in zip(self.starts, self.tasks)])
+        means = np.array(
+            [scores @ counts[at : at + len(scores)] / len(scores) for at, scores in zip(self.starts, self.tasks)]
+        )
         iqm, gap = trimmed_mean(ordered, weights, iqm_cut(total)), (1 - ordered).clip(0) @ weights / total
         above = _running_total(weights[::-1])[total - self.not_above] / total
         return np.vstack([iqm, np.median(means, axis=0), means.mean(0), gap, above])
@@ -87,14 +89,14 @@ def _running_total(counts: np.ndarray) -> np.ndarray:
     return totals
 
 
-def thresholds_for(scores: np.ndarray) -> np.ndarray:
+def thresholds_for(scores: np.ndarray, is_normalised: bool) -> np.ndarray:
     """Round numbers over the scores' range, less a long tail: a few games with huge scores would squeeze the rest."""
     low, inner_low, inner_high, high = np.quantile(scores, [0, 0.25, 0.75, 1])
-    reach = 4 * (inner_high - inner_low) or math.inf
+    reach = 2 * (inner_high - inner_low) or math.inf
     low, high = max(low, inner_low - reach), min(high, inner_high + reach)
-    if -2 < low <= high < 20:  # on the usual scale, 0 and 1 are always of interest
-        low, high = min(low, 0.0), max(high, 1.0)
-    return round_numbers(low, high, _THRESHOLDS)
+    if not is_normalised:
+        return round_numbers(low, high, _THRESHOLDS)
+    return np.union1d(round_numbers(min(low, 0.0), max(high, 1.0), _THRESHOLDS), [0.25, 0.5, 0.75, 1.0])
 
 
 def round_numbers(low: float, high: float, most: int) -> np.ndarray:

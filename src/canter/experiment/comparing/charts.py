@@ -62,7 +62,9 @@ class _Axis:
     def labels(self) -> list[tuple[float, str]]:
         """Each tick's share of the axis, and its text."""
         largest = float(np.abs(self.ticks).max())
-        unit, suffix = next(((unit, suffix) for unit, suffix in ((1e6, "M"), (1e3, "k")) if largest >= 2 * unit), (1, ""))
+        unit, suffix = next(
+            ((unit, suffix) for unit, suffix in ((1e6, "M"), (1e3, "k")) if largest >= 2 * unit), (1, "")
+        )
         return [(self.share(tick), f"{tick / unit:.10g}{suffix if tick else ''}") for tick in self.ticks]
 
 

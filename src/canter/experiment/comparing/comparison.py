@@ -21,7 +21,7 @@ from canter.experiment.errors import RunError, shown, suggestion
 from canter.experiment.values import as_count, as_number, as_seed, number_advice
 
 _FEW_RUNS, _FEW_IN_ALL = 5, 10
-_MOST_METHODS, _MOST_RESAMPLES = 50, 1_000_000
+_MOST_METHODS, _MOST_RESAMPLES = 50, 200_000
 
 
 def compare(
@@ -58,7 +58,9 @@ def compare(
     """
     if columns not in (None, *COLUMNS):
         raise RunError(f"columns cannot be {shown(columns)}. {suggestion(str(columns), COLUMNS)}")
-    counts = [None if count is None else as_count(name, count) for name, count in (("episodes", episodes), ("steps", steps))]
+    counts = [
+        None if count is None else as_count(name, count) for name, count in (("episodes", episodes), ("steps", steps))
+    ]
     options = Options(
         None,
         None if margin is None else _between("margin", margin, 0, math.inf, "a number above 0, such as 0.1"),
@@ -69,7 +71,9 @@ def compare(
     )
     with _gathered_notes() as notes:
         scale = None if normalize is None else read_references(normalize)
-        runs = read_runs(inputs, Reading(key, counts[0], counts[1], columns), [exclude] if isinstance(exclude, str) else exclude)
+        runs = read_runs(
+            inputs, Reading(key, counts[0], counts[1], columns), [exclude] if isinstance(exclude, str) else exclude
+        )
         references = {} if scale is None else scale.of(runs)
         return _compared(runs, references, options._replace(normalize=scale and scale.name), thresholds, notes)
 
@@ -100,15 +104,19 @@ def _compared(
 ) -> Comparison:
     names = list(next(iter(runs.values())))
     if len(names) > _MOST_METHODS:
-        raise RunError(f"There are {len(names):,} methods, and at most {_MOST_METHODS} can be compared. Each input is one.")
+        raise RunError(
+            f"There are {len(names):,} methods, and at most {_MOST_METHODS} can be compared. Each input is one."
+        )
     raw = {task: {name: [run.value for run in by_name[name]] for name in names} for task, by_name in runs.items()}
     scales = {task: references.get(task, AS_THEY_ARE) for task in runs}
     normalised = {
-        name: [(np.array(raw[task][name]) - low) / (high - low) for task, (low, high) in scales.items()] for name in names
+        name: [(np.array(raw[task][name]) - low) / (high - low) for task, (low, high) in scales.items()]
+        for name in names
     }
     has_scale = bool(references) or len(runs) == 1
     if thresholds is None:
-        thresholds = thresholds_for(np.concatenate([each for tasks in normalised.values() for each in tasks])).tolist()
+        pooled = np.concatenate([each for tasks in normalised.values() for each in tasks])
+        thresholds = thresholds_for(pooled, bool(references)).tolist()
     found = aggregate(normalised, thresholds if has_scale else (), options.confidence, options.resamples, options.seed)
     withheld = dict.fromkeys(() if references else AGGREGATES[-1:] if has_scale else AGGREGATES, UNKNOWN)
     methods = {
@@ -127,7 +135,9 @@ def _compared(
     tasks = judge(raw, options.alpha, margins, options.confidence)
     note_unlike(runs)
     _note_weaknesses(tasks)
-    return Comparison(options, methods, pairs, tasks, references, differing_settings(runs), _curves(runs, options), notes)
+    return Comparison(
+        options, methods, pairs, tasks, references, differing_settings(runs), _curves(runs, options), notes
+    )
 
 
 def _note_weaknesses(tasks: Mapping[str, TaskResult]) -> None:
@@ -153,7 +163,9 @@ def _curves(runs: Runs, options: Options) -> dict[str, dict[str, Band]]:
             try:
                 with warnings.catch_warnings():
                     warnings.simplefilter("ignore", UserWarning)  # runs of unlike lengths have a note already
-                    band = aggregate_curves(curves, confidence=options.confidence, names=[each.place for each in scores])
+                    band = aggregate_curves(
+                        curves, confidence=options.confidence, names=[each.place for each in scores]
+                    )
             except RunError as error:
                 note(f"{method} has no learning curve on {task}: {error}")
             else:

@@ -7,7 +7,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from canter.experiment.comparing.names import is_score, is_summary, looks_like_method, looks_like_task, role_of, run_stem
+from canter.experiment.comparing.names import (
+    is_score,
+    is_summary,
+    looks_like_method,
+    looks_like_task,
+    role_of,
+    run_stem,
+)
 from canter.experiment.comparing.scores import note
 from canter.experiment.comparing.tables import Row, Table, csv_table, text_of
 from canter.experiment.errors import RunError, shown
@@ -100,10 +107,17 @@ def as_table(data: Any, name: str, columns: str | None = None) -> Table:
     depths = {len(keys) for keys, _, _ in found}
     if len(depths) != 1:
         odd = min(found, key=lambda leaf: len(leaf[0]), default=None)
-        fault = "has no scores" if odd is None else f"has {shown(odd[2])} under {shown('/'.join(odd[0]))}, beside deeper entries"
+        fault = (
+            "has no scores"
+            if odd is None
+            else f"has {shown(odd[2])} under {shown('/'.join(odd[0]))}, beside deeper entries"
+        )
         raise RunError(f"{name} {fault}. {_SHAPES}")
     levels = _levels([keys for keys, _, _ in found], columns)
-    rows = [Row(f"{name}, at {'/'.join([*keys, run]).rstrip('/')}", [*keys, run, as_cell(value)]) for keys, run, value in found]
+    rows = [
+        Row(f"{name}, at {'/'.join([*keys, run]).rstrip('/')}", [*keys, run, as_cell(value)])
+        for keys, run, value in found
+    ]
     return Table(name, [*levels, "run", "score"], rows)
 
 

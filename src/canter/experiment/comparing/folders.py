@@ -75,7 +75,9 @@ def _walk(folder: Path, root: Path, formats: tuple[str, ...], key: str | None, s
     if run_folder_of(folder):
         run = open_run(folder)
         method = "-".join(filter(None, [run.settings.algorithm, run.settings.variant]))
-        yield Found(folder, "canter", [], _parts(folder, root)[:-1], run.settings.env, method, str(run.settings.seed), run)
+        yield Found(
+            folder, "canter", [], _parts(folder, root)[:-1], run.settings.env, method, str(run.settings.seed), run
+        )
         return
     if is_seed_folder(folder):
         seeds = open_seed_folder(folder)
@@ -102,7 +104,9 @@ def _directly_in(folder: Path, root: Path, formats: tuple[str, ...], key: str | 
     if key == EVALUATION_KEY and (folder / EVALUATIONS).is_file():
         yield _foreign(folder, "npz", [folder / EVALUATIONS], root)
         return
-    name, files = next(((name, files) for name in formats if name != "npz" and (files := files_of(folder, name))), ("", []))
+    name, files = next(
+        ((name, files) for name in formats if name != "npz" and (files := files_of(folder, name))), ("", [])
+    )
     if name != "monitor":
         yield from [_foreign(folder, name, files, root)] if files else []
         return

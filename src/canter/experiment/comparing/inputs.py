@@ -36,13 +36,16 @@ def read_runs(given: Sequence[Any], reading: Reading, exclude: Iterable[str] = (
     read = [_scores(each, reading) for each in inputs]
     own_names = Counter(method for scores in read for method in {score.method for score in scores})
     own_names.update(each.name for each, scores in zip(inputs, read) if each.is_named or not scores[0].method)
-    everything = []
+    everything: list[Score] = []
+    owners: dict[str, str] = {}
     for each, scores in zip(inputs, read):
         has_several = len({score.method for score in scores}) > 1
         for score in scores:
             name = score.method if score.method and (has_several or not each.is_named) else each.name
             if name == score.method and (own_names[name] > 1 or each.is_named):
                 name = f"{each.name}/{name}" if has_several else each.name
+            if owners.setdefault(name, each.name) != each.name:
+                raise RunError(f"Both {owners[name]} and {each.name} have a method {name}. Give one as NAME=PATH.")
             everything.append(score._replace(method=name))
     return _shared(_by_task(everything), list(exclude))
 
@@ -58,7 +61,9 @@ def _inputs(given: Sequence[Any]) -> list[_Input]:
                 found = [source] if paths is None else [path for each in paths for path in _paths(os.fspath(each))]
                 named.setdefault(str(name), []).extend(found)
         elif not _is_path(each):
-            raise RunError(f"Expected a path, or a dict such as {{'ppo': {{'Pong': [20.1, 19.4]}}}}, not {shown(each)}.")
+            raise RunError(
+                f"Expected a path, or a dict such as {{'ppo': {{'Pong': [20.1, 19.4]}}}}, not {shown(each)}."
+            )
         elif isinstance(each, str) and (name := name_in(each)) is not None:
             named.setdefault(name, []).extend(_paths(each.partition("=")[2]))
         else:
@@ -69,7 +74,9 @@ def _inputs(given: Sequence[Any]) -> list[_Input]:
     unnamed.sort()
     for text, name in zip(unnamed, _names_of(unnamed)):
         taken = {each.name for each in inputs}
-        free = next(each for n in range(1, len(taken) + 2) if (each := name if n == 1 else f"{name} ({n})") not in taken)
+        free = next(
+            each for n in range(1, len(taken) + 2) if (each := name if n == 1 else f"{name} ({n})") not in taken
+        )
         inputs.append(_Input(free, False, _paths(text)))
     _note_overlap(inputs)
     return inputs
@@ -123,7 +130,9 @@ def _scores(given: _Input, reading: Reading) -> list[Score]:
             found += find_runs(source, reading.key)
             continue
         is_file = isinstance(source, Path)
-        table = as_table(read_file(source) if is_file else source, str(source) if is_file else given.name, reading.columns)
+        table = as_table(
+            read_file(source) if is_file else source, str(source) if is_file else given.name, reading.columns
+        )
         if not (read := scores_in(table, reading)):
             raise RunError(f"No run in {table.name} has a score at step {reading.steps:,}.")
         _check_distinct(read)
@@ -144,10 +153,12 @@ def _check_distinct(scores: list[Score]) -> None:
         if score.run is not None:
             first = seen.setdefault((score.method, task_key(score.task), score.run), score)
             if first is not score:
-                what = " ".join(filter(None, [score.method and f"of {score.method}", score.task and f"on {score.task}"]))
+                what = " ".join(
+                    filter(None, [score.method and f"of {score.method}", score.task and f"on {score.task}"])
+                )
                 raise RunError(
-                    f"{score.place}: run {shown(score.run)} {what} is there twice (also {first.place.rpartition(', ')[2]})"
-                    ". Delete one, or add a column named method if they are of two."
+                    f"{score.place}: run {shown(score.run)} {what} is there twice (also "
+                    f"{first.place.rpartition(', ')[2]}). Delete one, or add a column named method if they are of two."
                 )
 
 
@@ -163,7 +174,9 @@ def _by_task(scores: list[Score]) -> Runs:
     for alike in spellings.values():
         usual = min(alike, key=lambda task: (not version_of(task), len(task), task))
         name_of |= dict.fromkeys(alike, game_of(usual) or usual)
-    if mixed := sorted(sorted(filter(version_of, alike)) for alike in spellings.values() if len({*map(version_of, alike)} - {""}) > 1):
+    if mixed := sorted(
+        sorted(filter(version_of, alike)) for alike in spellings.values() if len({*map(version_of, alike)} - {""}) > 1
+    ):
         note(
             f"Versions of a game are taken as one task, as {listed(mixed[0])} are. By default, v5 and v0 have sticky "
             "actions and v4 has not, which changes the scores."
@@ -171,13 +184,15 @@ def _by_task(scores: list[Score]) -> Runs:
     if spellings and (nameless := [score for score in scores if not score.task]):
         if len(spellings) > 1:
             raise RunError(
-                f"{nameless[0].place} does not say which task it is of, and the other inputs have several. Put a run in "
+                f"{nameless[0].place} does not name its task, and the other inputs have several. Put a run in "
                 "a folder named after its task, or give a score file a column named task."
             )
         name_of[""] = name_of[next(score.task for score in scores if score.task)]
         note(f"{min(score.place for score in nameless)} names no task, and is taken to be of {name_of['']}.")
     runs: Runs = {}
-    for score in sorted(scores, key=lambda score: (task_key(name_of[score.task]), _order(score.method), score.value, score.place)):
+    for score in sorted(
+        scores, key=lambda score: (task_key(name_of[score.task]), _order(score.method), score.value, score.place)
+    ):
         runs.setdefault(name_of[score.task], {}).setdefault(score.method, []).append(score)
     return runs
 
@@ -215,8 +230,10 @@ def note_unlike(runs: Runs) -> None:
         _, short, long = uneven[0]
         note(
             f"Runs differ in length on {listed((task for task, _, _ in uneven), 4)}: "
-            f"{short[1]} ends at step {short[0]:,.0f}, and {long[1]} at {long[0]:,.0f}. --steps N scores all at one step."
+            f"{short[1]} ends at step {short[0]:,.0f}, and {long[1]} at {long[0]:,.0f}. --steps N cuts all to one."
         )
     quantities = {run.quantity for by_method in runs.values() for scores in by_method.values() for run in scores}
     if len(quantities - {""}) > 1:
-        note(f"The runs are not all scored alike: {'; '.join(sorted(quantities - {''}))}. --key names one thing to read.")
+        note(
+            f"The runs are not all scored alike: {'; '.join(sorted(quantities - {''}))}. --key names one thing to read."
+        )

@@ -42,7 +42,7 @@ def scores_in(table: Table, reading: Reading) -> list[Score]:
     if not (layout.roles["run"] or are_episodes or any("run" in said for said in layout.scores.values())):
         raise RunError(
             f"{table.name} has several values of {table.header[varying[0]]} for one task, and no column that names the "
-            "run. Add one, since the points of one learning curve are not runs. If each row is a run, delete that column."
+            "run. Add one, since the points of one learning curve are not runs. If rows are runs, delete that column."
         )
     found = (_over_time(rows, varying, numbers, are_episodes, reading) for rows in runs.values())
     return [score for score in found if score is not None]
@@ -146,7 +146,7 @@ def _score_columns(
     role = kind.removesuffix("s")
     if roles[role]:
         raise RunError(
-            f"{table.name} has a column {shown(header[roles[role][0]])}, so {listed(header[at] for at in plain)} cannot "
+            f"{table.name} has {shown(header[roles[role][0]])}, so {listed(header[at] for at in plain)} cannot "
             f"be {kind}. Name the column of scores with --key."
         )
     # A name that heads several columns has a run in each.
@@ -219,7 +219,9 @@ def _entries(table: Table, layout: _Layout, numbers: Numbers) -> Iterator[tuple[
             if row.cells[at] or not is_wide:
                 method, task, run = ((labels | said)[role] for role in _LABELS)
                 what = " ".join(filter(None, ["the score", method and f"of {method}", task and f"on {task}"]))
-                value = numbers.read(row, at, what + (f" (run {run})" if run.isdecimal() else f" ({run})" if run else ""))
+                value = numbers.read(
+                    row, at, what + (f" (run {run})" if run.isdecimal() else f" ({run})" if run else "")
+                )
                 yield row, Score(method, task, run or None, value, row.place)
 
 

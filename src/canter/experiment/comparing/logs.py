@@ -69,7 +69,9 @@ def _conflict(scored: list[tuple[Found, Score]]) -> str | None:
                     "input of its own, such as NAME=FOLDER or 'NAME=PATTERN*'."
                 )
             if each.seed is not None and (twin := seeds.setdefault(each.seed, each)) is not each:
-                return f"{twin.path} and {each.path} are both seed {each.seed}, and a run may count only once. Move one."
+                return (
+                    f"{twin.path} and {each.path} are both seed {each.seed}, and a run may count only once. Move one."
+                )
     return None
 
 

@@ -15,7 +15,9 @@ _MODULE = re.compile(r"[\w.]+:(?=\S+-v\d+$)")
 _VERSION = re.compile(r"-v\d+$")
 _ALGORITHMS = {*ALGORITHMS, "ppo2", "c51", "impala", "sb3", "cleanrl", "baselines", "tianshou", "rllib", "canter"}
 _ALGORITHMS |= {"baseline", "ours", "method", "algo", "algorithm", "agent"}
-_RUN = re.compile(r"(?P<stem>.*?)[\W_]*(?<![a-z])(?:seed|run|trial|rep|repeat|score|return|reward|[srx])[\W_]*\d+", re.I)
+_RUN = re.compile(
+    r"(?P<stem>.*?)[\W_]*(?<![a-z])(?:seed|run|trial|rep|repeat|score|return|reward|[srx])[\W_]*\d+", re.I
+)
 _NUMBERED = re.compile(r"(?P<stem>.*?)(?:^|[\s_#-]+)\d+")
 _ROLES = {
     "task": "task tasks game games env envs environment environments domain level problem benchmark rom",
@@ -68,7 +70,7 @@ def is_summary(name: str) -> bool:
 
 
 def run_stem(name: str) -> str | None:
-    """What precedes the number in a run's name: nothing in `seed 3` or `3`, `PPO` in `PPO_seed3`. None if it is none."""
+    """What precedes the number in a run's name: nothing in `seed 3` or `3`, `PPO` in `PPO_seed3`. Else None."""
     match = _RUN.fullmatch(_plain(name)) or _NUMBERED.fullmatch(_plain(name))
     return None if match is None or role_of(match["stem"]) == "task" else match["stem"]
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from canter.experiment.comparing import summary
+from canter.experiment.comparing.aggregates import AGGREGATES
 from canter.experiment.comparing.charts import Line, Mark, interval_chart, legend, line_chart, text
 from canter.experiment.comparing.results import Comparison
 from canter.experiment.comparing.summary import Section
@@ -17,7 +18,8 @@ body { font: 15px/1.5 system-ui, sans-serif; max-width: 76rem; margin: 0 auto; p
 h1 { font-size: 1.6rem; line-height: 1.25; } h2 { font-size: 1.2rem; margin: 2.2rem 0 .6rem; }
 h1, p, li, figcaption { overflow-wrap: anywhere; } p, .notes { max-width: 50rem; } p { margin: .5rem 0; }
 .remark, footer { color: var(--quiet); font-size: .9rem; } footer { margin-top: 3rem; }
-.notes { border-left: 4px solid #e69f00; background: #e69f001a; padding: .6rem 1rem .6rem 2rem; box-sizing: border-box; }
+.notes { border-left: 4px solid #e69f00; background: #e69f001a; padding: .6rem 1rem .6rem 2rem;
+  box-sizing: border-box; }
 .table { overflow-x: auto; margin: .6rem 0; }
 table { border-collapse: collapse; font-size: .9rem; font-variant-numeric: tabular-nums; }
 th, td { padding: .3rem .6rem; border-bottom: 1px solid var(--faint); text-align: right; white-space: nowrap; }
@@ -48,7 +50,7 @@ def as_html(result: Comparison) -> str:
         f"<p><b>{text(summary.tally(result))}</b></p>" if result.pairs and len(result.tasks) > 1 else "",
         f'<ul class="notes">{notes}</ul>' if notes else "",
         _section(summary.method_section(result), _aggregate_charts(result)),
-        _section(summary.pair_section(result), _pair_charts(result)),
+        _section(summary.pair_section(result, AGGREGATES), _pair_charts(result)),
         _profiles(result),
         _section(summary.task_section(result)),
         _section(summary.setting_section(result)),
@@ -137,13 +139,15 @@ def _profiles(result: Comparison) -> str:
 def _curves(result: Comparison) -> str:
     if not result.curves:
         return ""
-    styles = {name: style for name, style in _styles(result).items() if any(name in each for each in result.curves.values())}
+    styles = {
+        name: style for name, style in _styles(result).items() if any(name in each for each in result.curves.values())
+    }
     charts = [
         line_chart(task, {styles[name]: Line(*band[:4]) for name, band in bands.items()}, "steps")
         for task, bands in result.curves.items()
     ]
     remark = (
-        f"The mean over runs of the score as it stood at each step, with Student's {result.options.confidence * 100:g}% "
+        f"The mean over runs of the score as it stood at each step, with Student's {summary.level(result)} "
         "interval. A curve covers the steps that all of its runs do."
     )
     return f"<h2>Learning curves</h2>{legend(styles)}{_grid(charts, len(charts) <= 4)}{_remark(remark)}"
@@ -151,7 +155,9 @@ def _curves(result: Comparison) -> str:
 
 def _runs(result: Comparison) -> str:
     charts = [
-        interval_chart(name, [Mark(each, style, task.means[each], task.scores[each]) for each, style in _styles(result).items()])
+        interval_chart(
+            name, [Mark(each, style, task.means[each], task.scores[each]) for each, style in _styles(result).items()]
+        )
         for name, task in result.tasks.items()
     ]
     remark = "A dot for each run, a line at the mean, and a bar for Student's interval of the mean."

@@ -57,7 +57,9 @@ def read_references(source: str | os.PathLike[str] | Mapping[str, Any]) -> Refer
     path = Path(source).expanduser()
     if not path.exists() or path.is_dir():
         raise RunError(f"--normalize takes atari, none or a file of reference scores, and there is no file {source}.")
-    return References(os.path.join(".", path) if str(path) == "none" else str(path), _in_table(_as_table(read_file(path), str(path))))
+    return References(
+        os.path.join(".", path) if str(path) == "none" else str(path), _in_table(_as_table(read_file(path), str(path)))
+    )
 
 
 def _end_at(headings: list[str], choices: tuple[str, ...]) -> list[int]:
@@ -77,7 +79,9 @@ def _as_table(data: Any, name: str) -> Table:
                 raise RunError(f"{name} has {shown(entry)} for {task}, in place of a random and a human score.")
             entries[task] = entry if isinstance(entry, Mapping) else dict(zip(Reference._fields, entry))
         keys = list({key: None for entry in entries.values() for key in entry})
-        rows = [Row(name, [str(task), *(as_cell(entry.get(key, "")) for key in keys)]) for task, entry in entries.items()]
+        rows = [
+            Row(name, [str(task), *(as_cell(entry.get(key, "")) for key in keys)]) for task, entry in entries.items()
+        ]
         table = Table(name, ["task", *map(str, keys)], rows)
     labels = [row.cells[0] for row in table.rows]
     if _end_at(table.header, _LOW) or not (_end_at(labels, _LOW) and _end_at(labels, _HIGH)):
@@ -89,7 +93,9 @@ def _as_table(data: Any, name: str) -> Table:
 def _in_table(table: Table) -> dict[str, Reference]:
     low, high = _end_at(table.header, _LOW), _end_at(table.header, _HIGH)
     tasks = [at for at, heading in enumerate(table.header) if role_of(heading) == "task"]
-    tasks += [at for at in range(len(table.header)) if not all(map(is_numeric, table.column(at))) and at not in low + high]
+    tasks += [
+        at for at in range(len(table.header)) if not all(map(is_numeric, table.column(at))) and at not in low + high
+    ]
     if not tasks or len(low) != 1 or len(high) != 1 or low == high:
         raise RunError(f"{table.name} has the columns {listed(map(shown, table.header))}. {_NEEDS}")
     numbers, found, places = Numbers(table, low + high), {}, {}

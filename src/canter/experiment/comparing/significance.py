@@ -156,7 +156,10 @@ def pooled_deviation(first: Group, second: Group) -> float:
 def power(effect: float, runs: int, alpha: float = 0.05, *, other_runs: int | None = None) -> float:
     """The chance that a two-sided t test finds a true difference of `effect` standard deviations."""
     other = runs if other_runs is None else other_runs
-    noncentrality, freedom = min(effect * effect * runs * other / (runs + other), _LARGEST_NONCENTRALITY), runs + other - 2
+    noncentrality, freedom = (
+        min(effect * effect * runs * other / (runs + other), _LARGEST_NONCENTRALITY),
+        runs + other - 2,
+    )
     if noncentrality < 1e-12:
         return alpha
     # The square of a noncentral t is a noncentral F, which has both tails in one.

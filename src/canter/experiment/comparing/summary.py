@@ -3,6 +3,7 @@
 import math
 import textwrap
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from rich.cells import cell_len
@@ -44,7 +45,11 @@ def with_interval(estimate: Estimate) -> str:
 
 
 def p_value(p: float) -> str:
-    return f"{p:.1e}" if 0 < p < 0.001 else f"{p:.4f}"
+    return f"{p:.1e}" if 0 < p < 0.0001 else f"{p:.4f}"
+
+
+def level(result: Comparison) -> str:
+    return f"{result.options.confidence * 100:g}%"
 
 
 def shown_aggregates(result: Comparison) -> list[str]:
@@ -85,7 +90,7 @@ def method_section(result: Comparison) -> Section | None:
         for name, method in result.methods.items()
     ]
     remarks = [
-        f"In brackets, {options.confidence * 100:g}% intervals from {options.resamples:,} resamples of each task's runs "
+        f"In brackets, {level(result)} intervals from {options.resamples:,} resamples of each task's runs "
         f"(seed {options.seed})." + (" A lower optimality gap is better." if "optimality_gap" in keys else "")
     ]
     has_intervals = any(not math.isnan(method.iqm.low) for method in result.methods.values())
@@ -93,12 +98,16 @@ def method_section(result: Comparison) -> Section | None:
     return Section("Aggregates", header, rows, remarks if has_intervals else [])
 
 
-def pair_section(result: Comparison) -> Section | None:
+def pair_section(result: Comparison, aggregates: Sequence[str] = ("iqm", "mean")) -> Section | None:
+    """All four aggregates are too wide for a terminal."""
     if not result.pairs:
         return None
-    keys = shown_aggregates(result)
+    keys = [key for key in shown_aggregates(result) if key in aggregates]
     rows = [
-        [f"{pair.first} against {pair.second}", *(with_interval(getattr(pair, key)) for key in ("probability_of_improvement", *keys))]
+        [
+            f"{pair.first} against {pair.second}",
+            *(with_interval(getattr(pair, key)) for key in ("probability_of_improvement", *keys)),
+        ]
         for pair in result.pairs
     ]
     remarks = [_overall(pair) for pair in result.pairs] if len(result.tasks) > 1 and len(result.pairs) <= 6 else []
@@ -168,8 +177,10 @@ def _alone(result: Comparison) -> Section:
         if scaled:
             low, high = result.references[name]
             rows[-1].append(figure((mean.value - low) / (high - low)))
-    remark = f"Scores are in each task's own units, with Student's {result.options.confidence * 100:g}% interval of the mean."
-    return Section("Tasks", ["task", "runs", "mean", "lowest", "highest", *["normalised mean"] * scaled], rows, [remark])
+    remark = f"Scores are in each task's own units, with Student's {level(result)} interval of the mean."
+    return Section(
+        "Tasks", ["task", "runs", "mean", "lowest", "highest", *["normalised mean"] * scaled], rows, [remark]
+    )
 
 
 def tested(result: Comparison) -> dict[str, Tests]:
@@ -178,7 +189,8 @@ def tested(result: Comparison) -> dict[str, Tests]:
 
 def tally(result: Comparison) -> str:
     counts = Counter(task.verdict for task in result.tasks.values())
-    return f"{counted(len(result.tasks), 'task')}: {listed(f'{counts[each]:,} {each}' for each in VERDICTS if counts[each])}."
+    parts = listed(f"{counts[each]:,} {each}" for each in VERDICTS if counts[each])
+    return f"{counted(len(result.tasks), 'task')}: {parts}."
 
 
 def _task_remarks(result: Comparison) -> list[str]:
@@ -217,9 +229,22 @@ def detail_section(result: Comparison) -> Section | None:
             row += [figure(test.f) + degrees if degrees else test.basis, p_value(test.p), p_value(test.adjusted_p)]
         row.append(figure(tests.eta_squared))
         row += [p_value(tests.equivalence.p), p_value(tests.equivalence.adjusted_p)] if tests.equivalence else []
-        row += [f"{figure(each.score)} ({each.deviations:.2f} SD)" for each in (tests.detectable, tests.detectable_corrected)]
+        row += [
+            f"{figure(each.score)} ({each.deviations:.2f} SD)"
+            for each in (tests.detectable, tests.detectable_corrected)
+        ]
         rows.append([*row, "-" if tests.seeds_needed is None else f"{tests.seeds_needed:,}"])
-    header = ["task", "highest less lowest", "one-way F", "p", "Holm", "Welch F", "p", "Holm", "\N{GREEK SMALL LETTER ETA}²"]
+    header = [
+        "task",
+        "highest less lowest",
+        "one-way F",
+        "p",
+        "Holm",
+        "Welch F",
+        "p",
+        "Holm",
+        "\N{GREEK SMALL LETTER ETA}²",
+    ]
     header += [*["TOST p", "Holm"] * has_margin, "detectable alone", "detectable among all", "seeds needed"]
     remark = (
         "The verdict is Welch's, since the one-way ANOVA takes all methods to vary alike. The interval of the gap is "
@@ -241,7 +266,9 @@ def setting_section(result: Comparison) -> Section | None:
 
 def as_text(result: Comparison) -> str:
     lines = _wrapped(" ".join([f"{heading(result)}:", *introduction(result)]), "")
-    for section in filter(None, (each(result) for each in (method_section, pair_section, task_section, setting_section))):
+    for section in filter(
+        None, (each(result) for each in (method_section, pair_section, task_section, setting_section))
+    ):
         rows = [list(map(printable, row)) for row in (section.header, *section.rows)]
         widths = [max(map(cell_len, column)) for column in zip(*rows)]
         lines += ["", section.title]

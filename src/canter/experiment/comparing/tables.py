@@ -67,7 +67,9 @@ def csv_table(text: str, path: Path) -> Table:
     try:
         *lines, last = split_rows(f"{text}\n{_END}", path, delimiter)
     except ValueError as error:
-        raise RunError(f"{error}." if str(path) in str(error) else f"{path} has a quote that is never closed.") from error
+        raise RunError(
+            f"{error}." if str(path) in str(error) else f"{path} has a quote that is never closed."
+        ) from error
     if last.cells != [_END]:
         raise RunError(f"{path} has a quote that is never closed, somewhere below line {last.line}.")
     rows = [Row(f"{path}, line {line.line}", [unquote(cell).strip() for cell in line.cells]) for line in lines]
@@ -97,7 +99,9 @@ def _fit(text: str, delimiter: str) -> tuple[bool, int, bool]:
 
 def _is_comment(row: Row) -> bool:
     first, *rest = row.filled
-    return first.startswith("#") and not is_numeric(first) and not any(is_numeric(cell) or role_of(cell) for cell in rest)
+    return (
+        first.startswith("#") and not is_numeric(first) and not any(is_numeric(cell) or role_of(cell) for cell in rest)
+    )
 
 
 def _width(row: Row) -> int:
@@ -108,7 +112,9 @@ def _parted(rows: list[Row], path: Path) -> tuple[list[str], list[Row]]:
     """The header is the last row that could be one before the first row of scores."""
     with_numbers = [row for row in rows if any(map(readings, row.cells))]
     if not with_numbers:
-        raise RunError(f"{path} has no numbers in cells of their own. Part its columns with commas, semicolons or tabs.")
+        raise RunError(
+            f"{path} has no numbers in cells of their own. Part its columns with commas, semicolons or tabs."
+        )
     least = min(2, Counter(len(row.filled) for row in with_numbers).most_common(1)[0][0])
     header: Row | None = None
     for at, row in enumerate(rows):

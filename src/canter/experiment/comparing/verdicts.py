@@ -79,7 +79,10 @@ def adjusted(tests: Mapping[str, Anova]) -> dict[str, Test]:
 
 
 def judge(
-    tasks: Mapping[str, Groups], alpha: float = 0.05, margins: Mapping[str, float] | None = None, confidence: float = 0.95
+    tasks: Mapping[str, Groups],
+    alpha: float = 0.05,
+    margins: Mapping[str, float] | None = None,
+    confidence: float = 0.95,
 ) -> dict[str, TaskResult]:
     """`margins` are each task's, in its own units."""
     tested = {task: groups for task, groups in tasks.items() if len(groups) > 1 and min(map(len, groups.values())) > 1}
@@ -114,7 +117,13 @@ def _equivalences(tasks: Mapping[str, Groups], margins: Mapping[str, float], alp
 
 
 def _tests(
-    groups: Groups, anova: Test, welch: Test, equivalence: Equivalence | None, alpha: float, tasks: int, confidence: float
+    groups: Groups,
+    anova: Test,
+    welch: Test,
+    equivalence: Equivalence | None,
+    alpha: float,
+    tasks: int,
+    confidence: float,
 ) -> Tests:
     lowest, *_, highest = sorted(groups, key=lambda method: math.fsum(groups[method]) / len(groups[method]))
     pair = groups[highest], groups[lowest]

@@ -52,7 +52,9 @@ def tensorboard_rows(paths: list[Path], wanted: Collection[str] | None = None) -
 def _events(path: Path, sought: re.Pattern[bytes]) -> Iterator[Any]:
     """TensorBoard's own reader stops in silence at a damaged event, and checks every byte in Python."""
     purpose = "reading TensorBoard logs"
-    checksum = require("tensorboard.compat.tensorflow_stub.pywrap_tensorflow", "tensorboard", purpose=purpose).masked_crc32c
+    checksum = require(
+        "tensorboard.compat.tensorflow_stub.pywrap_tensorflow", "tensorboard", purpose=purpose
+    ).masked_crc32c
     from tensorboard.compat.proto.event_pb2 import Event
 
     checksum_of_length, size, at = functools.cache(checksum), path.stat().st_size, 0

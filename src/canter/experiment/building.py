@@ -35,7 +35,7 @@ def training_envs(settings: Settings, scope: Scope, monitor_dir: Path | None = N
 def construct(settings: Settings, scope: Scope, envs: Any) -> Any:
     algorithm = algorithm_class(settings.algorithm)
     arguments = model_arguments(algorithm, settings.options, scope)
-    if settings.variant or not arguments.get("clamp_progress", True):  # a LinearSchedule would stop at 0 by itself
+    if not arguments.get("clamp_progress", True):  # a LinearSchedule would stop at 0 by itself
         falling = {key: one.start for key, one in arguments.items() if type(one) is LinearSchedule}
         arguments |= {key: ProportionalSchedule(start) for key, start in falling.items()}
     arguments = built(arguments)

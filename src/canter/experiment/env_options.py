@@ -78,14 +78,17 @@ def _lack(key: str, settings: Settings) -> str | None:
 
 
 def settled_env_options(settings: Settings, given: Mapping[str, Any], of_variant: Mapping[str, Any]) -> dict[str, Any]:
-    """Every one that has an effect. One that the environment's or a listed wrapper's arguments hold is left to those."""
+    """Every one that has an effect, but for those that `env_kwargs` or a listed wrapper has as an argument."""
     chosen = checked_env_options(given)
     for key in chosen:
         if lack := _lack(key, settings):
             with at(key):
                 raise RunError(f"{key} would have no effect: {lack}.")
     options = {key: value for key, value in USUAL_ENV_OPTIONS.items() if not _lack(key, settings)}
-    if "max_episode_frames" in options and gym.spec(bare_id(settings.env)).kwargs.get(ALE_NAME, USUAL_LIMIT) != USUAL_LIMIT:
+    if (
+        "max_episode_frames" in options
+        and gym.spec(bare_id(settings.env)).kwargs.get(ALE_NAME, USUAL_LIMIT) != USUAL_LIMIT
+    ):
         del options["max_episode_frames"]  # the user has registered the game with a limit of its own
     options = checked_env_options(options) | dict(of_variant) | chosen
     for key, place in _given_elsewhere(settings).items():

@@ -17,7 +17,8 @@ def common(steps=200, **held):
 def test_each_arm_changes_one_setting_and_together_they_reach_the_other_variant(start, end):
     plan = make_plan(common(), "Pendulum-v1", start, end, ())
     for arm in plan.arms:
-        assert arm.remark.startswith("no effect alone") or len(differences(plan.start, arm.settings)) == 1, arm.change
+        count = 2 if arm.change[::2] == ("norm_reward", "none") else 1  # two arguments of VecNormalize
+        assert arm.remark.startswith("no effect") or len(differences(plan.start, arm.settings)) == count, arm.change
     reached = common().settings("Pendulum-v1", start, {arm.change.option: arm.change.new for arm in plan.arms})
     assert differences(reached, plan.end) == [f"variant was '{start}', and is now '{end}'"]
 

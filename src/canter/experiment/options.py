@@ -37,7 +37,7 @@ from canter.experiment.values import as_count, as_number, as_switch, is_none, nu
 from canter.nets.extractors import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
 from canter.nets.policies import BasePolicy
 from canter.ops.optimizers import RMSpropTFLike
-from canter.ops.schedules import LinearSchedule
+from canter.ops.schedules import LinearSchedule, ProportionalSchedule
 from canter.training.action_noise import ActionNoise, NormalActionNoise, OrnsteinUhlenbeckActionNoise
 
 
@@ -279,7 +279,7 @@ def _number_or_schedule(key: str, value: Any, allowed: _Range, may_be_scheduled:
     if number is None or not allowed.holds(number) or (is_linear and math.isinf(number)):
         schedule = " (or lin_NUMBER, to fall from there to 0)" if may_be_scheduled and number is None else ""
         raise RunError(f"{key} must be {allowed.words}{schedule}, not {shown(value)}.{number_advice(value)}")
-    return LinearSchedule(number, 0.0, 1.0) if is_linear else number
+    return ProportionalSchedule(number) if is_linear else number
 
 
 def _classes(base: type) -> list[type]:

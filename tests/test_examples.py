@@ -17,6 +17,7 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 @pytest.mark.filterwarnings("ignore:.*get_linear_fn")
 def test_one_run_of_the_atari_study_trains_logs_and_scores_whole_games(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CANTER_BACKEND", "eager")  # compiling takes longer than this run
     main = runpy.run_path(str(EXAMPLES / "atari_ppo.py"))["main"]
     command = ["Breakout", "--seed", "3", "--steps", "256", "--envs", "1", "--episodes", "1"]
     with pytest.warns(UserWarning, match="batch"):

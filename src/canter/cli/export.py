@@ -10,7 +10,7 @@ from canter.cli.output import say, say_facts
 from canter.cli.parameters import AgentArgument, Best, Env, Statistics, Trust
 from canter.experiment.errors import RunError, suggestion
 from canter.experiment.saved import find_saved
-from canter.experiment.settings import Settings
+from canter.experiment.settings import USUAL_ENV_OPTIONS, Settings
 from canter.experiment.values import parse_env_kwargs
 
 _SUFFIXES = (".onnx", ".pt2")
@@ -50,6 +50,9 @@ def export(
     say_facts(facts | {f"out: {name}": kind for name, kind in written.outputs.items()})
     if saved.run is not None and (wrappers := _wrappers_of(saved.run.settings)):
         say(f"Its observations are those that come out of {', then '.join(wrappers)}.")
+        options = saved.run.settings.env_options.items()
+        if unusual := [f"{key}={value}" for key, value in options if value != USUAL_ENV_OPTIONS.get(key)]:
+            say(f"Those have {', '.join(unusual)}.")
 
 
 def _wrappers_of(settings: Settings) -> list[str]:

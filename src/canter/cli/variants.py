@@ -53,7 +53,7 @@ def variants(names: _Names = None) -> None:
         "Atari games": of_games,
         "Normalisation": list(known.OF_NORMALIZATION),
     }
-    width, shown = shutil.get_terminal_size((100, 24)).columns, []
+    width, shown = shutil.get_terminal_size((100, 24)).columns, list[str]()
     for title, keys in sections.items():
         rows = {key: found for key in keys if (found := _rows(key, columns, only_differences))}
         if rows:

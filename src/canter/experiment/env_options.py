@@ -136,7 +136,7 @@ class Normalizing(NamedTuple):
     @classmethod
     def asked_in(cls, *layers: Mapping[str, Any]) -> "Normalizing":
         """Each layer wins over those before, whether it says `norm_eps` or `normalize.epsilon`."""
-        is_on, arguments, keys = None, {}, []
+        is_on, arguments, keys = None, dict[str, Any](), list[str]()
         for layer in layers:
             inside = layer.get("normalize", {})
             if not isinstance(inside, Mapping):

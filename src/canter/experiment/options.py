@@ -245,7 +245,9 @@ def _convert_scalar(key: str, value: Any, kinds: Mapping[Any, Any]) -> Any:
     if bool in kinds:
         return as_switch(key, value)
     if float in kinds:
-        return _number_or_schedule(key, value, _RANGES.get(name, _FINITE), collections.abc.Callable in kinds)
+        allowed = _RANGES.get(name, _FINITE)
+        allowed = allowed._replace(words=" or ".join([allowed.words, *map(str, kinds.get(Literal, ()))]))
+        return _number_or_schedule(key, value, allowed, collections.abc.Callable in kinds)
     if int in kinds:
         return as_count(key, value, _LEAST_COUNTS.get(name, 1))
     if Literal in kinds:

@@ -81,9 +81,9 @@ def n_envs_of(name: str, family: str) -> int:
 
 def wrapper_options(name: str, task: Task) -> dict[str, Any]:
     """The variant's options for the game, its wrappers and the stack of frames, as far as the task has those."""
-    table = OF_THE_GAME if task.game is not None else {}
-    table = table | (OF_THE_STACK if task.stacks_frames else {})
-    options = column(table | (OF_THE_ATARI_WRAPPERS if task.has_atari_wrappers else {}), name)
+    options = {} if task.game is None else column(OF_THE_GAME, name)
+    options |= column(OF_THE_STACK, name) if task.stacks_frames else {}
+    options |= column(OF_THE_ATARI_WRAPPERS, name) if task.has_atari_wrappers else {}
     if (frames := _SHORTER_GAMES.get((name, task.game or ""))) is not None:
         options["max_episode_frames"] = frames
     return options

@@ -43,4 +43,6 @@ def test_an_option_that_is_called_idle_changes_no_bit():
     assert weights(start) != weights(shared.settings("Pendulum-v1", "sb3", {"truncation": "terminal"}))
 
     options = start.options | {"target_kl": 0.01, "ent_coef": "lin_0.1", "batch_size": 48}
-    assert not any(why_idle(option, dataclasses.replace(start, n_envs=2, steps=200, options=options)) for option in idle)
+    assert not any(
+        why_idle(option, dataclasses.replace(start, n_envs=2, steps=200, options=options)) for option in idle
+    )

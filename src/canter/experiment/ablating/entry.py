@@ -23,6 +23,12 @@ from canter.experiment.values import as_count, as_number, as_seed
 from canter.experiment.variants import variant_name
 
 
+class _Job(RunJob):
+    @property
+    def name(self) -> str:
+        return "/".join(self.folder.parts[-3:])
+
+
 def ablate(
     algorithm: str,
     envs: str | Sequence[str],
@@ -76,7 +82,7 @@ def ablate(
     with sole_writer(folder, SEEDS_LOCK):
         arms = _claimed(folder, plans, seeds)
         jobs = [  # seed by seed, so that an ablation that is stopped has whole pairs
-            RunJob(dataclasses.replace(settings, seed=place.seeds[index]), place.folder_of(place.seeds[index]), True)
+            _Job(dataclasses.replace(settings, seed=place.seeds[index]), place.folder_of(place.seeds[index]), True)
             for index in range(seeds)
             for settings, place in arms.values()
         ]
@@ -131,7 +137,9 @@ def _plans(common: Common, envs: Sequence[str], start: str, end: str, only: list
         raise RunError(f"{twice[0]} is given twice.")
     if unknown := [key for key in only if all(arm.change.option != key for plan in plans for arm in plan.arms)]:
         differing = {arm.change.option: None for env in envs for arm in make_plan(common, env, start, end, ()).arms}
-        raise RunError(f"{start} and {end} do not differ in {shown(unknown[0])} here. {suggestion(unknown[0], differing)}")
+        raise RunError(
+            f"{start} and {end} do not differ in {shown(unknown[0])} here. {suggestion(unknown[0], differing)}"
+        )
     return plans
 
 

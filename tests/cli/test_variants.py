@@ -105,6 +105,7 @@ def test_observations_that_cannot_be_scaled_are_left_alone():
         ("ppo CartPole-v1 --variant sb3 --set norm_eps=0,1", "norm_eps must be a number"),
         ("ppo CartPole-v1 --variant sb3 --set norm_reward=reset_terminal", "Did you mean reset_on_terminal?"),
         ("ppo CartPole-v1 --set norm_scop=shared", "Did you mean norm_scope?"),
+        ("ppo ALE/Pong-v5 --set max_episode_frames=none", "Write 0 for no limit"),
         ("ppo CartPole-v1 --set value_head_gain=defalt", "a finite number or default"),
         ("ppo ALE/Pong-v5 --set atari=false --set resize_order=gray_first", "Set atari=true"),
         ("ppo ALE/Pong-v5 --set fire_reset_actions=FIRE", "each entry of fire_reset_actions"),

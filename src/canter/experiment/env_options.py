@@ -56,7 +56,9 @@ def _checked(key: str, value: Any) -> Any:
             raise RunError(f"{key} must be a number of at least 0, not {shown(value)}.{number_advice(value)}")
         return number
     if key == "max_episode_frames":
-        return 0 if is_none(value) else as_count(key, value, 0, LARGEST_LIMIT)
+        if is_none(value):  # which could mean the usual limit, as it does to AtariWrapper
+            raise RunError(f"{key} needs a number. Write 0 for no limit, or leave it out for the usual one.")
+        return as_count(key, value, 0, LARGEST_LIMIT)
     if key != "fire_reset_actions":
         raise RunError(f"This release has no environment option {shown(key)}. Upgrade canter, or put the name right.")
     if isinstance(actions := unpacked(key, value), str) and not is_none(actions):

@@ -15,11 +15,13 @@ from canter.ppo.variants import FAMILIES, preset
 from tests import oracles
 from tests.ppo.variant_peers import learned_by_cleanrl, learned_by_tianshou, lesson
 
+TIGHT = 0.002
+"""A clip range that so few steps reach."""
 SIZES = {
     ("cleanrl", "atari"): {"n_steps": 8},
     ("cleanrl", "mujoco"): {"n_steps": 64},
     ("tianshou", "atari"): {"n_steps": 7, "batch_size": 4},
-    ("tianshou", "mujoco"): {"n_steps": 19, "batch_size": 8},
+    ("tianshou", "mujoco"): {"n_steps": 19, "batch_size": 8, "clip_range": TIGHT},
 }
 CONTROLS = {
     "cleanrl": ("value_loss_scale", "value_clip", "truncation", "schedule_timing"),
@@ -49,7 +51,8 @@ def main() -> None:
                 cases[f"eager, with {name}={usual[name]!r}"] = {"backend": "eager", name: usual[name]}
             for label, options in cases.items():
                 taught = lesson(variant, family, 5 * sizes["n_steps"], **sizes, **options)
-                print(f"{variant:9}{family:8}{taught.gap_to(peer(taught)):9.1e}  {label}", flush=True)
+                learned = peer(taught, **{"eps_clip": TIGHT} if "clip_range" in sizes else {})
+                print(f"{variant:9}{family:8}{taught.gap_to(learned):9.1e}  {label}", flush=True)
 
 
 if __name__ == "__main__":

@@ -282,7 +282,7 @@ def test_a_run_resumes_exactly(tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Crash, "at", 40)
         run("cut")
-    with pytest.raises(ResumeError, match="dual_clip was 1.01, and is now not set"):
+    with pytest.raises(ResumeError, match=r"dual_clip was 1\.01, and is now not set"):
         run("cut", dual_clip=None)
     resumed = run("cut")
     assert np.array_equal(weights(resumed), weights(whole)) and resumed.num_timesteps == 64
@@ -291,7 +291,7 @@ def test_a_run_resumes_exactly(tmp_path, monkeypatch):
 
 def test_stable_baselines3_gets_a_variant_that_acts_as_its_own_would(tmp_path):
     model, obs = pushing(**EVERYTHING).learn(16), np.float32([0.1, 0.2, 0.3])
-    with pytest.warns(UserWarning, match="has no value_loss_scale=0.5.*return_scaling=True, adam_eps_mode='tf1'"):
+    with pytest.warns(UserWarning, match=r"has no value_loss_scale=0\.5.*return_scaling=True, adam_eps_mode='tf1'"):
         write_model(model, tmp_path / "model")
     peer = sb3.PPO.load(tmp_path / "model")
     assert peer.predict(obs, deterministic=True)[0] == pytest.approx(

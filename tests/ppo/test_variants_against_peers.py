@@ -1,4 +1,4 @@
-"""Each preset beside the real implementation, over whole calls of `learn`. Only the sizes are not the preset's."""
+"""Each preset beside the real implementation, over whole calls of `learn`, at small sizes and with limits that bind."""
 
 import functools
 
@@ -40,7 +40,7 @@ def test_sb3(family, backend):
 
 
 @pytest.mark.parametrize(
-    ("family", "n_steps", "epochs", "limit"), [("atari", 4, 1, {}), ("mujoco", 32, 3, dict(target_kl=0.003))]
+    ("family", "n_steps", "epochs", "limit"), [("atari", 4, 1, {}), ("mujoco", 32, 3, dict(target_kl=0.001))]
 )
 def test_cleanrl(family, n_steps, epochs, limit):
     folder = oracles.cleanrl_scripts()
@@ -54,11 +54,12 @@ def test_cleanrl(family, n_steps, epochs, limit):
 @pytest.mark.parametrize(
     ("family", "options"),
     [
-        ("atari", dict(n_steps=7, batch_size=4, observation_space=SMALL_IMAGE, **NARROW)),
-        ("mujoco", dict(n_steps=19, batch_size=8, dual_clip=1.01)),
+        ("atari", dict(n_steps=3, batch_size=4, n_epochs=2, observation_space=SMALL_IMAGE, **NARROW)),
+        ("mujoco", dict(n_steps=10, batch_size=8, n_epochs=3, dual_clip=1.001, clip_range=0.002)),
     ],
 )
 def test_tianshou(family, options):
     lessons = [lesson("tianshou", family, 5 * options["n_steps"], backend=backend, **options) for backend in BACKENDS]
-    learned = learned_by_tianshou(lessons[0], dual_clip=options.get("dual_clip"))
+    names = dict(n_epochs="repeat", dual_clip="dual_clip", clip_range="eps_clip")
+    learned = learned_by_tianshou(lessons[0], **{names[name]: options[name] for name in names.keys() & options})
     assert [each.gap_to(learned) for each in lessons] == pytest.approx([0, 0], abs=CLOSE)

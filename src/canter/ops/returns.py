@@ -30,7 +30,7 @@ def standardize(advantages: Tensor, ddof: int = 1) -> Tensor:
     """To mean 0 and deviation 1. With `ddof=1` a single sample has no deviation, and is left as it is."""
     if len(advantages) <= ddof:
         return advantages
-    return (advantages - advantages.mean()) / (advantages.std(correction=ddof) + 1e-8)
+    return (advantages - advantages.mean()) / ((advantages.std() if ddof else advantages.std(correction=0)) + 1e-8)
 
 
 def explained_variance(y_pred: np.ndarray, y_true: np.ndarray) -> float:

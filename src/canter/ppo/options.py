@@ -127,7 +127,8 @@ def noting_arguments(options_from: Callable[..., None] | None = None) -> Callabl
 
         vars(construct)["__signature__"] = signature.replace(parameters=parameters)
         construct.__annotations__ = {each.name: each.annotation for each in parameters[1:]}
-        construct.__defaults__, construct.__kwdefaults__ = constructor.__defaults__, constructor.__kwdefaults__
+        for name in ("__defaults__", "__kwdefaults__"):
+            setattr(construct, name, getattr(constructor, name))
         return construct
 
     return decorate

@@ -277,6 +277,8 @@ class PPO(BasePPO):
 
 def _value_loss(values: Tensor, batch: RolloutBufferSamples, hyper: Hyper) -> Tensor:
     clip = hyper.clip_range if hyper.clip_range_vf is None else hyper.clip_range_vf
-    error = larger_value_error if hyper.value_clip == "max" else value_error
-    loss = error(values, batch.returns, batch.old_values, None if hyper.value_clip == "none" else clip).mean()
+    if hyper.value_clip == "max":
+        loss = larger_value_error(values, batch.returns, batch.old_values, clip).mean()
+    else:
+        loss = value_error(values, batch.returns, batch.old_values, None if hyper.value_clip == "none" else clip).mean()
     return loss if hyper.value_loss_scale is None else hyper.value_loss_scale * loss

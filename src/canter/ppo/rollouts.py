@@ -30,6 +30,11 @@ def return_scale(moments: Moments) -> float:
     return math.sqrt(moments[1] + 1e-8)
 
 
+def _rows_of(batch: Any, index: np.ndarray) -> Any:
+    """An index past the end gives the last row."""
+    return map_leaves(lambda leaf: leaf.take(index, 0, mode="clip"), batch)
+
+
 class _Cut(NamedTuple):
     """An episode that was cut short."""
 
@@ -45,6 +50,8 @@ class VariedRollout(Rollout):
     With `return_scaling`, the buffer is all in units of reward until `on_rollout_end` has returned. Then its `values`
     and `returns` are put in the critic's units.
     """
+
+    model: Any
 
     def __init__(self, model: Any, env: Any, callback: Any, buffer: Any, steps: int) -> None:
         super().__init__(model, env, callback, buffer, steps)
@@ -153,7 +160,7 @@ class VariedRollout(Rollout):
         rows, parts = len(leaves_of(observations)[0]), []
         for first in range(0, rows, size):
             index = np.arange(first, first + size)
-            parts.append(self._values(map_leaves(lambda leaf, i=index: leaf.take(i, 0, mode="clip"), observations)))
+            parts.append(self._values(_rows_of(observations, index)))
         return np.concatenate(parts).ravel()[:rows]
 
 
@@ -166,7 +173,8 @@ class VariedInformedRollout(VariedRollout, InformedRollout):
         kinds = ("hidden", "cell")[:count]
         memory = [as_array(getattr(buffer, f"{kind}_states_{part}")[0]) for part in ("pi", "vf") for kind in kinds]
         advance = self.model._runtime.step("recomputed values", self.model._advance_critic)
-        steps, finals = len(self.starts), []
+        steps = len(self.starts)
+        finals: list[float] = []
         values, waiting = (
             np.empty((self.n_envs, steps), np.float32),
             [cut for cut in self.cuts if cut.final is not None],
@@ -176,11 +184,10 @@ class VariedInformedRollout(VariedRollout, InformedRollout):
             return advance(obs, starts.astype(np.float32), *memory, device=self.state["device"])
 
         for row in range(steps):
-            obs = map_leaves(lambda leaf, row=row: np.ascontiguousarray(leaf[row::steps]), observations)
-            value, *memory = run(obs, self.starts[row])
+            value, *memory = run(_rows_of(observations, np.arange(self.n_envs) * steps + row), self.starts[row])
             values[:, row] = value.ravel()
             while len(finals) < len(waiting) and (cut := waiting[len(finals)]).row == row:
-                everywhere = map_leaves(lambda leaf: leaf.repeat(self.n_envs, 0), cut.final)
+                everywhere = _rows_of(cut.final, np.zeros(self.n_envs, int))
                 finals.append(run(everywhere, np.zeros(self.n_envs))[0].item(cut.env))
         return values.ravel(), run(self.last_obs, self.dones)[0].ravel(), np.array(finals, np.float32)
 

@@ -139,7 +139,8 @@ def test_parameters_reach_the_model(name, params, expected):
 
 def test_ppo_takes_tianshous_details_of_the_update():
     params = dict(dual_clip=5.0, value_clip=True, recompute_advantage=True, reward_normalization=True)
-    model = named("PPO", params).with_options(backend="eager", log_std_init=-2).build().run().model
+    made = builder(ce.PPOExperimentBuilder, Walks(True)).with_ppo_params(ce.PPOParams(**params))
+    model = made.with_options(backend="eager", log_std_init=-2).build().run().model
     assert (model.dual_clip, model.value_clip, model.recompute_advantage) == (5, "max", True)
     assert model.return_scale != 1 and model.policy.log_std_init == -2
     with pytest.raises(ce.RunError, match="above 1"):

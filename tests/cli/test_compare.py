@@ -38,8 +38,8 @@ class Page(HTMLParser):
 def test_the_tables_give_each_task_a_verdict_in_words(canter):
     result = canter(f"compare b.json a.json --normalize atari {QUICK}")
     assert (result.status, result.err) == (0, "")
-    assert re.search(r"Pong +19.0 +2.000 .* different: a is higher by 17.0", result.out)
-    assert re.search(r"Boxing .* inconclusive: a gap of 1.200 takes \d+ seeds", result.out)
+    assert re.search(r"Pong +19.0 +2 .* different: a is higher by 17.0", result.out)
+    assert re.search(r"Boxing .* inconclusive: it takes \d+ seeds to show a gap of 1.2\n", result.out)
     assert re.search(r"Freeway .* inconclusive: every run scored 0", result.out)
     assert "3 tasks: 1 different and 2 inconclusive." in result.out
     assert {"Aggregates", "Differences", "Performance profiles", "Tasks", "Tests"} <= set(Page("comparison.html").texts)

@@ -153,6 +153,14 @@ def test_our_own_runs_list_the_settings_that_differ():
         quick("x=runs/a/seed_0", "x=runs/b/seed_1000")
 
 
+def test_the_arguments_of_what_is_switched_off_are_no_further_difference():
+    own("a")
+    own("b", ("normalize: false", "normalize: {clip_obs: 5.0}"))
+    own("c", ("normalize: false", "normalize: {clip_obs: 9.0}"))
+    assert [each.setting for each in quick("a", "b").settings] == ["normalize"]
+    assert [each.setting for each in quick("a", "b", "c").settings] == ["normalize", "normalize.clip_obs"]
+
+
 def test_our_own_runs_count_only_when_finished_unless_none_is():
     own("a")
     Path("a/seed_0/finished").unlink()

@@ -58,6 +58,7 @@ SAVED = {
     "European thousands": lambda text: european(text).replace("1250", "1.250"),
     "an index": lambda text: "".join(f"{n - 1 if n else ''},{line}\n" for n, line in enumerate(text.splitlines())),
     "a margin": lambda text: "".join(f",{line}\n" for line in text.splitlines()),
+    "units": lambda text: text.replace("\n", "\n,-,(points)\n", 1),
     "capitals": str.upper,
     "Markdown": lambda text: "".join(
         f"| {line} |\n" for line in text.replace(",", " | ").replace("\n", "\n--- | --- | ---\n", 1).splitlines()
@@ -77,6 +78,7 @@ def test_a_file_reads_the_same_however_it_was_saved(save, change):
     "content",
     [
         ",0,1\nBankHeist,1250.5,980\nPong,20,-3.25",
+        "seed,0,1\nBankHeist,1250.5,980\nPong,20,-3.25",
         "Spiel;1;2\nBankHeist;1250,5;980\nPong;20;-3,25",
         "BankHeist,1250.5,980\nPong,20,-3.25",
         "BankHeist,Pong\n1250.5,20\n980,-3.25",
@@ -94,7 +96,7 @@ def test_a_file_reads_the_same_however_it_was_saved(save, change):
         "\n".join(map(json.dumps, RECORDS)),
         pd.DataFrame(RECORDS).to_json(),
     ],
-    ids=range(17),
+    ids=range(18),
 )
 def test_other_layouts_of_one_method(save, content):
     assert read(save(content)) == {"scores": SCORES}
@@ -104,6 +106,7 @@ def test_other_layouts_of_one_method(save, content):
     "content",
     [
         "algo,env,seed,return\nPPO,t,0,1\nPPO,t,1,2\nTD3,t,0,3\nTD3,t,1,4",
+        "method,task,score\nPPO,t,1\nPPO,T.,2\nTD3,t,3\nTD3,t,4",
         "method,task,0,1\nPPO,t,1,2\nTD3,t,3,4",
         "task,seed,PPO,TD3\nt,0,1,3\nt,1,2,4",
         "task,PPO_1,PPO_2,TD3_seed1,TD3_seed2\nt,1,2,3,4",
@@ -114,13 +117,22 @@ def test_other_layouts_of_one_method(save, content):
         {"t": {"PPO": [1, 2], "TD3": [3, 4]}},
         {"PPO": [1, 2], "TD3": [3, 4]},
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_several_methods_in_one_file(save, content):
     assert {method: [*tasks.values()] for method, tasks in read(save(content)).items()} == {
         "PPO": [[1, 2]],
         "TD3": [[3, 4]],
     }
+
+
+def test_a_single_column_may_have_either_decimal_mark(save):
+    for text in ("score\n1,5\n\n2,25", "score\n1.5\n2.25", "score\n1.5\n2.250"):
+        assert read(save(text)) == {"scores": {"task": [1.5, 2.25]}}
+
+
+def test_a_slip_in_a_methods_name_makes_no_new_method(save):
+    assert read(save("method,score\nPPO,1\nppo,2\nPPO,3\nPPO.,4")) == {"PPO": {"task": [1, 2, 3, 4]}}
 
 
 def test_columns_that_could_be_anything_are_guessed_aloud_or_told(save):
@@ -160,7 +172,7 @@ def test_episodes_and_points_of_a_curve_are_not_runs(save):
         ("game,seed,train return,test return\nPong,0,1,2", "with --key"),
         ("Wall time,Step,Value\n1,10,3\n2,20,4", "points of one learning curve are not runs"),
         ("Pong,0,1\nPong,1,2", "no row that names its columns"),
-        ("task run score\nPong 0 1", "no numbers in cells of their own"),
+        ("task run score\nPong 0 1", "no scores. Each needs a cell of its own"),
         ("task,score\nPöng,1".encode("cp1252"), "line 2: .* Save it as UTF-8"),
         (" \n", "is empty"),
         ('{"Pong": [1, NaN]}', "at Pong/1: .* is 'nan'"),
@@ -171,6 +183,7 @@ def test_episodes_and_points_of_a_curve_are_not_runs(save):
         ('{"Pong": [1,\n2,]}', "line 2: it is not valid JSON at ']}'"),
         ({"ppo": [[1, 2], [3, 4]]}, "in place of one number for each run"),
         ({}, "has no scores"),
+        ([{"task": None, "score": 1}, {"task": "t", "score": 1}], "entry 1: the task is missing"),
         ("[" * 100_000, "nested too deeply"),
     ],
     ids=lambda value: str(value)[:20],
@@ -230,6 +243,10 @@ def test_how_methods_get_their_names(save, tmp_path):
     assert set(read(first, str(third))) == {"lr=1/scores", f"{tmp_path.name}/scores"}
     assert read(f"both={first}", f"both={second}")["both"]["Pong"] == [-3.25, -3.25, 20, 20]
     assert read({"frame": pd.DataFrame(RECORDS), "file": first}) == {"file": SCORES, "frame": SCORES}
+    assert read(SCORES, pd.DataFrame(RECORDS)) == {"scores": SCORES, "scores (2)": SCORES}
+    assert list(read([first, second])) == list(read(first, second)) and read(RECORDS) == {"scores": SCORES}
+    with pytest.raises(RunError, match="'walk' is the name of two inputs"):
+        read({"walk": [1, 2]}, {"walk": [3, 4]})
     old, new = (save({"ppo": SCORES, "a2c": SCORES}, name) for name in ("old.csv", "new.csv"))
     assert list(read(old, new)) == ["new/a2c", "new/ppo", "old/a2c", "old/ppo"]
     with pytest.raises(RunError, match="given twice"):

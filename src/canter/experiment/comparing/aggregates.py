@@ -17,6 +17,8 @@ from canter.experiment.aggregate import Estimate, iqm_cut, resample, trimmed_mea
 
 AGGREGATES = ("iqm", "median", "mean", "optimality_gap")
 UNKNOWN = Estimate(math.nan, math.nan, math.nan)
+FEW_RUNS = 5
+"""With fewer of a task, the intervals are much too narrow."""
 _AT_ONCE = 1 << 17
 """Counts in one piece of the bootstrap, which then stays in the processor's cache."""
 _THRESHOLDS = 120

@@ -52,12 +52,19 @@ def legend(styles: Mapping[str, int]) -> str:
 
 
 class _Axis:
-    def __init__(self, values: Iterable[float], most_ticks: int) -> None:
+    """It ends on ticks or, if it is tight, with the values."""
+
+    def __init__(self, values: Iterable[float], most_ticks: int, *, is_tight: bool = False) -> None:
         finite = [value for value in values if math.isfinite(value)]
-        self.ticks = round_numbers(min(finite), max(finite), most_ticks)
+        low, high = min(finite), max(finite)
+        self.ticks = round_numbers(low, high, most_ticks)
+        if is_tight and len(inside := self.ticks[(low <= self.ticks) & (self.ticks <= high)]) > 1:
+            self.ticks, self._ends = inside, (low, high)
+        else:
+            self._ends = self.ticks[0], self.ticks[-1]
 
     def share(self, value: float) -> float:
-        return float((value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0]))
+        return float((value - self._ends[0]) / (self._ends[1] - self._ends[0]))
 
     def labels(self) -> list[tuple[float, str]]:
         """Each tick's share of the axis, and its text."""
@@ -103,7 +110,7 @@ def interval_chart(title: str, marks: Sequence[Mark], reference: float | None = 
 
 def line_chart(title: str, lines: Mapping[int, Line], x_label: str, height: int = 200) -> str:
     """`lines` are by style. A band may leave the picture, since that of two runs would flatten every curve."""
-    x_axis = _Axis((x for line in lines.values() for x in (line.x.min(), line.x.max())), 5)
+    x_axis = _Axis((x for line in lines.values() for x in (line.x.min(), line.x.max())), 6, is_tight=True)
     centres = np.concatenate([line.value for line in lines.values()])
     ends = np.concatenate([end for line in lines.values() for end in (line.low, line.high)])
     reach = np.ptp(centres) / 2 or math.inf

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from canter.experiment.aggregate import Band, aggregate_curves
-from canter.experiment.comparing.aggregates import AGGREGATES, UNKNOWN, aggregate, thresholds_for
+from canter.experiment.comparing.aggregates import AGGREGATES, FEW_RUNS, UNKNOWN, aggregate, thresholds_for
 from canter.experiment.comparing.differences import differing_settings
 from canter.experiment.comparing.inputs import Runs, note_unlike, read_runs
 from canter.experiment.comparing.references import AS_THEY_ARE, Reference, read_references
@@ -20,7 +20,7 @@ from canter.experiment.comparing.verdicts import TaskResult, judge
 from canter.experiment.errors import RunError, shown, suggestion
 from canter.experiment.values import as_count, as_number, as_seed, number_advice
 
-_FEW_RUNS, _FEW_IN_ALL = 5, 10
+_FEW_IN_ALL = 10
 _MOST_METHODS, _MOST_RESAMPLES = 50, 200_000
 
 
@@ -148,7 +148,7 @@ def _note_weaknesses(tasks: Mapping[str, TaskResult]) -> None:
         counts = {task: len(result.scores[name]) for task, result in tasks.items()}
         if single := [task for task, count in counts.items() if count == 1]:
             note(f"{name} has one run{on(single)}, which gives a point estimate, and no interval or test.")
-        if few := [task for task, count in counts.items() if 1 < count < _FEW_RUNS]:
+        if few := [task for task, count in counts.items() if 1 < count < FEW_RUNS]:
             note(f"{name} has fewer than five runs{on(few)}, so its bootstrap intervals are too narrow.")
         elif not single and sum(counts.values()) < _FEW_IN_ALL:
             note(f"{name} has fewer than ten runs in all, so its bootstrap intervals are too narrow.")

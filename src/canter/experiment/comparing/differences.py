@@ -62,7 +62,11 @@ def differing_settings(runs: Mapping[str, Mapping[str, Sequence[Score]]]) -> lis
         known = {method: settings for method, settings in known.items() if settings}
         everything = [each for settings in known.values() for each in settings]
         for name in {name for each in everything for name in each}:
-            if any(each.get(name) != everything[0].get(name) for each in everything):
+            # The arguments of what is switched off are not a further difference.
+            concerned = [
+                each for each in everything if "." not in name or each.get(name.partition(".")[0]) is not False
+            ]
+            if any(each.get(name) != concerned[0].get(name) for each in concerned):
                 texts = {method: sorted({_text(each.get(name)) for each in some}) for method, some in known.items()}
                 values = tuple((method, " or ".join(text)) for method, text in texts.items())
                 found.setdefault((name, values), []).append(task)

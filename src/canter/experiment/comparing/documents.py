@@ -81,8 +81,13 @@ def as_records(data: Any, name: str) -> Table | None:
         return None
     entries = [(f"{name}, entry {number}", row) for number, entry in enumerate(data, start=1) for row in _spread(entry)]
     header = list({key: None for _, entry in entries for key in entry})
-    rows = [Row(place, [as_cell(entry.get(key, "")) for key in header]) for place, entry in entries]
+    rows = [Row(place, [_field(key, entry.get(key, "")) for key in header]) for place, entry in entries]
     return Table(name, list(map(str, header)), rows)
+
+
+def _field(key: Any, value: Any) -> str:
+    """A name that is null is missing, and a score that is null is a fault."""
+    return "" if value is None and role_of(str(key)) else as_cell(value)
 
 
 def _spread(entry: Mapping[Any, Any]) -> list[dict[Any, Any]]:

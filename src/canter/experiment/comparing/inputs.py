@@ -1,6 +1,7 @@
 """From what the user names to the runs of each method on each task."""
 
 import glob
+import itertools
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,7 +12,7 @@ from canter.experiment.comparing.documents import as_table, read_file
 from canter.experiment.comparing.folders import find_runs, is_log
 from canter.experiment.comparing.layouts import scores_in
 from canter.experiment.comparing.logs import scores_of
-from canter.experiment.comparing.names import game_of, meant_by, task_key, version_of
+from canter.experiment.comparing.names import game_of, looks_like_task, meant_by, task_key, version_of
 from canter.experiment.comparing.scores import SHORT, Reading, Score, listed, note
 from canter.experiment.errors import RunError, nearest, shown, suggestion
 from canter.experiment.text import distinct_tails
@@ -52,41 +53,48 @@ def read_runs(given: Sequence[Any], reading: Reading, exclude: Iterable[str] = (
 
 def _inputs(given: Sequence[Any]) -> list[_Input]:
     named: dict[str, list[Any]] = {}
-    unnamed: list[str] = []
-    for each in (item for entry in given for item in (entry if isinstance(entry, list | tuple) else [entry])):
-        if isinstance(each, Mapping):
-            for name, source in each.items():
-                are_paths = isinstance(source, list | tuple) and source and all(map(_is_path, source))
-                paths = source if are_paths else [source] if _is_path(source) else None
-                found = [source] if paths is None else [path for each in paths for path in _paths(os.fspath(each))]
-                named.setdefault(str(name), []).extend(found)
-        elif not _is_path(each):
-            raise RunError(
-                f"Expected a path, or a dict such as {{'ppo': {{'Pong': [20.1, 19.4]}}}}, not {shown(each)}."
-            )
-        elif isinstance(each, str) and (name := name_in(each)) is not None:
+    texts: list[str] = []
+    tables = []
+    for each in (item for entry in given for item in (entry if _are_paths(entry) else [entry])):
+        if isinstance(each, str) and (name := _name_in(each)) is not None:
             named.setdefault(name, []).extend(_paths(each.partition("=")[2]))
+        elif _is_path(each):
+            texts.append(os.fspath(each))
+        elif not isinstance(each, Mapping) or _is_by_task(each):
+            tables.append(each)
         else:
-            unnamed.append(os.fspath(each))
-    if not named and not unnamed:
-        raise RunError("There is nothing to compare. Name run folders or score files.")
+            for name, source in each.items():
+                if str(name) in named:
+                    raise RunError(f"{shown(name)} is the name of two inputs. The keys of a dict name the methods.")
+                paths = [source] if _is_path(source) else source if _are_paths(source) else []
+                named[str(name)] = [path for text in paths for path in _paths(os.fspath(text))] or [source]
     inputs = [_Input(name, True, sources) for name, sources in named.items()]
-    unnamed.sort()
-    for text, name in zip(unnamed, _names_of(unnamed)):
-        taken = {each.name for each in inputs}
-        free = next(
-            each for n in range(1, len(taken) + 2) if (each := name if n == 1 else f"{name} ({n})") not in taken
+    texts.sort()
+    for name, sources in [*zip(_names_of(texts), map(_paths, texts)), *(("scores", [table]) for table in tables)]:
+        numbered = (name if count == 1 else f"{name} ({count})" for count in itertools.count(1))
+        inputs.append(
+            _Input(next(free for free in numbered if all(free != each.name for each in inputs)), False, sources)
         )
-        inputs.append(_Input(free, False, _paths(text)))
+    if not inputs:
+        raise RunError("There is nothing to compare. Name run folders or score files.")
     _note_overlap(inputs)
     return inputs
+
+
+def _is_by_task(data: Mapping[Any, Any]) -> bool:
+    """Such as `{"Pong": [20.1, 19.4]}`, with no method's name around it."""
+    return all(looks_like_task(str(key)) and not (_is_path(each) or _are_paths(each)) for key, each in data.items())
+
+
+def _are_paths(value: Any) -> bool:
+    return isinstance(value, list | tuple) and all(map(_is_path, value))
 
 
 def _is_path(value: Any) -> bool:
     return isinstance(value, str | os.PathLike)
 
 
-def name_in(text: str) -> str | None:
+def _name_in(text: str) -> str | None:
     """That of NAME=PATH. A path may have such a sign too, as Ray's and Hydra's folders do."""
     name, equals, path = text.partition("=")
     return name.strip() if equals and name.strip() and path and not _matches(text) else None
@@ -153,12 +161,12 @@ def _check_distinct(scores: list[Score]) -> None:
         if score.run is not None:
             first = seen.setdefault((score.method, task_key(score.task), score.run), score)
             if first is not score:
-                what = " ".join(
-                    filter(None, [score.method and f"of {score.method}", score.task and f"on {score.task}"])
-                )
+                what = (f" of {score.method}" if score.method else "") + (f" on {score.task}" if score.task else "")
+                lacking = "task" if not score.task else "method" if not score.method else None
+                advice = f", or say in a column named {lacking} how the two differ" if lacking else ""
                 raise RunError(
-                    f"{score.place}: run {shown(score.run)} {what} is there twice (also "
-                    f"{first.place.rpartition(', ')[2]}). Delete one, or add a column named method if they are of two."
+                    f"{score.place}: run {shown(score.run)}{what} is there twice (also "
+                    f"{first.place.rpartition(', ')[2]}). Delete one{advice}."
                 )
 
 

@@ -11,6 +11,7 @@ from canter.experiment.comparing.documents import are_methods
 from canter.experiment.comparing.scores import EPISODES, Reading, Score, final_score, listed, note
 from canter.experiment.comparing.tables import Numbers, Row, Table, is_numeric
 from canter.experiment.errors import RunError, shown
+from canter.experiment.text import counted
 from canter.log.reading import Series
 from canter.log.spreadsheets import readings
 
@@ -31,8 +32,13 @@ def scores_in(table: Table, reading: Reading) -> list[Score]:
     clocks = layout.roles["step"][:1] + layout.roles["episode"][:1]
     numbers = Numbers(table, [*layout.scores, *clocks])
     runs: dict[tuple[str, ...], list[tuple[Row, Score]]] = {}
-    for row, score in _entries(table, layout, numbers):
-        runs.setdefault((score.method, score.task, score.run or ""), []).append((row, score))
+    entries = list(_entries(table, layout, numbers))
+    spellings = Counter(score.method for _, score in entries)
+    usual = {names.method_key(name): name for name in sorted(spellings, key=lambda name: (spellings[name], name))}
+    methods = {name: usual[names.method_key(name)] for name in spellings}
+    for row, score in entries:
+        key = methods[score.method], names.task_key(score.task), score.run or ""
+        runs.setdefault(key, []).append((row, score._replace(method=key[0])))
     if not runs:
         raise RunError(f"{table.name} has no scores.")
     varying = [at for at in clocks if any(len({row.cells[at] for row, _ in rows}) > 1 for rows in runs.values())]
@@ -70,6 +76,8 @@ def _layout(table: Table, reading: Reading) -> _Layout:
         role, count = names.role_of(name), sum(map(is_numeric, cells))
         if role == "run" and any(each % 1 for cell in cells for each in readings(cell).values()):
             role = None  # a task may be called "run"
+        elif role == "run" and all(map(names.looks_like_task, cells)):
+            role = "task"  # the corner of a pivot table names the columns
         if role is not None:
             roles[role].append(at)
         elif 2 * count >= len(cells) or names.is_score(name) or names.run_stem(name) == "":
@@ -205,6 +213,8 @@ def _guessed_kind(table: Table, columns: list[int], roles: dict[str, list[int]])
 def _entries(table: Table, layout: _Layout, numbers: Numbers) -> Iterator[tuple[Row, Score]]:
     """In a wide table an empty cell is a run that was not made, and in a long one it is a fault."""
     is_wide = len(layout.scores) > 1
+    if is_wide and (empty := sum(not row.cells[at] for row in table.rows for at in layout.scores)):
+        note(f"{table.name} has no score in {counted(empty, 'cell')}, so those runs are taken not to have been made.")
     for row in table.rows:
         labels = {role: " ".join(filter(None, (row.cells[at] for at in layout.roles[role]))) for role in _LABELS}
         if is_wide and not any(row.cells[at] for at in layout.scores):

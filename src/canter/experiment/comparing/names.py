@@ -75,6 +75,11 @@ def run_stem(name: str) -> str | None:
     return None if match is None or role_of(match["stem"]) == "task" else match["stem"]
 
 
+def method_key(method: str) -> str:
+    """The same for spellings that differ only by a slip in typing."""
+    return " ".join(_plain(method).casefold().rstrip(".").split())
+
+
 def looks_like_method(name: str) -> bool:
     return not _ALGORITHMS.isdisjoint(re.findall(r"[^\W_]+", name.casefold()))
 
@@ -90,7 +95,7 @@ def version_of(task: str) -> str:
 @functools.lru_cache(4096)
 def task_key(task: str) -> str:
     """The same for all spellings. An Atari game is one task in all its versions, and any other is one in each."""
-    name = _MODULE.sub("", _plain(task).casefold(), count=1)
+    name = _MODULE.sub("", _plain(task).casefold().rstrip("."), count=1)
     if match := _GAME.fullmatch(name):
         game = re.sub(r"[\W_]", "", match["game"])
         if game in _GAMES or match["kind"] or (match["suite"] or "").startswith("ale"):

@@ -38,6 +38,13 @@ text { font-size: 12px; fill: currentColor; } .tick { fill: var(--quiet); } .gri
 .point { stroke-width: 8; stroke-linecap: round; }
 .legend { display: flex; flex-wrap: wrap; gap: .2rem 1.2rem; list-style: none; padding: 0; margin: .5rem 0; }
 .legend svg { margin-right: .4rem; }
+@media (max-width: 40rem) {
+  .text { min-width: 6.5rem; overflow-wrap: anywhere; } th, td { padding: .3rem .4rem; }
+  table:has(.verdict) { width: 100%; font-size: .8rem; }
+  table:has(.verdict) tr { display: flex; flex-wrap: wrap; border-bottom: 1px solid var(--faint); }
+  table:has(.verdict) tr > * { flex: 1 0 4rem; border: 0; padding: .1rem .2rem; overflow-wrap: anywhere; }
+  table:has(.verdict) tr > .text { flex-basis: 100%; box-sizing: border-box; padding-left: 0; }
+}
 """
 
 

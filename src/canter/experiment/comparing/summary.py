@@ -3,13 +3,13 @@
 import math
 import textwrap
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from rich.cells import cell_len
 
 from canter.experiment.aggregate import Estimate
-from canter.experiment.comparing.aggregates import AGGREGATES
+from canter.experiment.comparing.aggregates import AGGREGATES, FEW_RUNS
 from canter.experiment.comparing.results import Comparison, PairResult
 from canter.experiment.comparing.scores import listed
 from canter.experiment.comparing.verdicts import VERDICTS, TaskResult, Tests
@@ -17,7 +17,7 @@ from canter.experiment.text import counted, number, printable
 from canter.log.spreadsheets import quote
 
 LABELS = {"iqm": "IQM", "median": "median", "mean": "mean", "optimality_gap": "optimality gap"}
-_WIDTH = 110
+_WIDTH, _MOST_SENTENCES = 110, 6
 _BASES = {
     "limit": "One method has the same score in every run on {}, so the limit of Welch's test is used.",
     "permutation": "Several methods have the same score in every run on {}, so a permutation test is used.",
@@ -36,11 +36,16 @@ class Section(NamedTuple):
 def figure(value: float) -> str:
     if not math.isfinite(value):
         return "-"
-    return f"{value:.3f}" if 0.1 <= abs(value) < 10 else f"{value:.3g}" if abs(value) >= 1e12 else number(value + 0.0)
+    return f"{value:.3g}" if abs(value) >= 1e12 else number(value + 0.0)
 
 
-def with_interval(estimate: Estimate) -> str:
-    value, low, high = map(figure, estimate)
+def scaled(value: float) -> str:
+    """Normalised scores and chances are published with three decimals."""
+    return f"{value:.3f}" if 0.01 <= abs(value) < 10 or value == 0 else figure(value)
+
+
+def with_interval(estimate: Estimate, written: Callable[[float], str] = figure) -> str:
+    value, low, high = map(written, estimate)
     return value if math.isnan(estimate.low) else f"{value} [{low}, {high}]"
 
 
@@ -78,6 +83,9 @@ def introduction(result: Comparison) -> list[str]:
             "Scores of unlike tasks are not averaged. For the IQM and the other aggregates, add --normalize atari, "
             "--normalize FILE, or --normalize none if they already share a scale."
         )
+    if options.margin is not None and result.pairs:
+        unit = "" if options.normalize in (None, "none") else " in normalised units"
+        lines.append(f"The margin of equivalence is {options.margin:g}{unit}.")
     return lines
 
 
@@ -86,7 +94,11 @@ def method_section(result: Comparison) -> Section | None:
         return None
     options, counts = result.options, result.options.normalize not in (None, "none") and len(result.tasks) > 1
     rows = [
-        [name, *(with_interval(getattr(method, key)) for key in keys), *[str(method.tasks_above_human)] * counts]
+        [
+            name,
+            *(with_interval(getattr(method, key), scaled) for key in keys),
+            *[str(method.tasks_above_human)] * counts,
+        ]
         for name, method in result.methods.items()
     ]
     remarks = [
@@ -106,11 +118,13 @@ def pair_section(result: Comparison, aggregates: Sequence[str] = ("iqm", "mean")
     rows = [
         [
             f"{pair.first} against {pair.second}",
-            *(with_interval(getattr(pair, key)) for key in ("probability_of_improvement", *keys)),
+            *(with_interval(getattr(pair, key), scaled) for key in ("probability_of_improvement", *keys)),
         ]
         for pair in result.pairs
     ]
-    remarks = [_overall(pair) for pair in result.pairs] if len(result.tasks) > 1 and len(result.pairs) <= 6 else []
+    fewest = min(len(scores) for task in result.tasks.values() for scores in task.scores.values())
+    can_conclude = len(result.tasks) > 1 and fewest >= FEW_RUNS
+    remarks = [_overall(pair) for pair in result.pairs] if can_conclude and len(result.pairs) <= _MOST_SENTENCES else []
     remarks.append(
         "P(improvement) is the chance that a run of the first beats a run of the second on the same task."
         + (" The other columns are the first's less the second's." if keys else "")
@@ -124,8 +138,6 @@ def _overall(pair: PairResult) -> str:
         return pair.first if estimate.low > even else pair.second if estimate.high < even else None
 
     both = f"{pair.first} and {pair.second}"
-    if math.isnan(pair.probability_of_improvement.low):
-        return f"{both} cannot be told apart with a single run of a task."
     by_iqm, by_wins = leader(pair.iqm, 0), leader(pair.probability_of_improvement, 0.5)
     wins = f"{by_wins} wins more often than not" if by_wins else "these runs do not show which wins more often"
     if math.isnan(pair.iqm.value):
@@ -148,8 +160,12 @@ def explanation(task: TaskResult) -> str:
     same = f"every run scored {figure(task.means[tests.highest].value)}" if tests.welch.basis == "constant" else ""
     if equivalence and equivalence.holds:
         return same or f"the means are within {figure(equivalence.margin)}"
-    needs = f"a gap of {gap} takes {_seeds(tests.seeds_needed)}" if tests.difference.value else "the means are equal"
-    return (same or needs) + (f"; equivalence takes {_seeds(equivalence.seeds_needed)}" if equivalence else "")
+    needs = f"it takes {_seeds(tests.seeds_needed)} to show a gap of {gap}"
+    if not tests.difference.value:
+        needs = same or "the means are equal"
+    if equivalence and tests.difference.value < equivalence.margin:
+        needs += f"; equivalence takes {_seeds(equivalence.seeds_needed)}"
+    return needs
 
 
 def _seeds(count: int | None) -> str:
@@ -170,16 +186,16 @@ def task_section(result: Comparison) -> Section:
 
 
 def _alone(result: Comparison) -> Section:
-    rows, scaled = [], result.options.normalize not in (None, "none")
+    rows, has_scale = [], result.options.normalize not in (None, "none")
     for name, task in result.tasks.items():
         (scores,), (mean,) = task.scores.values(), task.means.values()
         rows.append([name, str(len(scores)), with_interval(mean), figure(min(scores)), figure(max(scores))])
-        if scaled:
+        if has_scale:
             low, high = result.references[name]
-            rows[-1].append(figure((mean.value - low) / (high - low)))
+            rows[-1].append(scaled((mean.value - low) / (high - low)))
     remark = f"Scores are in each task's own units, with Student's {level(result)} interval of the mean."
     return Section(
-        "Tasks", ["task", "runs", "mean", "lowest", "highest", *["normalised mean"] * scaled], rows, [remark]
+        "Tasks", ["task", "runs", "mean", "lowest", "highest", *["normalised mean"] * has_scale], rows, [remark]
     )
 
 
@@ -207,11 +223,16 @@ def _task_remarks(result: Comparison) -> list[str]:
         f"{options.alpha:g}. Detectable is the smallest true gap that these runs would find four times in five. Seeds "
         "are for each method, and are rough, since they take the gap and the spread seen here for the true ones."
     )
-    if len(tests) > 1:
-        alone = sum(each.welch.p < options.alpha for each in tests.values())
+    alone = sum(each.welch.p < options.alpha for each in tests.values())
+    if alone > sum(task.verdict == "different" for task in result.tasks.values()):
         remarks.append(
             f"Without the correction {alone:,} would be called different, where chance alone gives "
             f"{options.alpha * len(tests):.2g} on average."
+        )
+    if any(task.verdict == "different" for task in result.tasks.values()):
+        remarks.append(
+            "The test takes scores to be about normal. Where some runs fail outright, or methods differ in spread, "
+            "it is wrong more often than it claims: confirm a verdict that matters on fresh seeds."
         )
     for basis, remark in _BASES.items():
         if some := [name for name, each in tests.items() if each.welch.basis == basis]:

@@ -16,6 +16,7 @@ LARGEST_FILE = 16 << 20
 _OTHER_KINDS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers", ".npy", ".npz", ".pkl", ".parquet", ".zip", ".gz", ".pdf")
 _NOT_FINITE = re.compile(r"[-+]?(nan|inf|infinity|\N{INFINITY})|n/?a|null|none|#[a-z/0]+[!?]?|[-\u2013\u2014]", re.I)
 _RULE = re.compile(r":?[-=]{3,}:?|:-+:?|-+:")
+_UNIT = re.compile(r"-|[(\[]\D*[)\]]|points|pts")
 _SAMPLE, _END = 1 << 16, "the end"
 
 
@@ -64,6 +65,9 @@ def csv_table(text: str, path: Path) -> Table:
     """Titles above the header, comments, empty rows and repeats of the header are passed over."""
     text = re.sub(r"\r\n?", "\n", text)
     delimiter = max(DELIMITERS, key=lambda each: _fit(text[:_SAMPLE], each))
+    first, *others = text[:_SAMPLE].strip().split("\n")
+    if delimiter == "," and "," not in first and all(map(readings, filter(None, others))):
+        delimiter = ";"  # one column, with decimal commas
     try:
         *lines, last = split_rows(f"{text}\n{_END}", path, delimiter)
     except ValueError as error:
@@ -76,6 +80,8 @@ def csv_table(text: str, path: Path) -> Table:
     rows = [row for row in rows if row.filled and not all(map(_RULE.fullmatch, row.filled)) and not _is_comment(row)]
     header, body = _parted(rows, path)
     body = [row for row in body if row.filled != [name for name in header if name]]
+    if body and len(body[0].filled) > 1 and all(map(_UNIT.fullmatch, body[0].filled)):
+        del body[0]
     while body and len(header) > 1 and len(body[-1].filled) == 1 and not is_numeric(body[-1].filled[0]):
         footnote = body.pop()
         note(f"{footnote.place} is passed over: it has only {shown(footnote.filled[0])}.")
@@ -112,9 +118,8 @@ def _parted(rows: list[Row], path: Path) -> tuple[list[str], list[Row]]:
     """The header is the last row that could be one before the first row of scores."""
     with_numbers = [row for row in rows if any(map(readings, row.cells))]
     if not with_numbers:
-        raise RunError(
-            f"{path} has no numbers in cells of their own. Part its columns with commas, semicolons or tabs."
-        )
+        advice = "" if len(rows) < 2 else " Each needs a cell of its own, between commas, semicolons or tabs."
+        raise RunError(f"{path} has no scores.{advice}")
     least = min(2, Counter(len(row.filled) for row in with_numbers).most_common(1)[0][0])
     header: Row | None = None
     for at, row in enumerate(rows):

@@ -33,7 +33,7 @@ def _gathered(scalars: Iterable[tuple[Any, int, str, float]]) -> list[Row]:
 
 
 def tensorboard_rows(paths: list[Path], wanted: Collection[str] | None = None) -> list[Row]:
-    """With `wanted`, events that have none of those keys may be passed over unchecked, which is many times as fast."""
+    """With `wanted`, events that have none of those keys may be passed over, and are then not checked."""
     sought = re.compile(b"" if wanted is None else "|".join(map(re.escape, {*wanted, *STEP_KEYS})).encode())
 
     def scalars() -> Iterator[tuple[Path, int, str, float]]:

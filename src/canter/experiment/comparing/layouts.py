@@ -34,7 +34,8 @@ def scores_in(table: Table, reading: Reading) -> list[Score]:
     runs: dict[tuple[str, ...], list[tuple[Row, Score]]] = {}
     entries = list(_entries(table, layout, numbers))
     spellings = Counter(score.method for _, score in entries)
-    usual = {names.method_key(name): name for name in sorted(spellings, key=lambda name: (spellings[name], name))}
+    by_merit = sorted(spellings, key=lambda name: (spellings[name], name.isascii(), -len(name), name.isupper(), name))
+    usual = {names.method_key(name): name for name in by_merit}
     methods = {name: usual[names.method_key(name)] for name in spellings}
     for row, score in entries:
         key = methods[score.method], names.task_key(score.task), score.run or ""

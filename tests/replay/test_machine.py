@@ -1,6 +1,7 @@
 """Code for other processors and platforms, and what a program does to the one that runs it."""
 
 import dataclasses
+import re
 import signal
 import time
 
@@ -68,6 +69,16 @@ def test_every_vector_width_is_right(monkeypatch, nbytes, registers):
     target = with_width(nbytes, registers)
     monkeypatch.setattr(jit, "host_target", lambda: target)
     agree(with_gradients(everything), arrays, grad=True, tolerance=20)
+
+
+def test_a_tile_of_three_vectors_stays_in_registers(monkeypatch):
+    """LLVM makes scalars of any other vector that a loop carries, which halved the speed of 400x300 layers."""
+    target, texts, load = with_width(64, 32), [], jit.load
+    monkeypatch.setattr(jit, "host_target", lambda: target)
+    monkeypatch.setattr(jit, "load", lambda text, target: texts.append(text) or load(text, target))
+    agree(lambda x, w: (x @ w.t(), x @ w[:40], x[:, :5].sum(0)), normal((13, 40), (44, 40)), tolerance=50)
+    carried = {int(lanes) for lanes in re.findall(r"phi <(\d+) x", "".join(texts))}
+    assert "<48 x float>" in "".join(texts) and carried and all(lanes.bit_count() == 1 for lanes in carried)
 
 
 @pytest.mark.skipif(not jit.host_target().is_x86, reason="needs an x86 processor")

@@ -256,13 +256,14 @@ class Function:
         """
         if isinstance(start, int) and isinstance(stop, int) and start + step >= stop:
             return body(start, state) if start < stop else state
+        lanes, state = [value.lanes for value in state], [*map(self._in_registers, state)]
         head, before, known = self.name("loop"), self._block, dict(self._known)
         self.lines.append(f"br label %{head}")
         self.start_block(head)
         initial = [start if isinstance(start, Value) else self.const(start), *state]
         index, *carried = phis = [Value(self, self.name("%v"), value.dtype, value.lanes) for value in initial]
         position = len(self.lines)
-        state = body(index, carried)
+        state = [*map(self._in_registers, body(index, [*map(self.resize, carried, lanes)]))]
         following = index + step
         self.lines[position:position] = [
             f"{phi.text} = phi {phi.type} [{first.text}, %{before}], [{later.text}, %{self._block}]"
@@ -271,7 +272,15 @@ class Function:
         self.lines.append(f"br {following < stop}, label %{head}, label %{head}.end")
         self.start_block(f"{head}.end")
         self._known = known
-        return state
+        return [*map(self.resize, state, lanes)]
+
+    def _in_registers(self, vector: Value) -> Value:
+        """Padded to a power of two. LLVM passes any other vector from block to block as separate scalars."""
+        lanes = 1 << (vector.lanes - 1).bit_length()
+        if lanes == vector.lanes:
+            return vector
+        unused = Value(self, "poison", vector.dtype, vector.lanes)
+        return self.shuffle(vector, unused, [min(position, vector.lanes) for position in range(lanes)])
 
     def repeat(self, start: Index, stop: Index, step: int, body: Callable[[Any], object]) -> None:
         """Runs `body(index)` over a range, which may be empty."""

@@ -30,6 +30,13 @@ def test_what_is_held_is_not_changed():
     assert plan.start.options["value_clip"] == "max" and not plan.end.normalize
 
 
+def test_an_option_held_under_the_name_of_its_wrappers_argument_stops_no_other():
+    plan = make_plan(common(normalize={"norm_reward": False}), "CartPole-v1", "sb3", "cleanrl", ())
+    trained = {arm.change.option for arm in plan.arms if arm.settings}
+    assert {"truncation", "norm_obs_counts_final"} <= trained
+    assert all(arm.change.option != "norm_reward" for arm in plan.arms)
+
+
 def test_an_option_that_is_called_idle_changes_no_bit():
     def weights(settings):
         return make_model(settings).learn(settings.steps).policy.parameters_to_vector().tobytes()

@@ -6,11 +6,12 @@ import warnings
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from canter.experiment.env_options import ENV_KEYS, flat_options
 from canter.experiment.errors import RunError, folded
 from canter.experiment.resolving import resolve_settings
 from canter.experiment.settings import Settings, differences
 from canter.experiment.tuning.ranges import spelled
-from canter.experiment.variants import OF_NORMALIZATION, resolved_variant, task_of_env
+from canter.experiment.variants import resolved_variant, task_of_env
 
 
 class Change(NamedTuple):
@@ -76,7 +77,7 @@ def make_plan(common: Common, env: str, start_name: str, end_name: str, only: Co
     old, new = (_values(common, settings) for settings in (start, end))
     changes = [Change(key, value, new[key]) for key, value in old.items() if new.get(key, value) != value]
     # A variant may derive one option from another, as CleanRL does its batch size, so each arm spells them all out.
-    pinned = {change.option: change.old for change in changes}
+    pinned = {change.option: change.old for change in changes if change.option not in ENV_KEYS}
     pinned |= {"batch_size": old["batch_size"]} if "batch_size" in old else {}
     chosen = [change for change in changes if not only or change.option in only]
     arms = [arm for change in chosen if (arm := _arm(common, start, pinned, change)) is not None]
@@ -87,8 +88,9 @@ def _values(common: Common, settings: Settings) -> dict[str, Any]:
     """Those of the variant's options that the user does not hold, as they are in this run."""
     source: dict[str, Any] = {"options": common.held, "imports": common.imports, "trust": common.trust}
     values = resolved_variant(str(settings.variant), task_of_env(settings.env, common.env_kwargs, **source))
-    left_out = {*map(folded, common.held), "normalize", *(() if settings.normalize else OF_NORMALIZATION)}
-    return {key: settings.options.get(key, value) for key, value in values.items() if key not in left_out}
+    left_out = {*map(folded, common.held), "normalize", *ENV_KEYS}
+    learner = {key: settings.options.get(key, value) for key, value in values.items() if key not in left_out}
+    return learner | flat_options(settings)  # those can be held under several names, and are then equal in both
 
 
 def _arm(common: Common, start: Settings, pinned: Mapping[str, Any], change: Change) -> Arm | None:

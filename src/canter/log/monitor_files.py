@@ -118,10 +118,18 @@ def start_time_in(heading: str) -> float | None:
     return float(match[1]) if (match := _T_START.search(heading)) else None
 
 
+def start_time_of(path: Path) -> float | None:
+    return start_time_in(_heading(path))
+
+
+def _heading(path: Path) -> str:
+    with path.open(encoding="utf-8", errors="replace") as file:
+        return file.read(4096)
+
+
 def env_id_of(path: Path) -> str | None:
     """The environment that a monitor file's first line names. A monitor that could not tell wrote None."""
-    with path.open(encoding="utf-8", errors="replace") as file:
-        match = _ENV_ID.search(file.read(4096))
+    match = _ENV_ID.search(_heading(path))
     return None if match is None or match[1].strip() in ("None", "null") else match[1].strip()
 
 

@@ -75,6 +75,29 @@ def test_monitor_files_with_names_of_their_own_are_runs_and_folders_may_name_the
     assert scores("a", "b", "c") == {"BankHeist": {"a": [1, 2], "b": [10, 20], "c": [100, 200]}}
 
 
+@pytest.mark.parametrize("name", ["{}/{}/monitor.csv", "{}_{}/monitor.csv", "{}_{}.monitor.csv"])
+@pytest.mark.parametrize("env", ["Hopper-v4", None])
+def test_runs_named_after_unlike_algorithms_are_unlike_methods(name, env):
+    for seed in (1, 2):
+        monitor("logs/" + name.format("PPO", seed), [seed], env)
+        monitor("logs/" + name.format("A2C", seed), [10 * seed], env)
+    assert scores("logs") == {env or "task": {"a2c": [10, 20], "ppo": [1, 2]}}
+    if env:
+        monitor("logs/" + name.format("AWR", 1), [7], env)
+        assert scores("logs")[env] == {"a2c": [10, 20], "AWR": [7], "ppo": [1, 2]}
+
+
+def test_runs_that_may_be_wrongly_pooled_are_named():
+    for seed in (1, 2):
+        monitor(f"a/lr_high/run{seed}/monitor.csv", [1])
+        monitor(f"a/lr_low/run{seed}/monitor.csv", [2])
+        monitor(f"b/{seed}.monitor.csv", [1, 2], start=100.0 * seed)
+        monitor(f"c/{seed}.monitor.csv", [1, 2], start=0.1 * seed)
+    assert "a/lr_high/run1 and a/lr_low/run1 are taken for seeds of one method" in " ".join(quick("a").notes)
+    assert "b/2.monitor.csv began after b/1.monitor.csv had ended" in " ".join(quick("b").notes)
+    assert not any("taken for" in note or "began after" in note for note in quick("a/lr_low", "c").notes)
+
+
 def test_the_zoos_tree_is_parted_by_algorithm_and_has_evaluations():
     for algo, env, seed in [
         (algo, env, seed) for algo in ("ppo", "a2c") for env in ("A-v0", "B-v1") for seed in (1, 2)

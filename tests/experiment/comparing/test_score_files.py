@@ -95,8 +95,12 @@ def test_a_file_reads_the_same_however_it_was_saved(save, change):
         RECORDS,
         "\n".join(map(json.dumps, RECORDS)),
         pd.DataFrame(RECORDS).to_json(),
+        LONG + "#Pong,2,-21",
+        "game,seed,ppo,ppo_std\nBankHeist,0,1250.5,1\nBankHeist,1,980,1\nPong,0,20,1\nPong,1,-3.25,1",
+        SCORES | {"seeds": [0, 1], "steps": 100_000},
+        "BankHeist,,Pong,\nseed 1,seed 2,seed 1,seed 2\n1250.5,980,20,-3.25",
     ],
-    ids=range(18),
+    ids=range(22),
 )
 def test_other_layouts_of_one_method(save, content):
     assert read(save(content)) == {"scores": SCORES}
@@ -116,8 +120,16 @@ def test_other_layouts_of_one_method(save, content):
         {"PPO": {"t": [1, 2]}, "TD3": {"t": [3, 4]}},
         {"t": {"PPO": [1, 2], "TD3": [3, 4]}},
         {"PPO": [1, 2], "TD3": [3, 4]},
+        ",PPO,,TD3,\ntask,1,2,3,4\nt,1,2,3,4",
+        "Results\ntask;PPO;;;TD3;;\n;seed 1;seed 2;mean;seed 1;seed 2;mean\nt;1;2;1,5;3;4;3,5",
+        "task,PPO,PPO,TD3,TD3\nseed,0,1,0,1\nt,1,2,3,4",
+        pd.DataFrame(
+            [[1, 2, 3, 4]],
+            pd.Index(["t"], name="task"),
+            pd.MultiIndex.from_product([["PPO", "TD3"], [0, 1]], names=["method", "seed"]),
+        ).to_csv(),
     ],
-    ids=range(11),
+    ids=range(15),
 )
 def test_several_methods_in_one_file(save, content):
     assert {method: [*tasks.values()] for method, tasks in read(save(content)).items()} == {
@@ -171,6 +183,12 @@ def test_episodes_and_points_of_a_curve_are_not_runs(save):
         ("game,mean,std\nPong,1,2", "no column of scores. It has only mean and std"),
         ("game,seed,train return,test return\nPong,0,1,2", "with --key"),
         ("Wall time,Step,Value\n1,10,3\n2,20,4", "points of one learning curve are not runs"),
+        ("game,step 1000,step 2000\nPong,1,2", "moments of one run are not runs"),
+        ("game,seed,episode_1,episode_2\nPong,0,1,2", "moments of one run are not runs"),
+        ("task,run,step,score\nt,0,1,1\nt,,2,2\nt,1,1,3\nt,,3,4", "line 3: the run is missing"),
+        ("task,run,score\nt,1,5\nt,1.0,6", "is there twice"),
+        ({"Pong": {"steps": [1, 2], "scores": [3, 4]}}, "unclear what its runs are"),
+        ([{"task": "t", "returns": [1, 2]}, {"task": "t", "returns": [3, 4]}], "episodes are not runs"),
         ("Pong,0,1\nPong,1,2", "no row that names its columns"),
         ("task run score\nPong 0 1", "no scores. Each needs a cell of its own"),
         ("task,score\nPöng,1".encode("cp1252"), "line 2: .* Save it as UTF-8"),
@@ -191,6 +209,17 @@ def test_episodes_and_points_of_a_curve_are_not_runs(save):
 def test_what_cannot_be_read_without_guessing_says_why(save, content, message):
     with pytest.raises(RunError, match=message):
         read(save(content))
+
+
+def test_one_methods_files_may_be_one_for_each_task_and_may_not_repeat_runs(save):
+    files = [save(scores, f"ppo_{task}.json") for task, scores in SCORES.items()]
+    assert read({"ppo": files}) == {"ppo": SCORES}
+    with pytest.warns(UserWarning, match="name no task, and are taken to be runs of the same one"):
+        read({"ppo": [save([1], "walker.json"), save([2], "hopper.json")]})
+    with pytest.raises(RunError, match=r"4 runs of .*old\.csv are in .*new\.csv too"):
+        read({"ppo": [save(LONG, "old.csv"), save(LONG + "Pong,2,7", "new.csv")]})
+    with pytest.warns(UserWarning, match="--steps and --episodes do not apply"):
+        read(save(LONG), steps=10)
 
 
 def test_a_workbook_and_a_huge_file_are_refused(save):

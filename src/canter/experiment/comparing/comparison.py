@@ -129,7 +129,7 @@ def _compared(
         )
         for name in names
     }
-    pairs = [PairResult(*pair, **estimates | withheld) for pair, estimates in found.differences.items()]
+    pairs = [PairResult(a, b, **estimates | withheld) for (a, b), estimates in found.differences.items()]
     margin = options.margin
     margins = None if margin is None else {task: margin * abs(high - low) for task, (low, high) in scales.items()}
     tasks = judge(raw, options.alpha, margins, options.confidence)

@@ -3,7 +3,7 @@
 import json
 import numbers
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -80,9 +80,24 @@ def as_records(data: Any, name: str) -> Table | None:
     if not (is_list(data) and len(data) and all(isinstance(entry, Mapping) for entry in data)):
         return None
     entries = [(f"{name}, entry {number}", row) for number, entry in enumerate(data, start=1) for row in _spread(entry)]
+    _check_lists(data, name)
     header = list({key: None for _, entry in entries for key in entry})
     rows = [Row(place, [_field(key, entry.get(key, "")) for key in header]) for place, entry in entries]
     return Table(name, list(map(str, header)), rows)
+
+
+def _check_lists(entries: Iterable[Mapping[Any, Any]], name: str) -> None:
+    """A list of scores is one task's runs. If a task has several such lists, each is more likely one run's episodes."""
+    seen: dict[tuple[str, ...], int] = {}
+    for number, entry in enumerate(entries, start=1):
+        if any(is_score(str(key)) and is_list(value) for key, value in entry.items()):
+            roles = {key: role_of(str(key)) for key in entry}
+            labels = tuple(sorted(f"{key}={entry[key]}" for key, role in roles.items() if role))
+            if (first := seen.setdefault(labels, number)) != number:
+                raise RunError(
+                    f"{name}: entries {first} and {number} both have a list of scores for one task. If those are runs, "
+                    "join the lists. If they are episodes, give each run's mean, since episodes are not runs."
+                )
 
 
 def _field(key: Any, value: Any) -> str:
@@ -147,6 +162,21 @@ def _as_run(label: Any, entry: Any) -> tuple[str, Any]:
     return str(next((entry[key] for key in entry if role_of(str(key)) == "run"), label)), entry[scores[0]]
 
 
+def _without_asides(data: Mapping[Any, Any], keys: tuple[str, ...], name: str) -> list[tuple[Any, Any]]:
+    """Keys such as `seeds` and `steps` are the names of neither tasks nor methods."""
+    kept = []
+    for key, value in data.items():
+        word, place = str(key).lower(), shown("/".join([*keys, str(key)]))
+        is_clock = role_of(word) in ("step", "episode") or word == "episodes"
+        if len(data) > 1 and is_list(value) and (is_clock or word in _WRAPPERS):
+            raise RunError(f"{name} has {place} beside other entries, so it is unclear what its runs are. {_SHAPES}")
+        if word in _ASIDES or (is_clock and not _is_nested(value)):
+            note(f"In {name}, {place} is passed over.")
+        else:
+            kept.append((key, value))
+    return kept
+
+
 def _leaves(data: Any, keys: tuple[str, ...], name: str) -> Iterator[tuple[tuple[str, ...], str, Any]]:
     """The names above each score, its run, and the score."""
     if not _is_nested(data):
@@ -155,7 +185,7 @@ def _leaves(data: Any, keys: tuple[str, ...], name: str) -> Iterator[tuple[tuple
     if keys and not len(data):
         note(f"{name} has no scores under {shown('/'.join(keys))}.")
     is_mapping = isinstance(data, Mapping)
-    items = [_as_run(*item) for item in (data.items() if is_mapping else enumerate(data))]
+    items = [_as_run(*item) for item in (_without_asides(data, keys, name) if is_mapping else enumerate(data))]
     are_nested = any(_is_nested(value) for _, value in items)
     runs = [key for key, _ in items if run_stem(key) == ""]
     are_runs = not is_mapping or (runs and all(key in runs or is_summary(key) for key, _ in items))

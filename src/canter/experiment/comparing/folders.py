@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from canter.experiment.comparing.names import game_of, looks_like_task, run_stem
+from canter.experiment.comparing.names import algorithms_in, run_stem, task_in
 from canter.experiment.comparing.scores import listed, note
 from canter.experiment.errors import RunError
 from canter.experiment.folder import Run, open_run, run_folder_of
@@ -23,7 +23,6 @@ _FORMATS = ("monitor", "csv", "json", "tensorboard")
 _MOST_FOLDERS = 50_000
 _CLEANRL = re.compile(r"(?P<task>.+?)__(?P<method>.+)__(?P<seed>\d+)__\d+")
 _SEED = re.compile(r"(?<![a-z])seed[\s_=-]*(\d+)", re.IGNORECASE)
-_ENV_ID = re.compile(r"(?<![A-Za-z0-9])[A-Z][A-Za-z0-9]*(-[A-Za-z0-9]+)*?-v\d+")
 _OF_TESTS = re.compile(r"(eval|evaluation|test)s?([_.-]?(envs?|logs?|monitors?))?", re.IGNORECASE)
 _ONE_ENV = re.compile(r"(^|[_.-])(env|rank|worker)[_-]?\d+$|(^|\.)\d+(\.\d+)?$")
 _PLAIN_FOLDERS = ("log", "logs", "tb", "tb_logs", "tensorboard", "monitor", "monitors", "train", "runs")
@@ -40,6 +39,8 @@ class Found(NamedTuple):
     method: str = ""
     seed: str | None = None
     run: Run | None = None
+    name: str = ""
+    """Its path below the input, where nothing else says what it is a run of."""
 
 
 def is_log(file: Path) -> bool:
@@ -137,16 +138,8 @@ def _foreign(path: Path, format: str, files: list[Path], root: Path) -> Found:
             return Found(path, format, files, parts[:-1], str(said["env"]), str(said["algo"]), seed)
     names = [*Path(os.path.abspath(root)).parts[-2:], *parts]
     task = next(filter(None, map(env_id_of, files_of(folder, "monitor") if format != "monitor" else files)), None)
-    task = task or next(filter(None, map(_task_in, reversed(names))), None)
-    task = task or "/".join(part for part in parts[:-1] if run_stem(part) is None)
+    task = task or next(filter(None, map(task_in, reversed(names))), None)
+    task = task or "/".join(part for part in parts[:-1] if run_stem(part) is None and not algorithms_in(part))
     seeds = [match[1] for part in parts if (match := _SEED.search(part))]
-    return Found(path, format, files, parts[:-1], task, "", seeds[-1] if seeds else None)
-
-
-def _task_in(name: str) -> str | None:
-    """An id or a game in a folder's name, as in `ppo_Hopper-v4_3` or `bank_heist_seed1`."""
-    if (match := _ENV_ID.search(name)) and looks_like_task(match[0]):
-        return match[0]
-    pieces = re.split(r"[\s_.-]+", name)
-    joined = ("".join(pieces[at : at + count]) for count in (3, 2, 1) for at in range(len(pieces)))
-    return next(filter(None, map(game_of, joined)), None)
+    name = re.sub(r"[._-]*monitor\.csv$", "", "/".join(parts), flags=re.IGNORECASE)
+    return Found(path, format, files, parts[:-1], task, "", seeds[-1] if seeds else None, name=name)

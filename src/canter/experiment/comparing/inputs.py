@@ -12,7 +12,16 @@ from canter.experiment.comparing.documents import as_table, read_file
 from canter.experiment.comparing.folders import find_runs, is_log
 from canter.experiment.comparing.layouts import scores_in
 from canter.experiment.comparing.logs import scores_of
-from canter.experiment.comparing.names import game_of, looks_like_task, meant_by, task_key, version_of
+from canter.experiment.comparing.names import (
+    game_of,
+    kind_of,
+    looks_like_task,
+    meant_by,
+    run_key,
+    task_in,
+    task_key,
+    version_of,
+)
 from canter.experiment.comparing.scores import SHORT, Reading, Score, listed, note
 from canter.experiment.errors import RunError, nearest, shown, suggestion
 from canter.experiment.text import distinct_tails
@@ -132,7 +141,8 @@ def _note_overlap(inputs: list[_Input]) -> None:
 
 
 def _scores(given: _Input, reading: Reading) -> list[Score]:
-    scores, found = [], []
+    tables: dict[str, list[Score]] = {}
+    found = []
     for source in given.sources:
         if isinstance(source, Path) and (source.is_dir() or is_log(source)):
             found += find_runs(source, reading.key)
@@ -144,7 +154,9 @@ def _scores(given: _Input, reading: Reading) -> list[Score]:
         if not (read := scores_in(table, reading)):
             raise RunError(f"No run in {table.name} has a score at step {reading.steps:,}.")
         _check_distinct(read)
-        scores += read
+        tables[table.name] = read
+    _check_no_copies(tables)
+    scores = _with_tasks(tables)
     places = Counter((each.files[0] if each.files else each.path).resolve() for each in found)
     if twice := [place for place, count in places.items() if count > 1]:
         raise RunError(f"{twice[0]} is given twice for {given.name}, and a run may count only once.")
@@ -155,11 +167,36 @@ def _scores(given: _Input, reading: Reading) -> list[Score]:
     return scores
 
 
+def _check_no_copies(tables: dict[str, list[Score]]) -> None:
+    """Two files may both count their runs from 0, but then those do not have the very same scores."""
+    runs = {
+        name: {(one.method, task_key(one.task), run_key(one.run)): one.value for one in read if one.run and one.task}
+        for name, read in tables.items()
+    }
+    for (name, first), (other, second) in itertools.combinations(runs.items(), 2):
+        shared = first.keys() & second.keys()
+        if len({first[run] for run in shared}) > 1 and all(first[run] == second[run] for run in shared):
+            raise RunError(f"{len(shared):,} runs of {name} are in {other} too, and a run may count only once.")
+
+
+def _with_tasks(tables: dict[str, list[Score]]) -> list[Score]:
+    """Several files of one method that name no task may be one for each task, or one for each batch of runs."""
+    nameless = [name for name, read in tables.items() if not read[0].task]
+    ends = {name: Path(name).with_suffix("").parts[-2:] for name in nameless} if len(nameless) > 1 else {}
+    tasks = {name: next(filter(None, map(task_in, reversed(end))), "") for name, end in ends.items()}
+    if len({kind_of("/".join(end)) for name, end in ends.items() if not tasks[name]}) > 1:
+        note(
+            f"{listed(name for name in ends if not tasks[name])} name no task, and are taken to be runs of the same "
+            "one. If they are not, give each a column named task."
+        )
+    return [score._replace(task=score.task or tasks.get(name, "")) for name, read in tables.items() for score in read]
+
+
 def _check_distinct(scores: list[Score]) -> None:
     seen: dict[tuple[str, str, str], Score] = {}
     for score in scores:
         if score.run is not None:
-            first = seen.setdefault((score.method, task_key(score.task), score.run), score)
+            first = seen.setdefault((score.method, task_key(score.task), run_key(score.run)), score)
             if first is not score:
                 what = (f" of {score.method}" if score.method else "") + (f" on {score.task}" if score.task else "")
                 lacking = "task" if not score.task else "method" if not score.method else None

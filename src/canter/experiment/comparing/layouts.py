@@ -16,7 +16,7 @@ from canter.log.reading import Series
 from canter.log.spreadsheets import readings
 
 _LABELS = ("method", "task", "run")
-_NOT_SCORES = ("random", "human", "episodes", "seeds", "runs", "n", "wall time", "time", "date")
+_NOT_SCORES = ("random", "human", "episodes", "seeds", "runs", "n", "wall time", "time", "date", "duration")
 
 
 class _Layout(NamedTuple):
@@ -38,12 +38,14 @@ def scores_in(table: Table, reading: Reading) -> list[Score]:
     usual = {names.method_key(name): name for name in by_merit}
     methods = {name: usual[names.method_key(name)] for name in spellings}
     for row, score in entries:
-        key = methods[score.method], names.task_key(score.task), score.run or ""
+        key = methods[score.method], names.task_key(score.task), names.run_key(score.run or "")
         runs.setdefault(key, []).append((row, score._replace(method=key[0])))
     if not runs:
         raise RunError(f"{table.name} has no scores.")
     varying = [at for at in clocks if any(len({row.cells[at] for row, _ in rows}) > 1 for rows in runs.values())]
     if not varying:
+        if reading.steps or reading.episodes:
+            note(f"{table.name} has one score for each run, so --steps and --episodes do not apply to it.")
         return [score for rows in runs.values() for _, score in rows]
     are_episodes = varying[-1] in layout.roles["episode"]
     if not (layout.roles["run"] or are_episodes or any("run" in said for said in layout.scores.values())):
@@ -51,6 +53,8 @@ def scores_in(table: Table, reading: Reading) -> list[Score]:
             f"{table.name} has several values of {table.header[varying[0]]} for one task, and no column that names the "
             "run. Add one, since the points of one learning curve are not runs. If rows are runs, delete that column."
         )
+    if unnamed := [row for rows in runs.values() for row, score in rows if layout.roles["run"] and not score.run]:
+        raise RunError(f"{unnamed[0].place}: the run is missing. Every row needs its own, also below merged cells.")
     found = (_over_time(rows, varying, numbers, are_episodes, reading) for rows in runs.values())
     return [score for score in found if score is not None]
 
@@ -134,6 +138,13 @@ def _score_columns(
             return {chosen[0]: {}}
         note(f"{table.name} has no column {shown(reading.key)}, so its scores are read as they would be without a key.")
     plain = [at for at in numeric if not names.is_summary(header[at]) and header[at].lower() not in _NOT_SCORES]
+    plain = [at for at in plain if not names.is_spread(header[at])]
+    moments = [header[at] for at in plain if names.role_of(names.run_stem(header[at]) or "") in ("step", "episode")]
+    if len(moments) > 1:
+        raise RunError(
+            f"{table.name} has the columns {listed(moments)}, and the moments of one run are not runs. Name the one "
+            "with the final scores with --key, or save a row for each, under task,run,step,score."
+        )
     # The mean of a run's episodes is its score, but the mean of a task's runs is not.
     centres = [at for at in numeric if names.is_centre(header[at])]
     is_by_run = bool(roles["run"]) or _has_repeats(table, roles)

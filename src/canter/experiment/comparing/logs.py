@@ -10,11 +10,11 @@ import numpy as np
 from canter.experiment.aggregate import RETURN_KEYS
 from canter.experiment.comparing.differences import disagreement, flat_settings
 from canter.experiment.comparing.folders import EVALUATION_KEY, Found
-from canter.experiment.comparing.names import task_key
+from canter.experiment.comparing.names import algorithms_in, kind_of, task_key
 from canter.experiment.comparing.scores import EPISODES, Reading, Score, final_score, listed, note
 from canter.experiment.errors import RunError, described
 from canter.experiment.text import counted
-from canter.log.monitor_files import env_id_of
+from canter.log.monitor_files import env_id_of, read_episodes, start_time_of
 from canter.log.reading import LogError, Series, has_logs, read_rows, series_in
 from canter.log.reading.finding import files_of, monitor_rows
 from canter.log.reading.rows import Row
@@ -28,6 +28,7 @@ _FRAME_SKIP = 4
 
 def scores_of(found: Sequence[Found], reading: Reading, name: str) -> list[Score]:
     """Their `method` is empty, unless they cannot all be seeds of one. `name` is the input's, for messages."""
+    found = _with_algorithms(found)
     try:
         scored = [(each, score) for each in _finished(found) if (score := _score(each, reading)) is not None]
     except LogError as error:
@@ -35,12 +36,35 @@ def scores_of(found: Sequence[Found], reading: Reading, name: str) -> list[Score
     if not scored:
         raise RunError(f"No run of {name} has logged a score{f' at step {reading.steps:,}' if reading.steps else ''}.")
     if (fault := _conflict(scored)) is None:
-        return [score for _, score in scored]
+        return _pooled(scored)
     for method_of in _ways_to_part(found):
         parted = [(each, score._replace(method=method_of(each))) for each, score in scored]
         if all(score.method for _, score in parted) and _conflict(parted) is None:
-            return [score for _, score in parted]
+            return _pooled(parted)
     raise RunError(fault)
+
+
+def _with_algorithms(found: Sequence[Found]) -> Sequence[Found]:
+    """SB3 names its logs `PPO_1` and `A2C_1`, and those are not two seeds of one method."""
+    methods = [" ".join(algorithms_in(each.name)) for each in found]
+    if len(set(methods) - {""}) < 2:
+        return found
+    methods = [each.method or method or kind_of(each.name) or each.name for each, method in zip(found, methods)]
+    return [each._replace(method=method) for each, method in zip(found, methods)]
+
+
+def _pooled(scored: list[tuple[Found, Score]]) -> list[Score]:
+    """Only their names can hint that other libraries' runs are of unlike settings or tasks."""
+    kinds: dict[tuple[str, str], dict[str, list[Found]]] = {}
+    for each, score in scored:
+        kinds.setdefault((score.method, task_key(score.task)), {}).setdefault(kind_of(each.name), []).append(each)
+    for by_kind in kinds.values():
+        if len(groups := [runs[0] for kind, runs in by_kind.items() if kind and len(runs) > 1]) > 1:
+            note(
+                f"{groups[0].path} and {groups[1].path} are taken for seeds of one method on one task. If they are "
+                "not, give each method as an input of its own, and name each run's folder after its task."
+            )
+    return [score for _, score in scored]
 
 
 def _ways_to_part(found: Sequence[Found]) -> list[Callable[[Found], str]]:
@@ -108,7 +132,7 @@ def _score(found: Found, reading: Reading) -> Score | None:
         quantity = f"the mean return of the last {counted(count, 'training episode')}"
     else:
         quantity = f"the last {key}" if window == 1 else f"the mean of the last {window:,} values of {key}"
-    settings = found.run and flat_settings(found.run.settings)
+    settings = flat_settings(found.run.settings) if found.run else None
     return Score("", found.task, None, final[0], str(found.path), final[1], quantity, settings)
 
 
@@ -124,6 +148,8 @@ def _logged(found: Found, reading: Reading) -> tuple[str, Series] | None:
     if found.run is None:
         is_monitor = found.format == "monitor"
         rows = monitor_rows(found.files) if is_monitor else read_rows(found.path, found.format, wanted=keys)
+        if is_monitor:
+            _note_if_in_turn(found.files)
         counts_frames = is_monitor and "NoFrameskip" in (env_id_of(found.files[0]) or "")
     else:
         rows, counts_frames = _own_rows(found, reading, keys), found.run.settings.atari
@@ -132,6 +158,18 @@ def _logged(found: Found, reading: Reading) -> tuple[str, Series] | None:
     key, series = series_in(rows, keys, found.path)
     is_in_frames = counts_frames and key.startswith("monitor/")
     return key, series._replace(steps=series.steps // _FRAME_SKIP) if is_in_frames else series
+
+
+def _note_if_in_turn(files: list[Path]) -> None:
+    """The environments of one run play at the same time."""
+    starts = sorted((start, file) for file in files if (start := start_time_of(file)) is not None)
+    if len(starts) > 1:
+        (start, first), (later, last) = starts[0], starts[-1]
+        if (episodes := read_episodes([str(first)])) and start + episodes[-1]["t"] < later:
+            note(
+                f"{last} began after {first} had ended, and they are read as one run, since they are only numbered. "
+                "If they are two, give each a folder, or a name such as seed1.monitor.csv."
+            )
 
 
 def _own_rows(found: Found, reading: Reading, keys: Sequence[str]) -> list[Row]:

@@ -13,8 +13,9 @@ _GAMES |= {"montezumasrevenge": "MontezumaRevenge", "upanddown": "UpNDown", "jam
 _GAME = re.compile(r"(?P<suite>ale[/_-]|atari\d*k?[/_: -])?(?P<game>.+?)(?P<kind>noframeskip|deterministic)?(-v\d+)?")
 _MODULE = re.compile(r"[\w.]+:(?=\S+-v\d+$)")
 _VERSION = re.compile(r"-v\d+$")
+_ENV_ID = re.compile(r"(?<![A-Za-z0-9])[A-Z][A-Za-z0-9]*(-[A-Za-z0-9]+)*?-v\d+")
 _ALGORITHMS = {*ALGORITHMS, "ppo2", "c51", "impala", "sb3", "cleanrl", "baselines", "tianshou", "rllib", "canter"}
-_ALGORITHMS |= {"baseline", "ours", "method", "algo", "algorithm", "agent"}
+_METHODS = _ALGORITHMS | {"baseline", "ours", "method", "algo", "algorithm", "agent"}
 _RUN = re.compile(
     r"(?P<stem>.*?)[\W_]*(?<![a-z])(?:seed|run|trial|rep|repeat|score|return|reward|[srx])[\W_]*\d+", re.I
 )
@@ -30,8 +31,8 @@ _ROLE_OF = {word: role for role, listed in _ROLES.items() for word in listed.spl
 _FILLERS = {"id", "name", "no", "nr", "num", "number", "index", "idx", "total", "global", "time", "atari", "training"}
 _SCORES = {"score", "scores", "return", "returns", "reward", "rewards", "rew", "value", "result", "performance"}
 _CENTRES = {"mean", "average", "avg", "median", "iqm", "total", "sum", "overall", "subtotal"}
-_SPREADS = {"std", "stdev", "stddev", "sd", "se", "sem", "stderr", "var", "variance", "deviation", "ci", "min", "max"}
-_SPREADS |= {"count"}
+_DEVIATIONS = {"std", "stdev", "stddev", "sem", "stderr", "variance", "deviation"}
+_SPREADS = _DEVIATIONS | {"sd", "se", "var", "ci", "min", "max", "count"}
 _QUALIFIERS = {"grand", "standard", "dev", "error", "human", "normalized", "normalised", "hns", "of", "all", "95"}
 
 
@@ -69,6 +70,16 @@ def is_summary(name: str) -> bool:
     return bool(found & (_CENTRES | _SPREADS)) and found <= _CENTRES | _SPREADS | _QUALIFIERS | _SCORES
 
 
+def is_spread(column: str) -> bool:
+    """Such as `PPO std`, which gives the spread of another column."""
+    return not _DEVIATIONS.isdisjoint(words(column)[-1:])
+
+
+def run_key(run: str) -> str:
+    """The same for `1`, `01` and `1.0`."""
+    return match[1] if (match := re.fullmatch(r"0*(\d+)(?:[.,]0+)?", run)) else run
+
+
 def run_stem(name: str) -> str | None:
     """What precedes the number in a run's name: nothing in `seed 3` or `3`, `PPO` in `PPO_seed3`. Else None."""
     match = _RUN.fullmatch(_plain(name)) or _NUMBERED.fullmatch(_plain(name))
@@ -81,7 +92,18 @@ def method_key(method: str) -> str:
 
 
 def looks_like_method(name: str) -> bool:
-    return not _ALGORITHMS.isdisjoint(re.findall(r"[^\W_]+", name.casefold()))
+    return not _METHODS.isdisjoint(re.findall(r"[^\W_]+", name.casefold()))
+
+
+def algorithms_in(name: str) -> list[str]:
+    """The algorithms and libraries that a folder or a file is named after, as in `sb3/PPO_1`."""
+    return list(dict.fromkeys(word for word in re.findall(r"[^\W_]+", name.casefold()) if word in _ALGORITHMS))
+
+
+def kind_of(name: str) -> str:
+    """What the names of one method's runs have in common: `lr_high` for `lr_high/seed_3`."""
+    pieces = (piece if (stem := run_stem(piece)) is None else stem for piece in name.split("/"))
+    return "/".join(filter(None, (re.sub(r"\d+", "", piece).strip("_-. ") for piece in pieces)))
 
 
 def looks_like_task(name: str) -> bool:
@@ -116,3 +138,12 @@ def meant_by(key: str, keys: Iterable[str]) -> list[str]:
     if key in others:
         return [key]
     return [other for other in others if _VERSION.sub("", other) == key or other == _VERSION.sub("", key)]
+
+
+def task_in(name: str) -> str | None:
+    """An id or a game in a folder's or a file's name, as in `ppo_Hopper-v4_3` or `bank_heist_seed1`."""
+    if (match := _ENV_ID.search(name)) and looks_like_task(match[0]):
+        return match[0]
+    pieces = re.split(r"[\s_.-]+", name)
+    joined = ("".join(pieces[at : at + count]) for count in (3, 2, 1) for at in range(len(pieces)))
+    return next(filter(None, map(game_of, joined)), None)

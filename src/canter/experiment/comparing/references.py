@@ -12,8 +12,8 @@ from canter.experiment.comparing.scores import listed, note
 from canter.experiment.comparing.tables import Numbers, Row, Table, is_numeric
 from canter.experiment.errors import RunError, nearest, shown
 
-_LOW, _HIGH = ("random", "min", "minimum", "low", "lower", "worst"), ("human", "expert", "max", "maximum", "high")
-_HIGH += ("upper", "best", "optimal")
+_LOW = ("random", "min", "minimum", "low", "lower", "worst")
+_HIGH = ("human", "expert", "max", "maximum", "high", "upper", "best", "optimal")
 _NEEDS = "It needs the columns task, random and human (or min and max)."
 
 
@@ -98,7 +98,7 @@ def _in_table(table: Table) -> dict[str, Reference]:
     ]
     if not tasks or len(low) != 1 or len(high) != 1 or low == high:
         raise RunError(f"{table.name} has the columns {listed(map(shown, table.header))}. {_NEEDS}")
-    numbers, found, places = Numbers(table, low + high), {}, {}
+    numbers, found, places = Numbers(table, low + high), {}, dict[str, str]()
     for row in table.rows:
         if not (task := row.cells[tasks[0]]):
             raise RunError(f"{row.place}: the task is missing.")

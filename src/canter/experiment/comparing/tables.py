@@ -1,12 +1,13 @@
 """A CSV file as a header and rows of text, and the numbers in its cells."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from canter.experiment.comparing.names import looks_like_task, role_of
+from canter.experiment.comparing.names import is_summary, looks_like_task, role_of, run_stem
 from canter.experiment.comparing.scores import note
 from canter.experiment.errors import RunError, described, shown
 from canter.experiment.yaml_files import read_text
@@ -18,6 +19,7 @@ _NOT_FINITE = re.compile(r"[-+]?(nan|inf|infinity|\N{INFINITY})|n/?a|null|none|#
 _RULE = re.compile(r":?[-=]{3,}:?|:-+:?|-+:")
 _UNIT = re.compile(r"-|[(\[]\D*[)\]]|points|pts")
 _SAMPLE, _END = 1 << 16, "the end"
+_MOST_TITLES = 20
 
 
 class Row(NamedTuple):
@@ -78,7 +80,7 @@ def csv_table(text: str, path: Path) -> Table:
         raise RunError(f"{path} has a quote that is never closed, somewhere below line {last.line}.")
     rows = [Row(f"{path}, line {line.line}", [unquote(cell).strip() for cell in line.cells]) for line in lines]
     rows = [row for row in rows if row.filled and not all(map(_RULE.fullmatch, row.filled)) and not _is_comment(row)]
-    header, body = _parted(rows, path)
+    header, body = _parted(_with_one_header(rows), path)
     body = [row for row in body if row.filled != [name for name in header if name]]
     if body and len(body[0].filled) > 1 and all(map(_UNIT.fullmatch, body[0].filled)):
         del body[0]
@@ -105,6 +107,9 @@ def _fit(text: str, delimiter: str) -> tuple[bool, int, bool]:
 
 def _is_comment(row: Row) -> bool:
     first, *rest = row.filled
+    if first.startswith("#") and looks_like_task(first.lstrip("# ")):
+        note(f"{row.place} is passed over, since it begins with #.")
+        return True
     return (
         first.startswith("#") and not is_numeric(first) and not any(is_numeric(cell) or role_of(cell) for cell in rest)
     )
@@ -112,6 +117,37 @@ def _is_comment(row: Row) -> bool:
 
 def _width(row: Row) -> int:
     return max(at for at, cell in enumerate(row.cells, start=1) if cell)
+
+
+def _with_one_header(rows: list[Row]) -> list[Row]:
+    """Names over several columns each, with those columns' runs in the row below, become `PPO run 1` and so on."""
+    for at, (upper, lower) in enumerate(itertools.pairwise(rows[:_MOST_TITLES])):
+        width = max(_width(upper), _width(lower))
+        above, below = ((row.cells + [""] * width)[:width] for row in (upper, lower))
+        start = next((column for column, cell in enumerate(below) if run_stem(cell) == ""), width)
+        groups = above[start:]
+        for column in range(1, len(groups)):  # a merged cell is saved as its first
+            groups[column] = groups[column] or groups[column - 1]
+        spans = Counter(groups)
+        if (
+            len(spans) > 1
+            and all(name and span > 1 and not is_numeric(name) for name, span in spans.items())
+            and all(run_stem(cell) == "" or is_summary(cell) for cell in below[start:])
+            and all(not cell or role_of(cell) for cell in above[:start] + below[:start])
+            and (start or not all(map(is_numeric, below)))
+        ):
+            # The corner of a data frame names its two rows of columns, and a third row names the rest.
+            rest, corner = rows[at + 2 :], [cell or over for over, cell in zip(above[:start], below[:start])]
+            if rest and _width(rest[0]) <= start and all(map(role_of, rest[0].filled)):
+                corner = (rest.pop(0).cells + [""] * start)[:start]
+            elif corner and role_of(corner[-1]) == "run":
+                corner[-1] = above[start - 1] if role_of(above[start - 1]) == "task" else ""
+            runs = [
+                cell if is_summary(cell) else f"{name} run {re.sub(r'[^0-9]', '', cell)}"
+                for name, cell in zip(groups, below[start:])
+            ]
+            return [*rows[:at], Row(lower.place, corner + runs), *rest]
+    return rows
 
 
 def _parted(rows: list[Row], path: Path) -> tuple[list[str], list[Row]]:

@@ -324,3 +324,13 @@ def test_the_57_games_are_those_that_ale_has():
     games = read_references("atari").by_task
     assert len(games) == 57 and set(map(task_key, games)) <= set(map(task_key, ale_py.roms.get_all_rom_ids()))
     assert all(random < human for random, human in games.values())
+
+
+@pytest.mark.parametrize(("name", "first", "second"), [("remark", "wide", "deep"), ("lr", "0.1", "0.2")])
+def test_an_unknown_column_that_makes_groups_is_not_pooled(save, name, first, second):
+    def table(*values):
+        return f"task,{name},score\n" + "".join(f"Pong,{value},{score}\n" for score, value in enumerate(values))
+
+    with pytest.raises(RunError, match=f"the column '{name}' divides"):
+        read(save(table(first, first, second, second)))
+    assert len(compare(save(table(first, first, first))).tasks["Pong"].scores["scores"]) == 3

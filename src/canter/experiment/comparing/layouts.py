@@ -96,9 +96,25 @@ def _layout(table: Table, reading: Reading) -> _Layout:
         roles["task"] = whole[:1]
     scores = _score_columns(table, numeric, roles, reading)
     used = {*scores, *(at for columns in roles.values() for at in columns)}
-    if unused := [header[at] or f"number {at + 1}" for at in sorted({*numeric, *texts} - used)]:
-        note(f"In {table.name}, these columns are passed over: {listed(unused)}.")
+    unused = {at: header[at] or f"number {at + 1}" for at in sorted({*numeric, *texts} - used)}
+    for at, name in unused.items():
+        if not (roles["run"] or roles["step"] or roles["episode"]) and _makes_groups(table, at, roles):
+            raise RunError(
+                f"{table.name}: the column {shown(name)} divides a task's rows into groups, which may not be runs of "
+                "one method. Rename it to method to compare the groups, or delete it to pool them."
+            )
+    if unused:
+        note(f"In {table.name}, these columns are passed over: {listed(unused.values())}.")
     return _Layout(roles, scores)
+
+
+def _makes_groups(table: Table, column: int, roles: dict[str, list[int]]) -> bool:
+    """Whether in some task it has several values, and each of them in several rows."""
+    counts: dict[tuple[str, ...], Counter[str]] = {}
+    for row in table.rows:
+        labels = tuple(row.cells[at] for at in roles["method"] + roles["task"])
+        counts.setdefault(labels, Counter())[row.cells[column]] += 1
+    return any(len(values) > 1 and min(values.values()) > 1 for values in counts.values())
 
 
 def _is_index(name: str, at: int, cells: list[str]) -> bool:

@@ -2,7 +2,6 @@
 
 import json
 import math
-import signal
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,6 +11,7 @@ from canter.cli import parameters as given
 from canter.cli.environment import EnvKwargs, Imports
 from canter.cli.loading import load_pytorch
 from canter.cli.output import complain, counted, for_shell, number, say, say_facts, say_table
+from canter.cli.signals import signal_behind
 from canter.experiment.errors import RunError
 from canter.experiment.tuning.ranges import spelled
 from canter.experiment.values import parse_env_kwargs
@@ -83,9 +83,7 @@ def ablate(
             **numbers,
         )
     except (KeyboardInterrupt, SystemExit) as stop:
-        if isinstance(stop, SystemExit) and stop.code != 128 + signal.SIGTERM:
-            raise
-        by = signal.SIGINT if isinstance(stop, KeyboardInterrupt) else signal.SIGTERM
+        by = signal_behind(stop)
         complain("stopped", f"by {by.name}. The same command goes on.")
         raise typer.Exit(128 + by) from None
     is_drawn = _draw(result)

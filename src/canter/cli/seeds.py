@@ -13,6 +13,7 @@ import typer
 
 from canter.cli.output import complain, counted, for_shell, number, say, say_facts, say_table
 from canter.cli.plot import draw_after_training
+from canter.cli.signals import signal_behind
 from canter.experiment.aggregate import estimate
 from canter.experiment.algorithms import ALGORITHMS
 from canter.experiment.curves import Group
@@ -72,12 +73,8 @@ def _launch(jobs: list[RunJob], launcher: Any) -> tuple[dict[Path, str], signal.
             for _ in jobs:
                 if (outcome := pool.next_outcome()).error is not None:
                     errors[outcome.job.folder] = outcome.error
-    except KeyboardInterrupt:
-        return errors, signal.SIGINT
-    except SystemExit as stop:
-        if stop.code != 128 + signal.SIGTERM:
-            raise
-        return errors, signal.SIGTERM
+    except (KeyboardInterrupt, SystemExit) as stop:
+        return errors, signal_behind(stop)
     return errors, None
 
 

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import signal
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,6 +10,7 @@ import typer
 from canter.cli import parameters as given
 from canter.cli.environment import EnvKwargs, Imports
 from canter.cli.output import counted, for_shell, number, say, say_facts, say_table
+from canter.cli.signals import signal_behind
 from canter.experiment import tuning
 from canter.experiment.algorithms import ALGORITHMS, algorithm_name
 from canter.experiment.errors import RunError, shown
@@ -102,9 +102,9 @@ def tune(
             **counts,
         )
     except (KeyboardInterrupt, SystemExit) as stop:
-        if report.search is None or (isinstance(stop, SystemExit) and stop.code != 128 + signal.SIGTERM):
+        if report.search is None:
             raise
-        by = signal.SIGINT if isinstance(stop, KeyboardInterrupt) else signal.SIGTERM
+        by = signal_behind(stop)
         with contextlib.suppress(BrokenPipeError):  # Ctrl-C ends a `tee` too
             report.conclude(report.search.result(), f"Stopped by {by.name}")
         raise typer.Exit(128 + by) from None

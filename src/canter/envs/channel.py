@@ -1,8 +1,10 @@
 """Numbered messages between two processes, over a stream that stays in step wherever an exception lands."""
 
+import os
 import select
 import socket
 import struct
+import weakref
 
 _HEADER = struct.Struct("<QQ")
 """A message's number and length."""
@@ -96,3 +98,16 @@ class Channel:
             self.has_ended = True
         else:
             self.has_ended = not self._incoming[-1]
+
+
+PARENT_ENDS: weakref.WeakSet[Channel] = weakref.WeakSet()
+"""A forked child closes its copies. One would hide the parent's death from a worker, and could take its replies."""
+
+
+def _after_fork() -> None:
+    for channel in PARENT_ENDS:
+        channel.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -8,30 +8,17 @@ import pickle
 import socket
 import time
 import warnings
-import weakref
 from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
 import gymnasium as gym
 
-from canter.envs.channel import Channel
+from canter.envs.channel import PARENT_ENDS, Channel
 from canter.envs.host import CloudpickleWrapper, Recipe, encode, serve
 from canter.envs.processes import LIVENESS_PERIOD_S, Child, Family, WorkerDiedError, WorkerTraceback, at_end, wait_until
 
 __all__ = ["CloudpickleWrapper", "Crew", "Worker", "WorkerDiedError", "WorkerTraceback", "answered", "results"]
-
-_channels: weakref.WeakSet[Channel] = weakref.WeakSet()
-
-
-def _after_fork() -> None:
-    """A copy of the parent's end would hide its death from a worker, and could take replies that are meant for it."""
-    for channel in _channels:
-        channel.close()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
 
 
 class Worker:
@@ -139,7 +126,7 @@ class Crew:
 
     def start(self, index: int, make_env: Callable[[], gym.Env]) -> Worker:
         near, far = socket.socketpair()
-        _channels.add(channel := Channel(near))
+        PARENT_ENDS.add(channel := Channel(near))
         try:
             with far:
                 arguments = index, far, Recipe(make_env)

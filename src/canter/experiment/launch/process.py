@@ -4,20 +4,18 @@ import contextlib
 import gc
 import multiprocessing
 import multiprocessing.connection
-import os
 import re
 import signal
 import socket
 import sys
 import threading
 import warnings
-import weakref
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from canter.envs.channel import Channel
+from canter.envs.channel import PARENT_ENDS, Channel
 from canter.envs.processes import Family, wait_until
 from canter.experiment.launch.messages import Failed
 
@@ -25,17 +23,6 @@ _EXIT_S = 3.0
 """For an idle worker to end by itself."""
 _MOST_READS = 256
 """In one go, so that a job which prints without end cannot keep its parent from the others."""
-_channels: weakref.WeakSet[Channel] = weakref.WeakSet()
-
-
-def _after_fork() -> None:
-    """A copy of the parent's ends would keep a worker from seeing them close."""
-    for channel in _channels:
-        channel.close()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
 
 
 def can_fork() -> bool:
@@ -57,7 +44,7 @@ class WorkerProcess:
         self.death: Failed | None = None
         (down, far_down), (up, far_up) = socket.socketpair(), socket.socketpair()
         self._down, self._up = Channel(down), Channel(up)
-        _channels.update((self._down, self._up))
+        PARENT_ENDS.update((self._down, self._up))
         context: Any = multiprocessing.get_context(start_method)
         # It is no daemon, since a daemon may have no children.
         process = context.Process(target=_work, args=(far_down, far_up, scratch), name="canter-worker")

@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 
 from hypothesis import HealthCheck, settings
@@ -10,6 +11,8 @@ os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 if "CANTER_CACHE_DIR" not in os.environ:  # the suite neither reads nor fills the user's own code cache
     _cache = tempfile.TemporaryDirectory(prefix="canter-test-cache-")
     os.environ["CANTER_CACHE_DIR"] = _cache.name
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
 
 _common = dict(deadline=None, database=None, suppress_health_check=list(HealthCheck))
 settings.register_profile("quick", max_examples=25, derandomize=True, **_common)

@@ -1,4 +1,5 @@
 import functools
+import mmap
 import os
 import signal
 
@@ -19,8 +20,11 @@ def test_the_fuzzer_sees_each_kind_of_fault(monkeypatch):
     def unnamed(_):
         raise fuzzing.ArchiveError("it is damaged")
 
+    def greedy(_):  # in new pages: the heap may have room that is resident already
+        mmap.mmap(-1, 40 << 20).write(b"x" * (40 << 20))
+
     monkeypatch.setattr(fuzzing, "MOST_BYTES", 20 << 20)
-    readers = [lambda _: {}["key"], unnamed, lambda _: signal.raise_signal(signal.SIGKILL), lambda _: b"x" * (40 << 20)]
+    readers = [lambda _: {}["key"], unnamed, lambda _: signal.raise_signal(signal.SIGKILL), greedy]
     faults = fuzzing.run(lambda number: fuzzing.Sample("case", b"", readers[number]), 4).faults
     for fault, sign in zip(faults, ["KeyError", "no name", "ended with -9", "it took"], strict=True):
         assert sign in fault

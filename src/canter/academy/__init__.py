@@ -1,0 +1,1 @@
+"""Agents, brains and curricula, in Python and with Unity (docs/academy.md)."""

@@ -1,0 +1,1 @@
+"""Each algorithm as the trainer of one brain."""

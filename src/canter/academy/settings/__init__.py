@@ -1,0 +1,1 @@
+"""The settings of `canter learn`, from either of the ML-Agents formats and from flags."""

@@ -1,12 +1,20 @@
 """The settings of a run, resolved, under ML-Agents' present names and with its defaults."""
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 from canter.academy.samplers import Sampler
+from canter.experiment.errors import RunError, nearest, shown
 
 ScheduleName = Literal["linear", "constant"]
+StepUnit = Literal["agent_steps", "exchanges"]
+Measure = Literal["reward", "progress"]
+
+
+class SettingsWarning(UserWarning):
+    """A setting has no effect, or may not mean what was meant."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +64,17 @@ class SACSettings:
 
 
 @dataclass(frozen=True)
+class CloningSettings:
+    """Of the trainers `online_bc`, which needs `brain_to_imitate`, and `offline_bc`, which needs `demo_path`."""
+
+    batch_size: int = 64
+    batches_per_epoch: int = 10
+    learning_rate: float = 3e-4
+    brain_to_imitate: str | None = None
+    demo_path: str | None = None
+
+
+@dataclass(frozen=True)
 class SignalSettings:
     gamma: float = 0.99
     strength: float = 1.0
@@ -63,11 +82,51 @@ class SignalSettings:
 
 
 @dataclass(frozen=True)
+class CuriositySettings(SignalSettings):
+    learning_rate: float = 3e-4
+
+
+@dataclass(frozen=True)
+class RNDSettings(SignalSettings):
+    learning_rate: float = 1e-4
+
+
+@dataclass(frozen=True, kw_only=True)
+class GAILSettings(SignalSettings):
+    demo_path: str
+    learning_rate: float = 3e-4
+    use_actions: bool = False
+    use_vail: bool = False
+
+
+@dataclass(frozen=True)
+class BehavioralCloningSettings:
+    """An extra loss. `batch_size` and `num_epoch` are the trainer's where they are None."""
+
+    demo_path: str
+    strength: float = 1.0
+    steps: int = 0
+    samples_per_update: int = 0
+    batch_size: int | None = None
+    num_epoch: int | None = None
+
+
+@dataclass(frozen=True)
+class SelfPlaySettings:
+    save_steps: int = 20_000
+    team_change: int = 100_000
+    swap_steps: int = 2000
+    window: int = 10
+    play_against_latest_model_ratio: float = 0.5
+    initial_elo: float = 1200.0
+
+
+@dataclass(frozen=True)
 class BehaviorSettings:
-    """:param step_unit: what `max_steps` and `summary_freq` count. It is "exchanges" in the old flat format."""
+    """:param step_unit: what `max_steps`, `summary_freq` and `checkpoint_interval` count."""
 
     trainer_type: str = "ppo"
-    hyperparameters: PPOSettings | SACSettings = PPOSettings()
+    hyperparameters: PPOSettings | SACSettings | CloningSettings = PPOSettings()
     network_settings: NetworkSettings = NetworkSettings()
     reward_signals: Mapping[str, SignalSettings] = field(default_factory=lambda: {"extrinsic": SignalSettings()})
     max_steps: int = 500_000
@@ -78,13 +137,15 @@ class BehaviorSettings:
     even_checkpoints: bool = False
     threaded: bool = False
     init_path: str | None = None
-    step_unit: Literal["agent_steps", "exchanges"] = "agent_steps"
+    step_unit: StepUnit = "agent_steps"
+    behavioral_cloning: BehavioralCloningSettings | None = None
+    self_play: SelfPlaySettings | None = None
 
 
 @dataclass(frozen=True)
 class CompletionCriteria:
     behavior: str
-    measure: Literal["reward", "progress"] = "reward"
+    measure: Measure = "reward"
     threshold: float = 0.0
     min_lesson_length: int = 0
     signal_smoothing: bool = True
@@ -96,6 +157,17 @@ class Lesson:
     name: str
     value: Sampler
     completion_criteria: CompletionCriteria | None = None
+
+
+@dataclass(frozen=True)
+class BrainCurriculum:
+    """One file of the old curriculum folder. Each parameter has one more value than there are thresholds."""
+
+    measure: Measure
+    thresholds: tuple[float, ...]
+    min_lesson_length: int
+    signal_smoothing: bool
+    parameters: Mapping[str, tuple[float, ...]]
 
 
 @dataclass(frozen=True)
@@ -135,6 +207,8 @@ class CheckpointSettings:
     force: bool = False
     initialize_from: str | None = None
     inference: bool = False
+    lesson: int | None = None
+    """The lesson that curricula start in. None is the first, or on resuming the one that was reached."""
 
 
 @dataclass(frozen=True)
@@ -153,3 +227,36 @@ class RunSettings:
     checkpoint_settings: CheckpointSettings = CheckpointSettings()
     torch_settings: TorchSettings = TorchSettings()
     debug: bool = False
+    curriculum: Mapping[str, BrainCurriculum] = field(default_factory=dict)
+    """By brain."""
+
+    def behavior(self, name: str) -> BehaviorSettings:
+        """The settings of a brain, whose name may end in Unity's `?team=0`."""
+        name = without_team(name)
+        if name in self.behaviors:
+            return self.behaviors[name]
+        if self.default_settings is not None:
+            return self.default_settings
+        match = nearest(name, self.behaviors)
+        raise RunError(
+            f"The config has no settings for the behavior {shown(name)}: it lists {', '.join(self.behaviors) or 'none'}. "
+            + (f"Rename {match}, or add" if match else "Add")
+            + " a section of that name, or default_settings."
+        )
+
+    def check_brains(self, seen: Collection[str]) -> None:
+        """Warns of the sections that no brain has the name of."""
+        names = {without_team(name) for name in seen}
+        unused = [name for name in self.behaviors if name not in names]
+        if not unused:
+            return
+        listed = ", ".join(unused[:5]) + (f" and {len(unused) - 5} more" if len(unused) > 5 else "")
+        message = f"The config's settings for {listed} are unused: no brain of that name has been seen."
+        for name in sorted(names - set(self.behaviors)):
+            match = nearest(name, unused)
+            message += f" {name} has the default settings" + (f": is {match} meant for it?" if match else ".")
+        warnings.warn(message, SettingsWarning, stacklevel=2)
+
+
+def without_team(name: str) -> str:
+    return name.partition("?team=")[0]

@@ -18,6 +18,7 @@ _ROW_WISE_LAYERS = frozenset(
         *(nn.Linear, nn.LayerNorm, nn.RMSNorm, nn.Identity, nn.Sequential, nn.ModuleDict, nn.ModuleList),
         *(nn.Tanh, nn.ReLU, nn.ReLU6, nn.LeakyReLU, nn.PReLU, nn.ELU, nn.CELU, nn.SELU, nn.GELU, nn.SiLU, nn.Mish),
         *(nn.Sigmoid, nn.LogSigmoid, nn.Softplus, nn.Softsign, nn.Hardtanh, nn.Hardswish, nn.Hardsigmoid),
+        *(nn.Conv2d, nn.MaxPool2d),
     }
 )
 

@@ -12,7 +12,7 @@ from canter.envs.masks import option_counts
 from canter.envs.spaces import get_action_dim
 from canter.envs.structure import leaf_at, leaves, nest
 from canter.export.raw_space import moves_channels, statistics_of
-from canter.nets.actions import centre_and_radius
+from canter.nets.actions import centre_and_radius, stretch_of
 
 
 class Agent(nn.Module):
@@ -46,6 +46,9 @@ class Agent(nn.Module):
                 replay.require(choice.any(dim=1), ValueError, "An action mask allows no action.")
         starts = None if episode_start is None else episode_start.float()
         chosen, state = self.policy.choose(seen, True, action_masks, state, starts)
+        if getattr(self.policy, "action_limit", None) and not self.policy.squash_output and chosen.is_floating_point():
+            offsets, factors = stretch_of(self.policy.action_space, self.policy.action_limit)
+            chosen = _like(offsets, chosen) + _like(factors, chosen) * chosen.reshape(-1, len(factors))
         actions = _fit(chosen, self.policy.action_space, self.policy.squash_output)
         return (actions, tuple(state)) if state else actions
 

@@ -56,6 +56,17 @@ def fit_to_space(actions: np.ndarray, space: spaces.Space) -> Any:
     return nest(space, parts)
 
 
+def stretch_of(space: spaces.Space, limit: float) -> tuple[np.ndarray, np.ndarray]:
+    """The offset and factor for each entry of a flat action that map [-limit, limit] onto each Box, and keep the rest."""
+    offsets, factors = [], []
+    for _, leaf in leaves(space):
+        is_box, width = isinstance(leaf, spaces.Box), get_action_dim(leaf)
+        centre, radius = centre_and_radius(leaf) if is_box else (np.zeros(width, np.float32), limit)  # type: ignore[arg-type]
+        offsets.append(centre.ravel())
+        factors.append(np.broadcast_to(radius / limit, centre.shape).astype(centre.dtype).ravel())
+    return np.concatenate(offsets), np.concatenate(factors)
+
+
 def centre_and_radius(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
     """The middle of a Box and half its width, both finite. An entry that lacks a bound is given a width of 2."""
     return _centre_and_radius(space.low.tobytes(), space.high.tobytes(), space.low.dtype, space.shape)

@@ -15,6 +15,7 @@ def adopt_policy(policy: Any) -> None:
         raise TypeError(f"{type(policy).__name__} is not a policy: it lacks {missing}. Derive it from BasePolicy.")
     if not hasattr(policy, "to_env_actions"):
         policy.to_env_actions = partial(BasePolicy.to_env_actions, policy)
+        policy.action_limit = None
         policy.is_recurrent = hasattr(policy, "lstm_actor")
         if policy.is_recurrent:
             policy.initial_state = partial(blank_state, policy, parts=2)

@@ -219,6 +219,8 @@ class BaseModel(nn.Module, Guided):
         values: dict[str, Any] = {"arguments": arguments, "state_dict": self.state_dict()}
         if self.pixel_divisor != PIXEL_DIVISOR:
             values["pixel_divisor"] = self.pixel_divisor
+        if "action_limit" in vars(self):
+            values["action_limit"] = self.action_limit
         if type(arguments.get("features_extractor")) is self.features_extractor_class:  # as data, and not as a pickle
             arguments["features_extractor"] = None
             values["extractor"] = {name: getattr(self, f"features_extractor_{name}") for name in ("class", "kwargs")}
@@ -249,6 +251,8 @@ class BaseModel(nn.Module, Guided):
                 model.features_extractor_class, model.features_extractor_kwargs = made["class"], made["kwargs"]
             if "pixel_divisor" in saved:
                 model.pixel_divisor = float(saved["pixel_divisor"])
+            if "action_limit" in saved:
+                vars(model)["action_limit"] = saved["action_limit"] and float(saved["action_limit"])
             weights = saved["state_dict"]
             is_peers = "is_peers_actor_critic" in saved
             model.load_state_dict(current_actor_critic(weights, model) if is_peers else weights)

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from canter.envs.masks import checked_masks
-from canter.nets.actions import centre_and_radius, clip_to_box, fit_to_space
+from canter.nets.actions import centre_and_radius, clip_to_box, fit_to_space, stretch_of
 from canter.nets.distributions import Distribution
 from canter.nets.extractors import BaseFeaturesExtractor
 from canter.nets.model import BaseModel
@@ -34,6 +34,8 @@ class BasePolicy(BaseModel, ABC):
 
     features_extractor: BaseFeaturesExtractor
     is_recurrent: ClassVar[bool] = False
+    action_limit: float | None = None
+    """If set, and outputs are not squashed, Box actions are clipped to this size, which is stretched to the bounds."""
     in_training_step = False
     """Whether a `Collector` is gathering data to learn from, and so samples actions, or is testing."""
     deterministic_eval = True
@@ -191,7 +193,8 @@ class BasePolicy(BaseModel, ABC):
             if actions is None:
                 result = describe(distribution, self.action_space, logp)
             else:
-                result = log_likelihood(distribution, self.action_space, actions, rows, self.squash_output, self.device)
+                manner = self.squash_output, self.device, self.action_limit
+                result = log_likelihood(distribution, self.action_space, actions, rows, *manner)
                 result = result if logp else result.exp()
         return map_leaves(lambda part: part.numpy(force=True)[slice(None) if vectorized else 0].copy(), result)
 
@@ -211,7 +214,13 @@ class BasePolicy(BaseModel, ABC):
         elif isinstance(space, spaces.Box):
             if self.squash_output:
                 actions = self.unscale_action(actions.reshape(len(actions), *space.shape))
+            elif self.action_limit:
+                centre, radius = centre_and_radius(space)
+                actions = centre + radius * (actions.reshape(len(actions), *space.shape) / self.action_limit)
             return clip_to_box(actions, space)
+        elif self.action_limit and isinstance(space, spaces.Dict | spaces.Tuple):
+            offsets, factors = stretch_of(space, self.action_limit)
+            actions = offsets + factors * actions
         return fit_to_space(actions, space)
 
     def scale_action(self, action: np.ndarray) -> np.ndarray:

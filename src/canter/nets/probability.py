@@ -9,7 +9,7 @@ from torch import Tensor
 
 from canter.envs.spaces import get_action_dim
 from canter.envs.structure import is_nested, leaves, map_space, nest
-from canter.nets.actions import centre_and_radius
+from canter.nets.actions import centre_and_radius, stretch_of
 from canter.replay.tree import leaves_of
 
 
@@ -29,9 +29,18 @@ def describe(family: Any, space: spaces.Space, logp: bool) -> Any:
 
 
 def log_likelihood(
-    family: Any, space: spaces.Space, actions: Any, rows: int, squashed: bool, device: torch.device
+    family: Any,
+    space: spaces.Space,
+    actions: Any,
+    rows: int,
+    squashed: bool,
+    device: torch.device,
+    limit: float | None = None,
 ) -> Tensor:
-    """Of one action for each row, `[rows, 1]`. A `squashed` Box's distribution is over [-1, 1], and is stretched."""
+    """Of one action for each row, `[rows, 1]`. A `squashed` Box's distribution is over [-1, 1], and is stretched.
+
+    :param limit: the policy's `action_limit`.
+    """
 
     def as_columns(leaf: spaces.Space, values: Any) -> np.ndarray:
         columns, width = np.asarray(values, np.float32), get_action_dim(leaf)
@@ -45,6 +54,9 @@ def log_likelihood(
     if squashed := squashed and isinstance(space, spaces.Box):
         centre, radius = (values.ravel() for values in centre_and_radius(space))  # type: ignore[arg-type]
         flat, stretch = (flat - centre) / radius, float(np.log(radius).sum())
+    elif limit:
+        offsets, factors = stretch_of(space, limit)
+        flat, stretch = (flat - offsets) / factors, float(np.log(factors).sum())
     tensor = torch.as_tensor(flat[:, 0] if isinstance(space, spaces.Discrete) else flat, device=device).float()
     log_prob = family.log_prob(tensor).reshape(rows, 1) - stretch
     return log_prob.masked_fill((tensor.abs() > 1).any(dim=1, keepdim=True), -torch.inf) if squashed else log_prob

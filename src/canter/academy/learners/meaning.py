@@ -1,0 +1,34 @@
+"""What ML-Agents' settings mean to any of canter's algorithms."""
+
+from typing import Any
+
+import torch
+
+from canter.academy.records import BrainSpec
+from canter.academy.settings.schema import BehaviorSettings, ScheduleName, SignalSettings
+from canter.experiment.errors import RunError
+from canter.ops.schedules import LinearSchedule
+
+LAST_LEARNING_RATE = 1e-10
+
+
+def scheduled(name: ScheduleName, start: float, end: float) -> float | LinearSchedule:
+    return LinearSchedule(float(start), end, 1.0) if name == "linear" else float(start)
+
+
+def extrinsic_signal(settings: BehaviorSettings) -> SignalSettings:
+    if list(settings.reward_signals) != ["extrinsic"]:
+        names = ", ".join(settings.reward_signals) or "nothing"
+        raise RunError(f"reward_signals has {names}, and canter learns from extrinsic alone.")
+    return settings.reward_signals["extrinsic"]
+
+
+def model_for(algorithm: Any, spec: BrainSpec, policy: Any, **options: Any) -> Any:
+    """A model with the brain's spaces and no environment."""
+    options["device"] = options.get("device") or "auto"
+    model = algorithm(policy, None, _init_setup_model=False, **options)
+    vars(model).update(observation_space=spec.observation_space, action_space=spec.action_space, n_envs=1)
+    model._setup_model()
+    if model.seed is None:  # as `learn` does, so that seeding the process makes a run repeatable
+        model._runtime.noise.seed(torch.randint(1 << 62, (2,), device="cpu").tolist())
+    return model

@@ -60,6 +60,8 @@ class RolloutBuffer(BaseBuffer):
     observations: Any
     action_masks: Any = None
     """What was allowed at each step, if `add` has been told."""
+    size_varies = False
+    """Whether each rollout has another number of rows, on which no program may then depend."""
 
     def __init__(
         self,
@@ -113,7 +115,7 @@ class RolloutBuffer(BaseBuffer):
         self.rewards[row] = reward
         self.episode_starts[row] = episode_start
         self.values[row] = value.ravel()
-        self.log_probs[row] = log_prob if log_prob.ndim == 1 else log_prob.ravel()
+        self.log_probs[row] = log_prob if log_prob.ndim == 1 else log_prob.reshape(self.log_probs.shape[1:])
         if action_masks is not None:
             if self.action_masks is None:
                 self._allow_everything()

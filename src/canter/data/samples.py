@@ -42,7 +42,7 @@ class RecurrentRolloutBufferSamples(NamedTuple):
     """`RNNStates` before each sequence's first step."""
     episode_starts: Tensor
     mask: Tensor
-    """All ones, since no row is padding."""
+    """All ones, unless this is one of `PADDED_SAMPLES`."""
 
 
 class MaskedSequenceSamples(NamedTuple):
@@ -58,6 +58,22 @@ class MaskedSequenceSamples(NamedTuple):
     episode_starts: Tensor
     mask: Tensor
     action_masks: Tensor
+
+
+class PaddedSequenceSamples(RecurrentRolloutBufferSamples):
+    """Sequences that end in padding, where `mask` is 0. Losses give those rows no weight, and so keep their shapes."""
+
+
+class PaddedMaskedSequenceSamples(MaskedSequenceSamples):
+    """The same with action masks."""
+
+
+PADDED_SAMPLES = (PaddedSequenceSamples, PaddedMaskedSequenceSamples)
+
+
+def row_weights(batch: Any) -> Tensor | None:
+    """What makes a mean over all rows one over the real rows. None if those are all."""
+    return batch.mask / batch.mask.mean() if isinstance(batch, PADDED_SAMPLES) else None
 
 
 DictRolloutBufferSamples = RolloutBufferSamples

@@ -21,23 +21,23 @@ from canter.ppo.variants import FAMILIES, VARIANTS, family_of, preset, preset_un
 
 __all__ = ["FAMILIES", "VARIANTS", "Task", "family_of_env", "resolved_variant", "task_of_env", "variant_name"]
 
-# A value for each of VARIANTS, in that order.
-OF_THE_GAME: dict[str, tuple[Any, ...]] = {"max_episode_frames": (108_000, 108_000, 400_000, 108_000)}
-OF_THE_STACK: dict[str, tuple[Any, ...]] = {"frame_stack_padding": ("zeros", "repeat", "zeros", "repeat")}
+# A value for each of VARIANTS, in that order. ML-Agents has no wrappers, and gets Stable-Baselines3's.
+OF_THE_GAME: dict[str, tuple[Any, ...]] = {"max_episode_frames": (108_000, 108_000, 400_000, 108_000, 108_000)}
+OF_THE_STACK: dict[str, tuple[Any, ...]] = {"frame_stack_padding": ("zeros", "repeat", "zeros", "repeat", "zeros")}
 OF_THE_ATARI_WRAPPERS: dict[str, tuple[Any, ...]] = {
-    "fire_reset_actions": ((1, 2), (1, 2), (1, 2), (1,)),
-    "resize_order": ("gray_first", "resize_first", "gray_first", "gray_first"),
-    "life_reset_checks_done": (True, True, False, False),
-    "final_frame_pool": ("stale", "stale", "stale", "last_two"),
+    "fire_reset_actions": ((1, 2), (1, 2), (1, 2), (1,), (1, 2)),
+    "resize_order": ("gray_first", "resize_first", "gray_first", "gray_first", "gray_first"),
+    "life_reset_checks_done": (True, True, False, False, True),
+    "final_frame_pool": ("stale", "stale", "stale", "last_two", "stale"),
 }
 OF_NORMALIZATION: dict[str, tuple[Any, ...]] = {
-    "norm_scope": ("shared", "per_env", "shared", "shared"),
-    "norm_obs_counts_final": (False, True, False, True),
-    "norm_eps": (1e-8, 1e-8, 1e-8, 2.0**-23),
-    "norm_init_count": (1e-4, 1e-4, 1e-4, 0.0),
-    "norm_reward": ("reset_after_done", "reset_on_terminal", "reset_after_done", "none"),
+    "norm_scope": ("shared", "per_env", "shared", "shared", "shared"),
+    "norm_obs_counts_final": (False, True, False, True, False),
+    "norm_eps": (1e-8, 1e-8, 1e-8, 2.0**-23, 1e-8),
+    "norm_init_count": (1e-4, 1e-4, 1e-4, 0.0, 1e-4),
+    "norm_reward": ("reset_after_done", "reset_on_terminal", "reset_after_done", "none", "reset_after_done"),
 }
-_N_ENVS = {"atari": (8, 8, 8, 10), "mujoco": (1, 1, 1, 8)}
+_N_ENVS = {"atari": (8, 8, 8, 10, 1), "mujoco": (1, 1, 1, 8, 1)}
 _NEEDS = {"pixel_divisor": "images as observations", "action_bounds": "Box actions", "log_std_init": "Box actions"}
 _SHORTER_GAMES = {("baselines", "space_invaders"): 300_000}
 """Old Gym allowed 100,000 steps of the frames that DeepMind skipped, which were three in this game."""

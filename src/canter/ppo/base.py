@@ -7,10 +7,12 @@ from typing import Any
 
 from torch import Tensor
 
+from canter.nets.distributions.entries import entry_log_probs
 from canter.ppo import options
+from canter.ppo.networks import mlagents_policy, why_not_mlagents
 from canter.ppo.options import CHECKS, as_schedule
 from canter.ppo.rollouts import NO_RETURNS_YET, VariedInformedRollout, VariedRollout, advance_critic, return_scale
-from canter.ppo.shaping import SHAPING, Unfit, shape, shaping_option, stretches_actions
+from canter.ppo.shaping import SHAPING, Unfit, limits_actions, shape, shaping_option, stretches_actions
 from canter.ppo.variants import family_of, preset, preset_under, said_by_policy_kwargs
 from canter.training.callbacks import BaseCallback, MaybeCallback
 from canter.training.minibatches import Remainder
@@ -18,13 +20,13 @@ from canter.training.on_policy import OnPolicyAlgorithm
 from canter.training.rollouts import Rollout
 
 _SB3 = preset("sb3", "mujoco")
-_OF_ROLLOUTS = ("truncation", "bootstrap_obs", "recompute_advantage", "return_scaling")
+_OF_ROLLOUTS = ("truncation", "bootstrap_obs", "recompute_advantage", "return_scaling", "ratio", "time_horizon")
 
 
 class BasePPO(OnPolicyAlgorithm):
     """Holds the options in which implementations differ. `PPO` lists them."""
 
-    _assigned_after_loading = ("variant", *SHAPING)
+    _assigned_after_loading = ("variant", "networks", *SHAPING)
     _return_moments = NO_RETURNS_YET
     _steps_left_out: float = 0
     """Those that `learn` was asked for, and that do not fill a rollout, if `update_count` leaves them out."""
@@ -45,6 +47,11 @@ class BasePPO(OnPolicyAlgorithm):
     schedule_timing: options.ScheduleTiming
     update_count: options.UpdateCount
     clamp_progress: bool
+    ratio: options.Ratio
+    entropy_reduction: options.EntropyReduction
+    advantage_scope: options.AdvantageScope
+    time_horizon: int | None
+    networks: options.Networks
     clip_range_vf: Any
 
     policy_head_gain = shaping_option("policy_head_gain")
@@ -77,7 +84,9 @@ class BasePPO(OnPolicyAlgorithm):
                     "A variant includes the first weights, so it can be given only to a new model. Assign single "
                     "options, or make a new model and give it this one's weights with `set_parameters`."
                 )
-        elif type(value) is str and name in ("learning_rate", "clip_range"):
+            if name == "networks" and "policy" in vars(self) and value != self.networks:
+                raise AttributeError("networks says what the policy is, so it can be given only to a new model.")
+        elif type(value) is str and name in ("learning_rate", "clip_range", "ent_coef"):
             value = as_schedule(name, value)
         super().__setattr__(name, value)
 
@@ -97,6 +106,10 @@ class BasePPO(OnPolicyAlgorithm):
             ).items():
                 if not _is_left_open(name, value):
                     setattr(self, name, value)
+        if self.networks == "mlagents":
+            if problem := why_not_mlagents(arguments["policy"], self.policy_kwargs, self.use_sde):
+                raise ValueError(f'networks="mlagents" cannot take effect: {problem}.')
+            self.policy_class, self.policy_kwargs = mlagents_policy(arguments["policy"], self.policy_kwargs)
         if self.value_clip == "none" and self.clip_range_vf is not None:
             warnings.warn('clip_range_vf has no effect with value_clip="none".', stacklevel=5)
 
@@ -120,7 +133,8 @@ class BasePPO(OnPolicyAlgorithm):
     def _departures_from_sb3(self) -> dict[str, Any]:
         """The options without which this model would act or learn otherwise from now on."""
         idle = {"variant", "clamp_progress", "kl_estimator", "adam_eps", "policy_head_gain", "value_head_gain"}
-        idle |= {"log_std_init"} | (set() if stretches_actions(self.policy) else {"action_bounds"})
+        idle |= {"log_std_init", "networks"}
+        idle |= set() if stretches_actions(self.policy) or limits_actions(self.policy) else {"action_bounds"}
         if vars(self)["target_kl"] is None:
             idle |= {"kl_stop", "kl_stop_factor"}
         else:
@@ -138,6 +152,10 @@ class BasePPO(OnPolicyAlgorithm):
         if not self._varied_options():
             return usual
         return VariedRollout if usual is Rollout else VariedInformedRollout
+
+    def _act_by_entry(self, obs: Any, masks: Tensor | None = None, *memory: Tensor) -> tuple[Tensor, ...]:
+        actions, values, joint, *states = self._act(obs, masks, *memory)
+        return actions, values, entry_log_probs(self.policy.action_dist, actions, joint), *states
 
     def _advance_critic(self, obs: Any, starts: Tensor, *memory: Tensor) -> tuple[Tensor, ...]:
         return advance_critic(self.policy, obs, starts, *memory)

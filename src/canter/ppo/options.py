@@ -9,14 +9,15 @@ from typing import Any, Literal, TypeVar, get_args
 
 import numpy as np
 
-from canter.ops.schedules import ProportionalSchedule
+from canter.ops.schedules import LinearSchedule, ProportionalSchedule
 from canter.ppo.variants import VARIANTS
+from canter.training.hyper import check_count
 from canter.training.minibatches import Remainder
 
 Constructor = TypeVar("Constructor", bound=Callable[..., None])
 Check = Callable[[str, Any], Any]
 
-Variant = Literal["sb3", "cleanrl", "baselines", "tianshou"]
+Variant = Literal["sb3", "cleanrl", "baselines", "tianshou", "mlagents"]
 ValueClip = Literal["none", "clipped_only", "max"]
 Truncation = Literal["bootstrap", "terminal"]
 BootstrapObs = Literal["next", "current"]
@@ -25,7 +26,11 @@ ScheduleTiming = Literal["after_rollout", "before_rollout"]
 UpdateCount = Literal["ceil", "floor"]
 KlStop = Literal["minibatch", "epoch", "none"]
 KlEstimator = Literal["k3", "k2"]
-ActionBounds = Literal["clip", "clip_rescale"]
+ActionBounds = Literal["clip", "clip_rescale", "clip3_rescale"]
+Ratio = Literal["joint", "per_entry"]
+EntropyReduction = Literal["sum", "mean_continuous"]
+AdvantageScope = Literal["minibatch", "rollout"]
+Networks = Literal["default", "mlagents"]
 Gain = float | Literal["default"]
 
 
@@ -83,21 +88,26 @@ CHECKS: dict[str, Check] = {
     "log_std_init": _or_none(_number("a finite number")),
     "action_bounds": _or_none(_one_of(*get_args(ActionBounds))),
     "pixel_divisor": _or_none(_POSITIVE),
+    "ratio": _one_of(*get_args(Ratio)),
+    "entropy_reduction": _one_of(*get_args(EntropyReduction)),
+    "advantage_scope": _one_of(*get_args(AdvantageScope)),
+    "time_horizon": _or_none(check_count),
+    "networks": _one_of(*get_args(Networks)),
 }
 """For each option, a function of its name and a value, which raises or returns the value to keep."""
 
 
 def as_schedule(name: str, text: str) -> Any:
-    """The schedule that a preset writes as "lin_3e-4". Other text is left to be refused like any wrong type."""
+    """The schedule that a preset writes as "lin_3e-4" or "lin_0.2_to_0.1". Other text is left to be refused."""
     if not text.startswith("lin_"):
         return text
     try:
-        start = float(text.removeprefix("lin_"))
+        start, *end = map(float, text.removeprefix("lin_").split("_to_", 1))
     except ValueError:
-        start = math.nan
-    if not 0 <= start < math.inf:
+        start, end = math.nan, []
+    if not all(0 <= number < math.inf for number in (start, *end)):
         raise ValueError(f'{name} must have a number of at least 0 after "lin_", as in "lin_3e-4", not {text!r}.')
-    return ProportionalSchedule(start)
+    return LinearSchedule(start, end[0], 1.0) if end else ProportionalSchedule(start)
 
 
 def defaults_in(constructor: Callable[..., None]) -> dict[str, Any]:

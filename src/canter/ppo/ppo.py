@@ -11,10 +11,11 @@ from torch import Tensor
 
 from canter import replay
 from canter.data.rollout import RolloutBuffer
-from canter.data.samples import RolloutBufferSamples
+from canter.data.samples import RolloutBufferSamples, row_weights
 from canter.nets.actor_critic import ActorCriticPolicy
+from canter.nets.distributions.entries import averaged_entropy, entry_log_probs
 from canter.ops.gradients import NORM_SLACK
-from canter.ops.losses import clipped_surrogate, dual_clipped, kl_estimate, larger_value_error, value_error
+from canter.ops.losses import batch_mean, clipped_surrogate, dual_clipped, kl_estimate, larger_value_error, value_error
 from canter.ops.returns import standardize
 from canter.ops.schedules import FloatSchedule, Schedule
 from canter.ppo import options
@@ -40,7 +41,8 @@ class PPO(BasePPO):
     :param n_epochs: passes over each rollout.
     :param clip_range: how far from 1 the ratio of new to old probability may go and still count.
     :param clip_range_vf: how far a value may move from its old one and still count, in units of return.
-    :param normalize_advantage: standardise the advantages of each minibatch.
+    :param normalize_advantage: standardise the advantages, by default those of each minibatch.
+    :param max_grad_norm: None leaves gradients as they are.
     :param target_kl: stop an update early, once the policy has moved well past this divergence.
     :param variant: take the defaults of another library's PPO, for images or for other observations, in place of those
         in this signature. docs/variants.md lists them, with a formula for each option below.
@@ -53,6 +55,11 @@ class PPO(BasePPO):
     :param bootstrap_obs: "current" takes the value before the step for that, and at the end of each rollout too.
     :param recompute_advantage: estimate advantages and targets anew before each epoch but the first.
     :param return_scaling: the critic learns returns divided by their running deviation, `return_scale`.
+    :param ratio: "per_entry" clips a ratio for each number, branch or switch of an action, and averages their losses.
+    :param entropy_reduction: "mean_continuous" averages the entropies of continuous entries, and adds the others'.
+    :param advantage_scope: whether advantages are standardised in each minibatch, or once for the whole rollout.
+    :param time_horizon: advantages look no further than segments of this many steps, and then to the critic.
+    :param networks: "mlagents" builds ML-Agents' networks, which normalise their inputs, for a policy given by name.
     :param adam_eps: Adam's epsilon. For this and every option below, None leaves the policy's own.
     :param adam_eps_mode: "tf1" adds it before the correction for bias, as TensorFlow does.
     :param grad_clip_mode: "torch" adds 1e-6 to the gradient's norm when it clips, and "tf1" nothing.
@@ -67,6 +74,7 @@ class PPO(BasePPO):
     :param value_head_gain: the same for the value head.
     :param log_std_init: the first log standard deviation of continuous actions.
     :param action_bounds: "clip" clips actions to their Box. "clip_rescale" clips to [-1, 1], and stretches that to it.
+        "clip3_rescale" does so with [-3, 3].
     :param pixel_divisor: what uint8 images are divided by.
     """
 
@@ -89,7 +97,7 @@ class PPO(BasePPO):
         normalize_advantage: bool = True,
         ent_coef: float | Schedule = 0.0,
         vf_coef: float | Schedule = 0.5,
-        max_grad_norm: float | Schedule = 0.5,
+        max_grad_norm: float | Schedule | None = 0.5,
         use_sde: bool = False,
         sde_sample_freq: int = -1,
         rollout_buffer_class: type[RolloutBuffer] | None = None,
@@ -129,6 +137,11 @@ class PPO(BasePPO):
         log_std_init: float | None = None,
         action_bounds: options.ActionBounds | None = None,
         pixel_divisor: float | None = None,
+        ratio: options.Ratio = "joint",
+        entropy_reduction: options.EntropyReduction = "sum",
+        advantage_scope: options.AdvantageScope = "minibatch",
+        time_horizon: int | None = None,
+        networks: options.Networks = "default",
     ) -> None:
         arguments, given = dict(locals()), vars(self).pop("_given")
         super().__init__(
@@ -163,7 +176,7 @@ class PPO(BasePPO):
         self.normalize_advantage = normalize_advantage
         self.target_kl = target_kl
         self._settle_options(arguments, given)
-        if self.normalize_advantage and self.batch_size == 1:
+        if self.normalize_advantage and self.batch_size == 1 and self.advantage_scope == "minibatch":
             raise AssertionError("`batch_size` must be greater than 1: one advantage alone cannot be normalised.")
         keeps_remainder = self.minibatch_remainder == "keep"
         self._check_rollout_size(self.batch_size if keeps_remainder else 1, self.normalize_advantage, stacklevel=5)
@@ -199,20 +212,38 @@ class PPO(BasePPO):
             "kl_stop": self.kl_stop,
             "kl_stop_factor": None if self.kl_stop_factor == KL_TOLERANCE else self.kl_stop_factor,
             "kl_estimator": self.kl_estimator,
+            "entropy_reduction": self.entropy_reduction,
+            "advantage_scope": self.advantage_scope,
         }
 
+    def _as_judged(self, batch: Any, evaluation: Evaluation, hyper: Hyper) -> tuple[Any, Evaluation]:
+        """The ratio goes by what the rollout has stored."""
+        if hyper.entropy_reduction != "sum":
+            entropy = averaged_entropy(self.policy.action_dist, self.action_space, evaluation.entropy)
+            evaluation = evaluation._replace(entropy=entropy)
+        if batch.old_log_prob.numel() > len(evaluation.log_prob):
+            entries = entry_log_probs(self.policy.action_dist, batch.actions, evaluation.log_prob)
+            evaluation = evaluation._replace(log_prob=entries)
+            batch = batch._replace(old_log_prob=batch.old_log_prob.reshape(entries.shape))
+        return batch, evaluation
+
     def _policy_and_value_losses(self, batch: RolloutBufferSamples, evaluation: Evaluation, hyper: Hyper) -> Loss:
-        advantages = batch.advantages
-        if hyper.normalize_advantage:
+        advantages, weights = batch.advantages, row_weights(batch)
+        if hyper.normalize_advantage and hyper.advantage_scope == "minibatch":
             advantages = standardize(advantages, hyper.advantage_std_ddof)
         log_ratio = evaluation.log_prob - batch.old_log_prob
         ratio = log_ratio.exp()
+        if by_entry := ratio.dim() > 1:
+            advantages = advantages[:, None]
         losses = clipped_surrogate(ratio, advantages, hyper.clip_range)
-        policy_loss = (losses if hyper.dual_clip is None else dual_clipped(losses, advantages, hyper.dual_clip)).mean()
-        value_loss = _value_loss(evaluation.values, batch, hyper)
+        if hyper.dual_clip is not None:
+            losses = dual_clipped(losses, advantages, hyper.dual_clip)
+        policy_loss = batch_mean(losses, weights)
+        value_loss = _value_loss(evaluation.values, batch, hyper, weights)
         with torch.no_grad():
-            clip_fraction = ((ratio - 1).abs() > hyper.clip_range).to(ratio.dtype).mean()
-            divergence = kl_estimate(ratio, log_ratio, hyper.kl_estimator).mean()
+            clip_fraction = batch_mean(((ratio - 1).abs() > hyper.clip_range).to(ratio.dtype), weights)
+            divergences = kl_estimate(ratio, log_ratio, hyper.kl_estimator)
+            divergence = batch_mean(divergences.sum(1) if by_entry else divergences, weights)
             statistics = torch.stack([policy_loss, value_loss, clip_fraction, divergence])
         factor = KL_TOLERANCE if hyper.kl_stop_factor is None else hyper.kl_stop_factor
         may_stop = hyper.target_kl is not None and hyper.kl_stop == "minibatch"
@@ -222,6 +253,8 @@ class PPO(BasePPO):
     def train(self) -> None:
         hyper = self._hyperparameters()
         epochs, batch_size = check_count("n_epochs", self.n_epochs), check_count("batch_size", self.batch_size)
+        if self.advantage_scope == "rollout":
+            self._standardize_rollout()
         result = self._fit(
             hyper,
             epochs,
@@ -241,6 +274,12 @@ class PPO(BasePPO):
         if self.return_scaling:
             self.logger.record("train/return_scale", self.return_scale)
 
+    def _standardize_rollout(self) -> None:
+        if self.normalize_advantage:
+            old = self.rollout_buffer.advantages
+            new = standardize(torch.tensor(old).flatten(), self.advantage_std_ddof)
+            self.rollout_buffer.advantages = new.numpy().reshape(old.shape)
+
     def _between_epochs(self, target_kl: float | None) -> Callable[[np.ndarray], bool] | None:
         """None if there is nothing to do there, and all the epochs can be one program."""
         limit = self.kl_stop_factor * target_kl if target_kl is not None and self.kl_stop == "epoch" else None
@@ -255,6 +294,8 @@ class PPO(BasePPO):
                 return False
             if recomputed is not None:
                 recomputed.recompute()
+                if self.advantage_scope == "rollout":
+                    self._standardize_rollout()
             return True
 
         return None if limit is None and recomputed is None else go_on
@@ -275,10 +316,11 @@ class PPO(BasePPO):
         return super().learn(*usual, checkpoint_dir=checkpoint_dir, checkpoint_every=checkpoint_every)
 
 
-def _value_loss(values: Tensor, batch: RolloutBufferSamples, hyper: Hyper) -> Tensor:
+def _value_loss(values: Tensor, batch: RolloutBufferSamples, hyper: Hyper, weights: Tensor | None) -> Tensor:
     clip = hyper.clip_range if hyper.clip_range_vf is None else hyper.clip_range_vf
     if hyper.value_clip == "max":
-        loss = larger_value_error(values, batch.returns, batch.old_values, clip).mean()
+        errors = larger_value_error(values, batch.returns, batch.old_values, clip)
     else:
-        loss = value_error(values, batch.returns, batch.old_values, None if hyper.value_clip == "none" else clip).mean()
+        errors = value_error(values, batch.returns, batch.old_values, None if hyper.value_clip == "none" else clip)
+    loss = batch_mean(errors, weights)
     return loss if hyper.value_loss_scale is None else hyper.value_loss_scale * loss

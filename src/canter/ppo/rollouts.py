@@ -1,16 +1,20 @@
-"""Rollouts whose advantages are not estimated in Stable-Baselines3's way. A model with the defaults has none.
+"""Rollouts that are not stored or valued in Stable-Baselines3's way. A model with the defaults has none.
 
 The options are read when a rollout begins, and hold for it and for the update that learns from it.
 """
 
+import contextlib
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
 
+from canter import replay
 from canter.data.rollout import as_array
 from canter.envs.running_stats import RunningMeanStd
+from canter.envs.spaces import get_action_dim
 from canter.envs.structure import map_space
 from canter.nets.observations import as_batch
 from canter.nets.recurrent import paired
@@ -54,7 +58,11 @@ class VariedRollout(Rollout):
     model: Any
 
     def __init__(self, model: Any, env: Any, callback: Any, buffer: Any, steps: int) -> None:
+        self.entries = get_action_dim(model.action_space) if model.ratio == "per_entry" else 1
+        """How many log-probabilities each action has."""
         super().__init__(model, env, callback, buffer, steps)
+        self.horizon = model.time_horizon
+        self._widen_log_probs()
         self.bootstraps, self.looks_ahead = model.truncation == "bootstrap", model.bootstrap_obs == "next"
         self.recomputes, self.scales = model.recompute_advantage, model.return_scaling
         self.cuts: list[_Cut] = []
@@ -63,6 +71,16 @@ class VariedRollout(Rollout):
         self.added: Any = 0.0
         """What the reward of each of `cuts` has gained."""
         self.scale = 1.0
+
+    def _act_step(self) -> replay.Step:
+        if self.entries == 1:
+            return super()._act_step()
+        engine = self.model._runtime
+        return engine.step("act", self.model._act_by_entry, noise=engine.noise)
+
+    def _widen_log_probs(self) -> None:
+        if self.entries > 1:
+            self.buffer.log_probs = np.zeros((*self.buffer.values.shape, self.entries), np.float32)
 
     def run(self) -> bool:
         if not super().run():
@@ -78,6 +96,7 @@ class VariedRollout(Rollout):
     def _enter_environment(self, taken: int) -> int:
         if not (kept := super()._enter_environment(taken)):
             self.cuts, self.final_values = [], []
+            self._widen_log_probs()
         return kept
 
     def _with_bootstrap(self, rewards: np.ndarray, ended: list[int], infos: list[dict[str, Any]]) -> np.ndarray:
@@ -117,7 +136,24 @@ class VariedRollout(Rollout):
         worth = self.gamma * self.scale * final_values
         buffer.rewards[places] += worth - self.added
         self.added = worth
-        return super()._estimate_advantages(last_values * self.scale, self.dones)
+        with self._in_segments():
+            return super()._estimate_advantages(last_values * self.scale, self.dones)
+
+    @contextlib.contextmanager
+    def _in_segments(self) -> Iterator[None]:
+        """For a while, the buffer shows an episode as cut short after every `horizon` steps that it has of it."""
+        buffer = self.buffer
+        starts, rewards = buffer.episode_starts, buffer.rewards
+        if self.horizon is not None:
+            rows = np.arange(len(starts))[:, None]
+            ages = rows - np.maximum.accumulate(np.where(starts != 0, rows, 0))
+            begins = (ages > 0) & (ages % self.horizon == 0)
+            buffer.episode_starts, buffer.rewards = starts + begins, rewards.copy()
+            buffer.rewards[:-1] += self.gamma * np.where(begins, buffer.values, 0)[1:]
+        try:
+            yield
+        finally:
+            buffer.episode_starts, buffer.rewards = starts, rewards
 
     def _scale_targets(self) -> None:
         if not self.scales:

@@ -18,6 +18,8 @@ from canter.nets.policies import BasePolicy
 from canter.nets.preprocessing import PIXEL_DIVISOR
 from canter.ops.optimizers import AdamTFLike, why_not_recordable
 
+_ACTION_LIMIT = 3.0
+
 
 class Unfit(ValueError):
     """The policy cannot take an option. The message completes "... cannot take effect: "."""
@@ -92,23 +94,35 @@ def stretches_actions(policy: Any) -> bool:
     return not _squashes(policy) and any((box.low != -1).any() or (box.high != 1).any() for box in _boxes(policy))
 
 
+def limits_actions(policy: Any) -> bool:
+    """Whether "clip3_rescale" is in force, and has actions to work on."""
+    return bool(getattr(policy, "action_limit", None) and _boxes(policy)) and not _squashes(policy)
+
+
 def _squashes(policy: Any) -> bool:
     """As gSDE may, whose actions are then stretched in any case."""
     return bool((getattr(policy, "dist_kwargs", None) or {}).get("squash_output"))
 
 
 def _action_bounds(policy: Any) -> str | None:
+    if limits_actions(policy):
+        return "clip3_rescale"
     if not isinstance(policy.action_space, spaces.Box) and not stretches_actions(policy):
         return None
     return "clip_rescale" if getattr(policy, "scale_actions", False) else "clip"
 
 
 def _set_action_bounds(policy: Any, bounds: str) -> None:
+    limit = _ACTION_LIMIT if bounds == "clip3_rescale" else None
     if isinstance(policy.action_space, spaces.Box) and isinstance(policy, ActorCriticPolicy):
         policy.scale_actions = bounds == "clip_rescale"
         policy._squash_output = policy.scale_actions or _squashes(policy)
-    elif stretches_actions(policy):
+    elif bounds == "clip_rescale" and stretches_actions(policy):
         raise Unfit("only canter's ActorCriticPolicy rescales actions, and only those in a single Box")
+    elif limit and _boxes(policy) and not isinstance(policy, BasePolicy):
+        raise Unfit(f"{type(policy).__name__} does not derive from canter's BasePolicy")
+    if _boxes(policy) and limit != getattr(policy, "action_limit", None):
+        policy.action_limit = limit
 
 
 def _set_pixel_divisor(policy: Any, divisor: float) -> None:

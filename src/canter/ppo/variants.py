@@ -1,4 +1,4 @@
-"""The PPO of four libraries, each as keyword arguments of the one `PPO`. docs/variants.md explains the options."""
+"""The PPO of five libraries, each as keyword arguments of the one `PPO`. docs/variants.md explains the options."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -7,8 +7,9 @@ from gymnasium import spaces
 
 from canter.envs.spaces import is_image_space
 from canter.envs.structure import leaves
+from canter.ppo.networks import why_not_mlagents
 
-VARIANTS = ("sb3", "cleanrl", "baselines", "tianshou")
+VARIANTS = ("sb3", "cleanrl", "baselines", "tianshou", "mlagents")
 FAMILIES = ("atari", "mujoco")
 
 
@@ -20,43 +21,50 @@ class _Either(NamedTuple):
 _ROOT_TWO = 2**0.5
 _FALLING_RATE = _Either("lin_2.5e-4", "lin_3e-4")
 _STEPS, _BATCH, _CLIP = _Either(128, 2048), _Either(256, 64), _Either(0.1, 0.2)
+_MLAGENTS_ROLLOUT = 10240
+"""Steps of all environments together."""
 
 # A value for each of VARIANTS, in that order. A library that lacks an option has the default, which then does nothing.
 _TABLE: dict[str, tuple[Any, ...]] = {
-    "value_loss_scale": (1.0, 0.5, 0.5, 1.0),
-    "value_clip": ("none", "max", "max", "max"),
-    "truncation": ("bootstrap", "terminal", "terminal", "bootstrap"),
-    "bootstrap_obs": ("next", "next", "next", _Either("current", "next")),
-    "normalize_advantage": (True, True, True, _Either(True, False)),
-    "advantage_std_ddof": (1, 1, 0, 1),
-    "recompute_advantage": (False, False, False, _Either(False, True)),
-    "return_scaling": (False, False, False, _Either(False, True)),
-    "dual_clip": (None,) * 4,
-    "adam_eps": (1e-5, 1e-5, 1e-5, _Either(1e-5, 1e-8)),
-    "adam_eps_mode": ("torch", "torch", "tf1", "torch"),
-    "grad_clip_mode": ("torch", "torch", "tf1", "torch"),
-    "schedule_timing": ("after_rollout", "before_rollout", "before_rollout", "before_rollout"),
-    "update_count": ("ceil", "floor", "floor", "ceil"),
-    "clamp_progress": (False, True, True, True),
-    "kl_stop": ("minibatch", "epoch", "none", "none"),
-    "kl_stop_factor": (1.5, 1.0, 1.5, 1.5),
-    "kl_estimator": ("k3", "k3", "k2", "k3"),
-    "minibatch_remainder": ("keep", "keep", "error", "merge"),
-    "policy_head_gain": (0.01, 0.01, 0.01, _Either("default", 0.01 * _ROOT_TWO)),
-    "value_head_gain": (1.0, 1.0, 1.0, _Either("default", _ROOT_TWO)),
-    "log_std_init": (0.0, 0.0, 0.0, -0.5),
-    "action_bounds": ("clip", "clip", "clip", "clip_rescale"),
-    "pixel_divisor": (255.0,) * 4,
-    "n_steps": (_STEPS, _STEPS, _STEPS, _Either(100, 256)),
-    "batch_size": (_BATCH,) * 4,
-    "n_epochs": (_Either(4, 10),) * 4,
-    "learning_rate": (_Either("lin_2.5e-4", 3e-4), _FALLING_RATE, _FALLING_RATE, _FALLING_RATE),
-    "clip_range": (_Either("lin_0.1", 0.2), _CLIP, _CLIP, _CLIP),
-    "ent_coef": (_Either(0.01, 0.0),) * 4,
-    "vf_coef": (0.5, 0.5, 0.5, 0.25),
-    "gamma": (0.99,) * 4,
-    "gae_lambda": (0.95,) * 4,
-    "max_grad_norm": (0.5,) * 4,
+    "value_loss_scale": (1.0, 0.5, 0.5, 1.0, 1.0),
+    "value_clip": ("none", "max", "max", "max", "max"),
+    "truncation": ("bootstrap", "terminal", "terminal", "bootstrap", "bootstrap"),
+    "bootstrap_obs": ("next", "next", "next", _Either("current", "next"), "next"),
+    "normalize_advantage": (True, True, True, _Either(True, False), True),
+    "advantage_std_ddof": (1, 1, 0, 1, 0),
+    "recompute_advantage": (False, False, False, _Either(False, True), False),
+    "return_scaling": (False, False, False, _Either(False, True), False),
+    "dual_clip": (None,) * 5,
+    "adam_eps": (1e-5, 1e-5, 1e-5, _Either(1e-5, 1e-8), 1e-8),
+    "adam_eps_mode": ("torch", "torch", "tf1", "torch", "torch"),
+    "grad_clip_mode": ("torch", "torch", "tf1", "torch", "torch"),
+    "schedule_timing": ("after_rollout", "before_rollout", "before_rollout", "before_rollout", "after_rollout"),
+    "update_count": ("ceil", "floor", "floor", "ceil", "ceil"),
+    "clamp_progress": (False, True, True, True, True),
+    "kl_stop": ("minibatch", "epoch", "none", "none", "none"),
+    "kl_stop_factor": (1.5, 1.0, 1.5, 1.5, 1.5),
+    "kl_estimator": ("k3", "k3", "k2", "k3", "k3"),
+    "minibatch_remainder": ("keep", "keep", "error", "merge", "drop"),
+    "policy_head_gain": (0.01, 0.01, 0.01, _Either("default", 0.01 * _ROOT_TWO), None),
+    "value_head_gain": (1.0, 1.0, 1.0, _Either("default", _ROOT_TWO), None),
+    "log_std_init": (0.0, 0.0, 0.0, -0.5, 0.0),
+    "action_bounds": ("clip", "clip", "clip", "clip_rescale", "clip3_rescale"),
+    "pixel_divisor": (255.0,) * 5,
+    "ratio": (*["joint"] * 4, "per_entry"),
+    "entropy_reduction": (*["sum"] * 4, "mean_continuous"),
+    "advantage_scope": (*["minibatch"] * 4, "rollout"),
+    "time_horizon": (*[None] * 4, 64),
+    "networks": (*["default"] * 4, "mlagents"),
+    "n_steps": (_STEPS, _STEPS, _STEPS, _Either(100, 256), _MLAGENTS_ROLLOUT),
+    "batch_size": (*[_BATCH] * 4, 1024),
+    "n_epochs": (*[_Either(4, 10)] * 4, 3),
+    "learning_rate": (_Either("lin_2.5e-4", 3e-4), _FALLING_RATE, _FALLING_RATE, _FALLING_RATE, "lin_3e-4_to_1e-10"),
+    "clip_range": (_Either("lin_0.1", 0.2), _CLIP, _CLIP, _CLIP, "lin_0.2_to_0.1"),
+    "ent_coef": (*[_Either(0.01, 0.0)] * 4, "lin_5e-3_to_1e-5"),
+    "vf_coef": (0.5, 0.5, 0.5, 0.25, 0.5),
+    "gamma": (0.99,) * 5,
+    "gae_lambda": (0.95,) * 5,
+    "max_grad_norm": (*[0.5] * 4, None),
 }
 _MINIBATCHES = {"cleanrl": _Either(4, 32), "baselines": _Either(4, 32)}
 """These two fix the number of minibatches in an epoch, and not their size."""
@@ -78,6 +86,12 @@ def preset(name: str, family: str) -> dict[str, Any]:
 def preset_under(name: str, family: str, given: dict[str, Any], n_envs: int) -> dict[str, Any]:
     """What the variant adds to the keywords `given`, with the entries that depend on those worked out."""
     options = preset(name, family)
+    if name == "mlagents":
+        options["n_steps"] = -(-_MLAGENTS_ROLLOUT // n_envs)
+        if why_not_mlagents(
+            given.get("policy") or "MlpPolicy", given.get("policy_kwargs") or {}, given.get("use_sde", False)
+        ):
+            options["networks"] = "default"
     steps = given.get("n_steps", options["n_steps"])
     if name in _MINIBATCHES and hasattr(steps, "__index__"):
         options["batch_size"] = max(int(steps) * n_envs // getattr(_MINIBATCHES[name], family), 2)

@@ -8,6 +8,7 @@ from canter import replay
 from canter.data.rollout import MaskableDictRolloutBuffer, MaskableRolloutBuffer, RolloutBuffer
 from canter.legacy import guided
 from canter.nets.actor_critic import ActorCriticPolicy
+from canter.nets.mlagents import MLAgentsPolicy
 from canter.nets.policies import BasePolicy
 from canter.ops.schedules import Schedule
 from canter.ppo import PPO
@@ -46,7 +47,7 @@ class MaskablePPO(PPO):
         normalize_advantage: bool = True,
         ent_coef: float | Schedule = 0.0,
         vf_coef: float | Schedule = 0.5,
-        max_grad_norm: float | Schedule = 0.5,
+        max_grad_norm: float | Schedule | None = 0.5,
         rollout_buffer_class: type[RolloutBuffer] | None = None,
         rollout_buffer_kwargs: dict[str, Any] | None = None,
         target_kl: float | Schedule | None = None,
@@ -66,7 +67,9 @@ class MaskablePPO(PPO):
 
     def _make_policy(self) -> BasePolicy:
         policy = super()._make_policy()
-        if isinstance(policy, BasePolicy) and not (isinstance(policy, MlpPolicy) or policy.is_recurrent):
+        if isinstance(policy, BasePolicy) and not (
+            isinstance(policy, MlpPolicy | MLAgentsPolicy) or policy.is_recurrent
+        ):
             raise ValueError(
                 "MaskablePPO's policy must subclass MaskableActorCriticPolicy or RecurrentActorCriticPolicy. "
                 f"For {type(policy).__name__}, use PPO(..., use_masking=True)."

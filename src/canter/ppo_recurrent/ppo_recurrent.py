@@ -38,7 +38,7 @@ class RecurrentPPO(PPO):
         normalize_advantage: bool = True,
         ent_coef: float | Schedule = 0.0,
         vf_coef: float | Schedule = 0.5,
-        max_grad_norm: float | Schedule = 0.5,
+        max_grad_norm: float | Schedule | None = 0.5,
         use_sde: bool = False,
         sde_sample_freq: int = -1,
         target_kl: float | Schedule | None = None,

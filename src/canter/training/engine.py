@@ -51,6 +51,8 @@ class Engine(replay.Runtime):
         self._modes: tuple[replay.OncePerSeal[Any], ...] = replay.OncePerSeal(), replay.OncePerSeal()
         self.rollout: Any = None
         """What collected the latest rollout, if the update needs more of it than its buffer holds."""
+        self.last_statistics: dict[str, list[float]] = {}
+        """Of the latest update from a rollout: by name, a value for each minibatch."""
         self.seal_expires: float = 0
         self.seal_limit = math.inf
         """The step at which a checkpoint is due, and so by which the training loop has to get its turn."""

@@ -24,8 +24,8 @@ class InformedRollout(Rollout):
 
     def __init__(self, model: OnPolicyAlgorithm, env: Any, callback: Any, buffer: Any, steps: int) -> None:
         super().__init__(model, env, callback, buffer, steps)
-        engine, self.uses_masks, self.remembers = model._runtime, model.use_masking, model.policy.is_recurrent
-        self.act, self.act_step = self._act, engine.step("act", model._act, noise=engine.noise)
+        self.uses_masks, self.remembers = model.use_masking, model.policy.is_recurrent
+        self.act, self.act_step = self._act, self._act_step()
         self.shown: Variables = {}
         self.given: tuple[Any, ...] = ()
 

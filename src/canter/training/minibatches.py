@@ -12,6 +12,7 @@ from torch.optim import Optimizer
 
 from canter import replay
 from canter.data.rollout import as_minibatch, overridden
+from canter.data.samples import PADDED_SAMPLES
 from canter.ops import optimizers
 from canter.ops.gradients import NORM_SLACK, clipped_backward, require_finite
 from canter.replay.step import CPU
@@ -33,6 +34,7 @@ class Loss(NamedTuple):
 LossFunction = Callable[[Any, Hyper], Loss]
 Remainder = Literal["keep", "merge", "drop", "error"]
 """What becomes of a last minibatch that is short. "merge" joins it to the one before."""
+_LONGEST_RUN, _MOST_GATHERED_BYTES = 16, 1 << 22
 
 
 class Fit(NamedTuple):
@@ -128,6 +130,8 @@ def _fit_at_once(
 ) -> Fit:
     rollout, size = buffer.in_units(batch_size)
     rows = len(rollout.returns)
+    if buffer.size_varies and job.remainder == "drop":
+        return _fit_in_runs(engine, job, values, rollout, size, buffer.shuffled_rows(epochs, rows))
     if job.remainder == "error":
         check_remainder(rows, size, "sequences" if hasattr(rollout, "lstm_states") else "steps")
     order = buffer.shuffled_rows(epochs, rows) if size < rows else _unshuffled(epochs, rows)
@@ -137,6 +141,26 @@ def _fit_at_once(
     count, per_epoch = int(evaluated), len(table) // epochs
     begun = -(-count // per_epoch)
     return Fit(table[:count], (begun - 1) * per_epoch, begun, int(learned) < count)
+
+
+def _fit_in_runs(engine: Engine, job: _Job, values: np.ndarray, rollout: Any, size: int, order: np.ndarray) -> Fit:
+    """One program for any number of rows: it takes a run of minibatches, and is told how many of those count."""
+    per_epoch = order.shape[1] // size
+    chosen = order[:, : per_epoch * size].reshape(-1, size)
+    minibatch_bytes = size * sum(column[0].nbytes for column in leaves_of(rollout))
+    length = min(max(_MOST_GATHERED_BYTES // minibatch_bytes, 1), _LONGEST_RUN)
+    settings = optimizers.read_settings(job.optimizer)
+    update = engine.step("update", _run_of_minibatches, grad=True, noise=engine.noise, borrow=True)
+    tables, stopped = [], False
+    for first in range(0, len(chosen), length):
+        rows, count = chosen.take(range(first, first + length), 0, mode="clip"), min(length, len(chosen) - first)
+        run = map_leaves(functools.partial(np.take, indices=rows, axis=0), rollout)
+        table, evaluated, learned = update(job, type(rollout), values, settings, np.array(count), *run)
+        tables.append(table[: int(evaluated)])
+        if stopped := int(learned) < count:
+            break
+    begun = -(-sum(map(len, tables)) // per_epoch)
+    return Fit(np.concatenate(tables), (begun - 1) * per_epoch, begun, stopped)
 
 
 def _plan(
@@ -186,6 +210,34 @@ def _descend(job: _Job, loss: Loss, hyper: Hyper) -> None:
     clipped_backward(loss.total, job.optimizer, hyper.max_grad_norm, name, job.norm_slack)
 
 
+def _learn_from(
+    job: _Job, units: Any, hyper: Hyper, settings: Tensor, table: Tensor, evaluated: Tensor, learned: Tensor
+) -> None:
+    loss = _evaluate(job, as_minibatch(units), hyper)
+    table.index_copy_(0, evaluated, loss.statistics.detach().to(table.dtype)[None])
+    evaluated.add_(1)
+    _descend(job, loss, hyper)
+    optimizers.step(job.optimizer, settings, job.switches)
+    learned.add_(1)
+
+
+def _run_of_minibatches(
+    job: _Job, record: type, values: Tensor, settings: Tensor, count: Tensor, *columns: Any
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Learns from the first `count` of `columns`, which are [minibatch, row, ...]. Returns what `_all_epochs` does."""
+    hyper, run = job.hyper.unpack(values, (("padded", False),)), record(*columns)
+    table = values.new_zeros((len(run.returns), job.statistics))
+    evaluated, learned = count.new_zeros(1), count.new_zeros(())
+
+    def minibatch(_: None, units: Any) -> tuple[None, None]:
+        replay.stop_if(learned >= count)
+        _learn_from(job, units, hyper, settings, table, evaluated, learned)
+        return None, None
+
+    replay.scan(minibatch, None, run)
+    return table, evaluated[0], learned
+
+
 def _all_epochs(
     job: _Job, record: type, size: int, values: Tensor, settings: Tensor, order: Tensor, *columns: Any
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -196,12 +248,8 @@ def _all_epochs(
     evaluated, learned = order.new_zeros(1), order.new_zeros(())
 
     def minibatch(_: None, chosen: Tensor) -> tuple[None, None]:
-        loss = _evaluate(job, as_minibatch(map_leaves(lambda column: column.index_select(0, chosen), rollout)), hyper)
-        table.index_copy_(0, evaluated, loss.statistics.detach().to(table.dtype)[None])
-        evaluated.add_(1)
-        _descend(job, loss, hyper)
-        optimizers.step(job.optimizer, settings, job.switches)
-        learned.add_(1)
+        units = map_leaves(lambda column: column.index_select(0, chosen), rollout)
+        _learn_from(job, units, hyper, settings, table, evaluated, learned)
         return None, None
 
     def epoch(_: None, shuffled: Tensor) -> tuple[None, None]:
@@ -254,7 +302,7 @@ def _fit_from_python(
                     f"The rollout was collected with action masks, which {type(buffer).__name__}'s minibatches "
                     "leave out. Have it return MaskableRolloutBufferSamples."
                 )
-            padded = hasattr(batch, "lstm_states") and not batch.mask.all()
+            padded = _has_rows_to_remove(batch)
             run = functools.partial(update.eagerly, "the buffer pads its minibatches") if padded else update
             statistics, learned = run(job, values, settings, batch, padded, device=device)
             table.append(statistics)
@@ -265,12 +313,16 @@ def _fit_from_python(
     return Fit(np.array(table).reshape(-1, job.statistics), last_epoch, epochs, False)
 
 
+def _has_rows_to_remove(batch: Any) -> bool:
+    return hasattr(batch, "lstm_states") and not isinstance(batch, PADDED_SAMPLES) and not batch.mask.all()
+
+
 def _evened(batches: Iterable[Any], remainder: Remainder) -> Iterable[Any]:
     """An epoch of any buffer's minibatches, with a short last one dealt with."""
     if remainder == "keep":
         return batches
     batches = list(batches)
-    if any(hasattr(batch, "lstm_states") and not batch.mask.all() for batch in batches):
+    if any(map(_has_rows_to_remove, batches)):
         raise ValueError(f'The buffer pads its minibatches, so minibatch_remainder must be "keep", not {remainder!r}.')
     sizes = [len(batch.returns) for batch in batches]
     if len(sizes) < 2 or sizes[-1] >= sizes[-2]:

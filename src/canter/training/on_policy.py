@@ -12,13 +12,14 @@ from torch import Tensor
 from canter import replay
 from canter.data.buffers import BaseBuffer
 from canter.data.rollout import DictRolloutBuffer, RolloutBuffer
-from canter.data.samples import RolloutBufferSamples
+from canter.data.samples import RolloutBufferSamples, row_weights
 from canter.data.sequences import RecurrentDictRolloutBuffer, RecurrentRolloutBuffer
 from canter.envs.masks import mask_size
 from canter.nets.actor_critic import ActorCriticCnnPolicy, ActorCriticPolicy, MultiInputActorCriticPolicy
 from canter.nets.adopt import adopt_policy
 from canter.nets.policies import BasePolicy, masking
 from canter.nets.recurrent import RECURRENT_POLICIES, RNNStates, paired
+from canter.ops.losses import batch_mean
 from canter.ops.returns import explained_variance
 from canter.ops.schedules import Schedule, value_at
 from canter.replay.tree import map_leaves
@@ -43,6 +44,7 @@ class Evaluation(NamedTuple):
 
     values: Tensor
     log_prob: Tensor
+    """With PPO's `ratio="per_entry"`, this and the minibatch's `old_log_prob` are [batch, entries]."""
     entropy: Tensor
     """Estimated as `-log_prob` where the distribution has no formula for it."""
 
@@ -88,7 +90,7 @@ class OnPolicyAlgorithm(BaseAlgorithm):
         gae_lambda: float | Schedule,
         ent_coef: float | Schedule,
         vf_coef: float | Schedule,
-        max_grad_norm: float | Schedule,
+        max_grad_norm: float | Schedule | None,
         use_sde: bool,
         sde_sample_freq: int,
         rollout_buffer_class: type[RolloutBuffer] | None = None,
@@ -296,19 +298,28 @@ class OnPolicyAlgorithm(BaseAlgorithm):
         values, log_prob, entropy = self.policy.evaluate_actions(batch.observations, actions, *memory, **masks)
         log_prob = log_prob.flatten()  # a column would broadcast against the advantages without any error
         evaluation = Evaluation(values.flatten(), log_prob, -log_prob if entropy is None else entropy)
+        judged, evaluation = self._as_judged(batch, evaluation, hyper)
         if hyper.padded:  # by a buffer of the user's, as sb3-contrib's does
             real, states = batch.mask > 0, batch.lstm_states
-            evaluation, rows = map_leaves(lambda column: column[real], (evaluation, batch._replace(lstm_states=())))
+            evaluation, rows = map_leaves(lambda column: column[real], (evaluation, judged._replace(lstm_states=())))
             return self._total_loss(rows._replace(lstm_states=states), evaluation, hyper)
-        return self._total_loss(batch, evaluation, hyper)
+        return self._total_loss(judged, evaluation, hyper)
+
+    def _as_judged(self, batch: Any, evaluation: Evaluation, hyper: Hyper) -> tuple[Any, Evaluation]:
+        """The two as the losses take them. The policy's `action_dist` still holds this minibatch."""
+        return batch, evaluation
 
     def _total_loss(self, batch: Any, evaluation: Evaluation, hyper: Hyper) -> Loss:
         own, statistics, stop = self._policy_and_value_losses(batch, evaluation, hyper)
-        entropy_loss = -evaluation.entropy.mean()
+        weights = row_weights(batch)
+        entropy_loss = -batch_mean(evaluation.entropy, weights)
         total = own + hyper.ent_coef * entropy_loss
         extra = self.extra_loss(batch, evaluation, hyper)
         if extra is not None:
-            extra = extra.mean() if isinstance(extra, Tensor) else torch.full_like(total, extra)
+            if isinstance(extra, Tensor):
+                extra = batch_mean(extra, weights if extra.dim() else None)
+            else:
+                extra = torch.full_like(total, extra)
             total = total + extra
         with torch.no_grad():
             shared = torch.stack([entropy_loss, total, torch.full_like(total, torch.nan) if extra is None else extra])
@@ -342,7 +353,7 @@ class OnPolicyAlgorithm(BaseAlgorithm):
         """Records what all algorithms do about an update, and returns each statistic's column by name."""
         policy, buffer, record = self.policy, self.rollout_buffer, self.logger.record
         names = self._statistics + _SHARED_STATISTICS
-        columns = dict(zip(names, result.statistics.T.tolist()))
+        columns = self._runtime.last_statistics = dict(zip(names, result.statistics.T.tolist()))
         for name, column in columns.items():
             if name != "loss" and not (name == "extra_loss" and math.isnan(column[0])):  # NaN means that there is none
                 record(f"train/{name}", sum(column) / len(column))

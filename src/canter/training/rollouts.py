@@ -20,6 +20,7 @@ from canter.nets.device import obs_as_tensor
 from canter.nets.observations import as_batch
 from canter.nets.padding import rows_are_independent
 from canter.ops.schedules import value_at
+from canter.replay.tree import map_leaves
 from canter.training.callbacks import is_silent, lasting_locals
 from canter.training.sealing import rollout_is_sealed
 
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
     from canter.training.on_policy import OnPolicyAlgorithm
 
 _MOST_DEFERRED_BYTES = 1 << 22
+_STEPS_PER_NORMALIZATION = 64
+"""ML-Agents' usual segment. Statistics that moved only between rollouts would put every ratio far from 1."""
 
 
 class Rollout:
@@ -55,8 +58,8 @@ class Rollout:
         """Keywords for the buffer's `add`."""
 
     def _plan(self) -> tuple[replay.Shortcut, bool, bool, bool]:
-        engine, buffer = self.model._runtime, self.buffer
-        act = replay.Shortcut(engine.step("act", self.model._act, noise=engine.noise))
+        buffer = self.buffer
+        act = replay.Shortcut(self._act_step())
         reuses, adds_arrays, rows = (
             may_reuse_arrays(self.env),
             not overridden(buffer, "add"),
@@ -65,6 +68,10 @@ class Rollout:
         is_plain = adds_arrays and type(buffer).add is RolloutBuffer.add and not self.adds_more
         is_small = type(rows) is np.ndarray and rows.nbytes <= _MOST_DEFERRED_BYTES
         return act, reuses, adds_arrays, is_plain and is_small and not reuses
+
+    def _act_step(self) -> replay.Step:
+        engine = self.model._runtime
+        return engine.step("act", self.model._act, noise=engine.noise)
 
     def run(self) -> bool:
         """False if the callback has stopped training."""
@@ -86,7 +93,8 @@ class Rollout:
             self.deferred = []
         try:
             first: int | None = 0
-            while first is not None and not collect(self.env, self, range(first, self.steps), observer):
+            take = _collect_and_normalize if vars(model.policy).get("normalize") is True else collect
+            while first is not None and not take(self.env, self, range(first, self.steps), observer):
                 first = self._after_interruption()
             if first is None:
                 return False
@@ -252,3 +260,20 @@ class Rollout:
                 values, log_probs = self._to_tensor((values, log_probs))
             self.buffer.add(obs, actions, rewards, starts, values, log_probs, **self.further)
         state["_last_obs"], state["_last_episode_starts"] = step["new_obs"], dones
+
+
+def _collect_and_normalize(env: Any, rollout: Rollout, steps: range, observer: Any) -> bool:
+    """`collect`, for a policy that may keep running statistics of its inputs."""
+    update = getattr(rollout.model.policy, "update_normalization", None)
+    if update is None:
+        return collect(env, rollout, steps, observer)
+    for first in steps[::_STEPS_PER_NORMALIZATION]:
+        part = range(first, min(first + _STEPS_PER_NORMALIZATION, steps.stop))
+        if not collect(env, rollout, part, observer):
+            return False
+        if rollout.deferred:
+            rollout._add_deferred()
+            rollout.deferred = []
+        rows = slice(part.start, part.stop)
+        update(map_leaves(lambda leaf: leaf[rows].reshape(-1, *leaf.shape[2:]), rollout.buffer.observations))  # noqa: B023
+    return True

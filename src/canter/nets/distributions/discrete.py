@@ -86,7 +86,7 @@ def _best(scores: Tensor, start: int) -> Tensor:
     return index + start if start else index
 
 
-def _log_prob(choices: Categorical, actions: Tensor, start: int) -> Tensor:
+def choice_log_prob(choices: Categorical, actions: Tensor, start: int) -> Tensor:
     if not actions.is_floating_point():
         actions = actions.long()  # in a narrow dtype, taking off the start could wrap around
     return choices.log_prob(actions - start if start else actions)
@@ -121,7 +121,7 @@ class CategoricalDistribution(_FromLogits):
         self.distribution = _masked(self.distribution, masks)
 
     def log_prob(self, actions: Tensor) -> Tensor:
-        return _log_prob(self.distribution, actions, self.start)
+        return choice_log_prob(self.distribution, actions, self.start)
 
     def entropy(self) -> Tensor:
         return self.distribution.entropy()
@@ -164,7 +164,7 @@ class MultiCategoricalDistribution(_FromLogits):
         columns = as_rows(actions, (*choices[0].batch_shape, len(choices))).unbind(dim=-1)
         if len(columns) != len(choices):
             raise ValueError(f"Each action must have {len(choices)} entries, but the batch is {tuple(actions.shape)}.")
-        terms = [_log_prob(choice, column, start) for choice, column, start in zip(choices, columns, self.start)]
+        terms = [choice_log_prob(choice, column, start) for choice, column, start in zip(choices, columns, self.start)]
         return torch.stack(terms, dim=-1).sum(dim=-1)
 
     def entropy(self) -> Tensor:

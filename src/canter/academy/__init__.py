@@ -1,1 +1,50 @@
 """Agents, brains and curricula, in Python and with Unity (docs/academy.md)."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from canter.academy.academy import Academy as Academy
+    from canter.academy.actions import random_actions as random_actions
+    from canter.academy.adapters.gymnasium import GymnasiumWorld as GymnasiumWorld
+    from canter.academy.adapters.pettingzoo import PettingZooWorld as PettingZooWorld
+    from canter.academy.agent import Agent as Agent
+    from canter.academy.agent import MixedAction as MixedAction
+    from canter.academy.brains import Brain as Brain
+    from canter.academy.brains import HeuristicBrain as HeuristicBrain
+    from canter.academy.brains import LearningBrain as LearningBrain
+    from canter.academy.groups import AgentGroup as AgentGroup
+    from canter.academy.hub import BroadcastHub as BroadcastHub
+    from canter.academy.player import PlayerBrain as PlayerBrain
+    from canter.academy.records import Actions as Actions
+    from canter.academy.training import learn as learn
+    from canter.academy.world import World as World
+else:
+    # Imported on first use, so that reading a config file loads neither Gymnasium nor PyTorch.
+    _HOMES = {
+        "Academy": "academy",
+        "Actions": "records",
+        "Agent": "agent",
+        "AgentGroup": "groups",
+        "Brain": "brains",
+        "BroadcastHub": "hub",
+        "GymnasiumWorld": "adapters.gymnasium",
+        "HeuristicBrain": "brains",
+        "LearningBrain": "brains",
+        "MixedAction": "agent",
+        "PettingZooWorld": "adapters.pettingzoo",
+        "PlayerBrain": "player",
+        "World": "world",
+        "learn": "training",
+        "random_actions": "actions",
+    }
+    __all__ = list(_HOMES)
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

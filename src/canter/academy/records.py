@@ -118,3 +118,16 @@ class BrainRecord(NamedTuple):
 
 Records = dict[str, BrainRecord]
 """By brain. One with nothing to tell may be left out."""
+
+
+def no_decisions(spec: BrainSpec) -> Decisions:
+    masks = np.ones((0, sum(spec.branches)), bool) if spec.branches else None
+    return Decisions(np.zeros(0, np.int64), _no_observations(spec), np.zeros(0, np.float32), masks)
+
+
+def no_endings(spec: BrainSpec) -> Endings:
+    return Endings(np.zeros(0, np.int64), _no_observations(spec), np.zeros(0, np.float32), np.zeros(0, bool))
+
+
+def _no_observations(spec: BrainSpec) -> tuple[np.ndarray, ...]:
+    return tuple(np.zeros((0, *each.shape), each.dtype) for each in spec.observations)

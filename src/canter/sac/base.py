@@ -15,6 +15,7 @@ from canter.ops.losses import batch_mean
 from canter.ops.schedules import Schedule
 from canter.ops.targets import follow, get_parameters_by_name, td_target
 from canter.sac.actors import DiscreteActor
+from canter.sac.mixed import ActionLayout, BaseMixedActor, MixedChoice
 from canter.training.actor_critic import OffPolicyActorCritic, lowest
 from canter.training.hyper import Hyper, check_count, present_value
 from canter.training.updates import Descent, Outcome, Turn
@@ -43,12 +44,16 @@ class BaseSAC(OffPolicyActorCritic):
     :param ent_coef: the weight of the entropy. "auto" learns it from 1, and "auto_0.1" from 0.1.
     :param target_update_interval: gradient steps between updates of the target, counted from each update's first.
     :param target_entropy: what a learned `ent_coef` steers the entropy to. "auto" is minus the number of action
-        entries or, for Discrete actions, a share of the log of how many are allowed.
+        entries or, for Discrete actions, a share of the log of how many are allowed. An action of several parts has a
+        coefficient for its continuous entries and one for each branch: a number is then for the continuous entries
+        or, if there are none, for each branch.
+    :ivar branch_entropy_share: that share, for the branches of such an action.
     :ivar ent_coef_learning_rate: assign a number or a schedule to give a learned `ent_coef` a rate of its own.
     """
 
     _schedule_names = ("ent_coef", "target_entropy", "ent_coef_learning_rate")
-    _assigned_options = (*OffPolicyActorCritic._assigned_options, "ent_coef_learning_rate")
+    _assigned_options = (*OffPolicyActorCritic._assigned_options, "ent_coef_learning_rate", "branch_entropy_share")
+    branch_entropy_share: float = DISCRETE_ENTROPY_SHARE
     ent_coef_learning_rate: float | Schedule | None = None
     ent_coef: Any
     log_ent_coef: Any = None
@@ -86,7 +91,14 @@ class BaseSAC(OffPolicyActorCritic):
             value = self._default_entropy() if isinstance(value, str) and value == "auto" else _number(name, value)
         super().__setattr__(name, value)
 
+    def _layout(self) -> ActionLayout | None:
+        """None for an actor with one Box or one Discrete action, and so one coefficient."""
+        actor = getattr(self.policy, "actor", None)
+        return actor.layout if isinstance(actor, BaseMixedActor) else None
+
     def _default_entropy(self) -> float | str:
+        if layout := self._layout():
+            return -float(layout.continuous) if layout.continuous else "auto"
         if not isinstance(self.action_space, spaces.Discrete):
             return -float(get_action_dim(self.action_space))
         return "auto" if self.use_masking else DISCRETE_ENTROPY_SHARE * math.log(self.action_space.n)
@@ -98,7 +110,8 @@ class BaseSAC(OffPolicyActorCritic):
             raise AssertionError(f"The initial value of ent_coef must be greater than 0, unlike in {value!r}.")
         self.log_ent_coef = self.ent_coef_optimizer = None
         if is_learned:
-            self.log_ent_coef = torch.full((1,), math.log(first), device=self.device, requires_grad=True)
+            parts = layout.parts if (layout := self._layout()) else 1
+            self.log_ent_coef = torch.full((parts,), math.log(first), device=self.device, requires_grad=True)
             self.ent_coef_optimizer = torch.optim.Adam([self.log_ent_coef], lr=self.lr_schedule(1))
         else:
             self.ent_coef_tensor = torch.tensor(first, device=self.device)
@@ -107,6 +120,8 @@ class BaseSAC(OffPolicyActorCritic):
         hyper, progress, wanted = super()._hyperparameters(), self._current_progress_remaining, self.target_entropy
         hyper["target_entropy"] = None if isinstance(wanted, str) else present_value("target_entropy", wanted, progress)
         hyper["ent_coef"] = None
+        if self._layout():
+            hyper["branch_entropy_share"] = float(self.branch_entropy_share)
         if callable(self.ent_coef):
             hyper["ent_coef"] = present_value("ent_coef", self.ent_coef, progress)
         elif self.ent_coef_optimizer is None:
@@ -124,8 +139,10 @@ class BaseSAC(OffPolicyActorCritic):
     def _turn(self, gradient_step: int) -> Turn:
         return (("updates_target", gradient_step % self.target_update_interval == 0),)
 
-    def choose(self, observations: Any, action_masks: Tensor | None = None) -> Choice:
-        """The actor's present choice, differentiable in its weights."""
+    def choose(self, observations: Any, action_masks: Tensor | None = None) -> Any:
+        """The actor's present `Choice` or `MixedChoice`, differentiable in its weights."""
+        if isinstance(self.actor, BaseMixedActor):
+            return self.actor.choice(observations, action_masks)
         if isinstance(self.actor, DiscreteActor):
             return Choice(None, self.actor.log_probs(observations, action_masks))
         actions, log_prob = self.actor.action_log_prob(observations)
@@ -133,6 +150,9 @@ class BaseSAC(OffPolicyActorCritic):
 
     def soft_value(self, critic: Any, observations: Any, choice: Choice, hyper: Hyper) -> Tensor:
         """A state's value with its entropy bonus, [batch, 1] (Haarnoja et al. 2018, eq. 3)."""
+        if isinstance(choice, MixedChoice):  # a critic may trade value between branches, so only whole ones compare
+            expected = [choice.average(table) for table in critic.tables(observations, choice.actions)]
+            return lowest(expected) + choice.bonus(hyper.ent_coef)
         return choice.average(lowest(critic(observations, choice.actions)) - hyper.ent_coef * choice.log_prob)
 
     def compute_target(self, batch: Transitions, hyper: Hyper) -> Tensor:
@@ -148,8 +168,11 @@ class BaseSAC(OffPolicyActorCritic):
         return -self.soft_value(self.critic, batch.observations, choice, hyper)
 
     def ent_coef_loss(self, batch: Transitions, choice: Choice, hyper: Hyper) -> Tensor:
-        """The loss of each sample, [batch, 1]: eq. 18, on the log of the coefficient."""
+        """The loss of each sample, [batch, coefficients]: eq. 18, on the log of the coefficient."""
         wanted = hyper.target_entropy
+        if isinstance(choice, MixedChoice):
+            wanted = choice.layout.target_entropies(wanted, hyper.branch_entropy_share, batch.action_masks)
+            return -self.log_ent_coef * (choice.log_prob + wanted).detach()
         if wanted is None:
             assert batch.action_masks is not None
             wanted = DISCRETE_ENTROPY_SHARE * batch.action_masks.sum(1, keepdim=True).log()
@@ -159,9 +182,19 @@ class BaseSAC(OffPolicyActorCritic):
         """Draws gSDE's weights, and fixes the entropy coefficient for this step. Returns the first statistics."""
         if self.use_sde:
             self._reset_noise(self.actor.action_dist.exploration_matrices.shape[0])
+        if layout := self._layout():
+            return self._prepare_parts(hyper, layout)
         if hyper.ent_coef is None:
             hyper.ent_coef = self.log_ent_coef.detach().exp().reshape(())
         return {"ent_coef": hyper.ent_coef}
+
+    def _prepare_parts(self, hyper: Hyper, layout: ActionLayout) -> dict[str, Tensor]:
+        is_learned = hyper.ent_coef is None
+        hyper.ent_coef = self.log_ent_coef.detach().exp() if is_learned else hyper.ent_coef.expand(layout.parts)
+        statistics = {"ent_coef": hyper.ent_coef[0]} if layout.continuous else {}
+        if layout.branches:
+            statistics["branch_ent_coef"] = hyper.ent_coef[-len(layout.branches) :].mean()
+        return statistics
 
     def _fit_ent_coef(self, batch: Transitions, choice: Choice, hyper: Hyper, descend: Descent) -> dict[str, Tensor]:
         if self.ent_coef_optimizer is None:
@@ -175,7 +208,12 @@ class BaseSAC(OffPolicyActorCritic):
         choice = self.choose(batch.observations, batch.action_masks)
         with torch.no_grad():
             target = self.compute_target(batch, hyper)
-        statistics["critic_loss"], errors = self._fit_critic(batch, self.estimate(batch), target, hyper, descend)
+        estimate = self.estimate(batch)
+        statistics["critic_loss"], errors = self._fit_critic(batch, estimate, target, hyper, descend)
+        if isinstance(choice, MixedChoice):
+            each = 0.5 * (estimate.detach() - target).square().mean(0)
+            statistics |= {f"q{number + 1}_loss": loss for number, loss in enumerate(each.unbind())}
+            statistics["entropy"] = choice.entropy()
         statistics |= self._fit_ent_coef(batch, choice, hyper, descend)  # after the loss that most often fails
         statistics["actor_loss"] = self._fit_actor(batch, self.actor_loss(batch, choice, hyper), descend)
         if hyper.updates_target:

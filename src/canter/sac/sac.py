@@ -1,19 +1,25 @@
-"""Soft actor-critic (Haarnoja et al. 2018), for Discrete actions too (Christodoulou 2019)."""
+"""Soft actor-critic (Haarnoja et al. 2018), for discrete (Christodoulou 2019) and mixed actions too."""
 
 from typing import Any, ClassVar, TypeVar
 
+import numpy as np
 import torch
 from gymnasium import spaces
 
 from canter import replay
 from canter.data.replay import ReplayBuffer
+from canter.data.samples import Transitions
 from canter.nets.policies import BasePolicy
 from canter.ops.schedules import Schedule
+from canter.replay.tree import map_leaves
 from canter.sac.base import BaseSAC
+from canter.sac.mlagents import MLAgentsSACPolicy
 from canter.sac.policies import CnnPolicy, MlpPolicy, MultiInputPolicy, SACPolicy
 from canter.training.action_noise import ActionNoise
 from canter.training.callbacks import MaybeCallback
+from canter.training.hyper import Hyper
 from canter.training.resume import Folder
+from canter.training.updates import Descent, Outcome
 
 Self = TypeVar("Self", bound="SAC")
 
@@ -22,17 +28,27 @@ class SAC(BaseSAC):
     """Maximises the return plus the policy's entropy, judged by the most cautious of its critics.
 
     The arguments are those of `BaseSAC`, `OffPolicyAlgorithm` and `BaseAlgorithm`.
+
+    :ivar reward_strength: assign a number or a schedule to multiply rewards by, as they are learned from.
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
         "MlpPolicy": MlpPolicy,
         "CnnPolicy": CnnPolicy,
         "MultiInputPolicy": MultiInputPolicy,
+        "MLAgentsPolicy": MLAgentsSACPolicy,
     }
+    coefficients = ("reward_strength",)
+    _assigned_options = (*BaseSAC._assigned_options, "reward_strength")
+    _takes_mixed_actions = True
+    reward_strength: float | Schedule | None = None
+    _last_memory: Any = None
+    """Of a policy with memory, [env, stored_memory_size]: what `_last_obs` is to be read with."""
+    _next_memory: Any = None
 
     def __init__(
         self,
-        policy: str | type[SACPolicy],
+        policy: str | type[SACPolicy | MLAgentsSACPolicy],
         env: Any,
         learning_rate: float | Schedule = 3e-4,
         buffer_size: int = 1_000_000,
@@ -96,10 +112,62 @@ class SAC(BaseSAC):
             prioritized_replay=prioritized_replay,
             use_masking=use_masking,
             backend=backend,
-            supported_action_spaces=(spaces.Box, spaces.Discrete),
+            supported_action_spaces=(spaces.Box, spaces.Discrete, spaces.MultiDiscrete),
         )
         if _init_setup_model:
             self._setup_model()
+
+    def _update(self, batch: Transitions, hyper: Hyper, descend: Descent) -> Outcome:
+        if hyper.reward_strength is not None:
+            batch = batch._replace(rewards=hyper.reward_strength * batch.rewards)
+        return super()._update(batch, hyper, descend)
+
+    # Collecting with ML-Agents' networks, which may have a memory and statistics of what they see
+
+    def _stored_memory_size(self) -> int:
+        measure = getattr(self.policy_class, "stored_memory_size", None)
+        return 0 if measure is None else measure(self.policy_kwargs)
+
+    def _start_episodes(self) -> None:
+        super()._start_episodes()
+        if size := self._stored_memory_size():
+            self._last_memory, self._next_memory = np.zeros((self.n_envs, size), np.float32), None
+
+    def _policy_actions(self) -> np.ndarray:
+        if self._last_memory is None:
+            return super()._policy_actions()
+        explore = self._runtime.step("act", self.policy.explore, noise=self._runtime.noise)
+        actions, self._next_memory = explore(
+            self._last_obs, False, self._masks(), self._last_memory, device=self.device
+        )
+        return actions
+
+    def _store_transition(
+        self,
+        replay_buffer: Any,
+        buffer_action: np.ndarray,
+        new_obs: Any,
+        reward: np.ndarray,
+        dones: np.ndarray,
+        infos: list[dict[str, Any]],
+        **more: Any,
+    ) -> None:
+        if self._last_memory is not None:
+            if self._next_memory is None:  # the action was a random one, but the networks still have to see the step
+                SAC._policy_actions(self)
+            more["memories"] = self._last_memory
+            self._last_memory, self._next_memory = np.where(np.asarray(dones)[:, None], 0, self._next_memory), None
+        if isinstance(self.policy, MLAgentsSACPolicy) and self.policy.normalize:
+            self.policy.update_normalization(self._last_obs)
+        super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos, **more)
+
+    def _count_collected(self, steps: int) -> None:
+        super()._count_collected(steps)
+        if isinstance(self.policy, MLAgentsSACPolicy) and self.policy.normalize:
+            buffer = self.replay_buffer
+            rows = np.arange(buffer.pos - min(steps // buffer.n_envs, buffer.size()), buffer.pos) % buffer.buffer_size
+            seen = map_leaves(lambda array: array[rows].reshape(-1, *array.shape[2:]), buffer.observations)
+            self.policy.update_normalization(buffer._normalize_obs(seen, self._vec_normalize_env))
 
     def learn(
         self: Self,

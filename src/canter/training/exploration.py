@@ -12,7 +12,8 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from canter import replay
-from canter.envs.masks import keep_final_masks, read_masks
+from canter.data.collecting.actor import as_stored, random_actions
+from canter.envs.masks import keep_final_masks, option_counts, read_masks
 from canter.envs.structure import is_nested
 from canter.training.action_noise import ActionNoise, VectorizedActionNoise, for_environments
 from canter.training.base import BaseAlgorithm
@@ -32,6 +33,8 @@ class Exploring(BaseAlgorithm, ABC):
     exploration_rate = 0.0
     """The chance that a step's actions are random ones, in an algorithm that `_is_epsilon_greedy`."""
     _is_epsilon_greedy: ClassVar[bool] = False
+    _takes_mixed_actions: ClassVar[bool] = False
+    """Whether they may be MultiDiscrete, Tuple or Dict. Those are stored flat, with each Box's entries in [-1, 1]."""
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "param_noise" and not isinstance(value, AdaptiveParamNoiseSpec):
@@ -42,12 +45,18 @@ class Exploring(BaseAlgorithm, ABC):
 
     def _check_exploration(self) -> None:
         name, space = type(self).__name__, self.action_space
-        if is_nested(space):
-            raise AssertionError(f"{name} needs one Box or Discrete action, not {space}. PPO and A2C take any.")
-        if self.use_masking and not isinstance(space, spaces.Discrete):
+        if is_nested(space) and not self._takes_mixed_actions:
+            raise AssertionError(
+                f"{name} needs one Box or Discrete action, not {space}. PPO, A2C and SAC take several."
+            )
+        has_choices = option_counts(space) if self._takes_mixed_actions else isinstance(space, spaces.Discrete)
+        if self.use_masking and not has_choices:
             raise ValueError(f"use_masking=True is for Discrete actions, not for {space}.")
         if self.action_noise is not None and not isinstance(space, spaces.Box):
             raise ValueError(f"action_noise is for Box actions, not for {space}.")
+
+    def _has_mixed_actions(self) -> bool:
+        return self._takes_mixed_actions and not isinstance(self.action_space, spaces.Box | spaces.Discrete)
 
     def _fit_exploration_to_env(self) -> None:
         self._noise_for(self.action_noise, self.n_envs)
@@ -78,7 +87,7 @@ class Exploring(BaseAlgorithm, ABC):
         else:
             chosen = self._policy_actions()
         if not isinstance(self.action_space, spaces.Box):
-            return chosen, chosen
+            return policy.to_env_actions(chosen) if self._has_mixed_actions() else chosen, chosen
         scaled = chosen.reshape(n_envs, *self.action_space.shape)
         if action_noise is not None:
             scaled = np.minimum(np.maximum(scaled + action_noise(), -1), 1)
@@ -91,6 +100,8 @@ class Exploring(BaseAlgorithm, ABC):
         return self._last_action_masks if self.use_masking else None
 
     def _random_actions(self, count: int, masks: np.ndarray | None) -> np.ndarray:
+        if self._has_mixed_actions():
+            return as_stored(self.action_space, random_actions(self.action_space, count, masks))
         if masks is not None:
             return np.array([self.action_space.sample(mask) for mask in masks.view(np.int8)])
         return np.array([self.action_space.sample() for _ in range(count)])
@@ -101,7 +112,7 @@ class Exploring(BaseAlgorithm, ABC):
         is_stock = all(map(is_stock_method, (self.predict, policy.predict, policy.obs_to_tensor)))
         if isinstance(space, spaces.Discrete):
             is_stock = is_stock and space.dtype == np.int64 and not policy.squash_output
-        else:
+        elif not self._has_mixed_actions():
             is_stock = is_stock and isinstance(space, spaces.Box) and policy.squash_output
         if not is_stock:
             return None
@@ -114,7 +125,7 @@ class Exploring(BaseAlgorithm, ABC):
     def _act(self, obs: Any, masks: Tensor | None = None) -> Tensor:
         actions = self.policy._predict_step(obs, False, masks)
         is_ready = self.policy._squash_output or (actions.dim() == 1 and actions.dtype == torch.int64)
-        return actions if is_ready else actions.reshape(-1).long()
+        return actions if is_ready or self._has_mixed_actions() else actions.reshape(-1).long()
 
     def _policy_actions(self) -> np.ndarray:
         """What the policy does when it explores, with Box actions in [-1, 1]."""
@@ -123,6 +134,8 @@ class Exploring(BaseAlgorithm, ABC):
         if act is None:
             masking: dict[str, Any] = {} if masks is None else {"action_masks": masks}
             actions = self.predict(self._last_obs, deterministic=False, **masking)[0]
+            if self._has_mixed_actions():
+                return as_stored(self.action_space, actions)
             return self.policy.scale_action(actions) if isinstance(self.action_space, spaces.Box) else actions
         if engine.noise.coin.random() < self.exploration_rate and self._is_epsilon_greedy and not self.param_noise:
             return self._random_actions(self.n_envs, masks)
@@ -224,7 +237,7 @@ class Explorer:
             coin, actions = model._runtime.noise.coin, np.array(actions)
             if wild := [env for env in asking if coin.random() < model.exploration_rate]:
                 actions[wild] = model._random_actions(len(wild), None if masks is None else masks[wild])
-        return actions, actions
+        return actions, as_stored(model.action_space, actions) if model._has_mixed_actions() else actions
 
     def end_episodes(self, ended: list[int]) -> None:
         for env in ended if self._noises else ():

@@ -12,7 +12,7 @@ from torch.optim import Optimizer
 
 from canter import replay
 from canter.data.buffers import BaseBuffer
-from canter.data.replay import ReplayBuffer, adopt, load_buffer, make_replay_buffer, save_buffer
+from canter.data.replay import ReplayBuffer, WindowReplayBuffer, adopt, load_buffer, make_replay_buffer, save_buffer
 from canter.data.samples import Transitions
 from canter.envs.base import finished
 from canter.envs.masks import final_mask, read_masks
@@ -56,7 +56,7 @@ class OffPolicyAlgorithm(Exploring):
     :param use_sde_at_warmup: with gSDE, use the policy and not random actions before `learning_starts` too.
     :param sde_support: whether the policy takes `use_sde`.
     :param prioritized_replay: sample transitions by the size of their last error (Schaul et al. 2016).
-    :param use_masking: take only the Discrete actions that the environment allows, and assume the same in targets.
+    :param use_masking: take only the discrete actions that the environment allows, and assume the same in targets.
     :param param_noise: explore with perturbed weights; True or an `AdaptiveParamNoiseSpec`.
     """
 
@@ -200,10 +200,15 @@ class OffPolicyAlgorithm(Exploring):
             prioritized=self.prioritized_replay,
             masked=self.use_masking,
             kwargs=self.replay_buffer_kwargs,
+            memory_size=self._stored_memory_size(),
         )
         if self._given_buffer_class() is None:
             self.replay_buffer_class = self._default_buffer_class = type(buffer)
         return buffer
+
+    def _stored_memory_size(self) -> int:
+        """The width of what a policy with memory has stored with each step."""
+        return 0
 
     def _given_buffer_class(self) -> type[ReplayBuffer] | None:
         """None for one that the options chose, so that other options, as `load` may be given, choose again."""
@@ -234,6 +239,12 @@ class OffPolicyAlgorithm(Exploring):
 
     def _take_buffer(self, buffer: Any, present: Any, truncate_last_traj: bool) -> None:
         check_for_correct_spaces(buffer, self.observation_space, self.action_space)
+        if (wanted := self._stored_memory_size()) != (found := getattr(buffer, "memory_size", 0)) and (
+            wanted or isinstance(buffer, WindowReplayBuffer)
+        ):
+            raise ValueError(f"it has memories of {found} entries for each step, and this policy's have {wanted}")
+        if wanted:
+            buffer.sequence_length = present.sequence_length
         if truncate_last_traj and hasattr(buffer, "truncate_last_trajectory"):
             buffer.truncate_last_trajectory()
         self._runtime.ends_episodes = truncate_last_traj  # not yet, so that the arrays are the ones that were saved
@@ -318,8 +329,12 @@ class OffPolicyAlgorithm(Exploring):
         reward: np.ndarray,
         dones: np.ndarray,
         infos: list[dict[str, Any]],
+        **more: Any,
     ) -> None:
-        """Stores a step as it was before any `VecNormalize`, and makes `new_obs` the present observation."""
+        """Stores a step as it was before any `VecNormalize`, and makes `new_obs` the present observation.
+
+        :param more: for the buffer's `add`.
+        """
         state, normalizer = self.__dict__, self._vec_normalize_env
         obs, following, ended = state["_last_obs"], new_obs, finished(dones)
         if normalizer is not None:
@@ -335,8 +350,9 @@ class OffPolicyAlgorithm(Exploring):
             allowed = state["_last_action_masks"].copy()
             for index in ended:
                 allowed[index] = final_mask(infos[index])
-            masking = {"action_masks": masks, "next_action_masks": allowed}
-            replay_buffer.add(obs, following, buffer_action, reward, dones, infos, **masking)
+            more.update(action_masks=masks, next_action_masks=allowed)
+        if more:
+            replay_buffer.add(obs, following, buffer_action, reward, dones, infos, **more)
         else:
             replay_buffer.add(obs, following, buffer_action, reward, dones, infos)
         state["_last_obs"] = new_obs

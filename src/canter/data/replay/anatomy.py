@@ -13,12 +13,13 @@ from canter.data.replay.frames import FrameStack, Stacks, make_stacks
 from canter.data.replay.pool import Pool
 from canter.data.replay.priorities import Priorities
 from canter.data.replay.reader import ARRAYS, MASKS
+from canter.data.replay.windows import MEMORIES
 from canter.store.limits import MAX_STEPS, check_count
 from canter.store.state.kinds import attributes_of
 
-BY_ROW = ("observations", "next_observations", "actions", *MASKS, "infos")
+BY_ROW = ("observations", "next_observations", "actions", *MASKS, MEMORIES, "infos")
 """The attributes that can be large, and that `add` writes only at `pos`, or in the row after."""
-BUILT_IN = (*ARRAYS, *MASKS, "infos", "ep_start", "ep_length")
+BUILT_IN = (*ARRAYS, *MASKS, MEMORIES, "infos", "ep_start", "ep_length")
 
 Node = list[Any]
 

@@ -18,6 +18,7 @@ from canter.data.replay.reader import Reader
 from canter.data.replay.regroup import regroup
 from canter.data.replay.sampler import Sampler
 from canter.data.samples import DictReplayBufferSamples, ReplayBufferSamples, Transitions
+from canter.envs.masks import mask_size
 from canter.envs.structure import map_space, nest
 from canter.legacy import Guided
 from canter.ops.schedules import LinearSchedule, Schedule, value_at
@@ -375,8 +376,6 @@ def _aligned(leaf: Any) -> Any:
 
 def _choices(space: spaces.Space) -> int:
     """The length of an action mask."""
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        return spaces.flatdim(space)
-    if isinstance(space, spaces.MultiBinary):
-        return 2 * spaces.flatdim(space)
+    if size := mask_size(space):
+        return size
     raise ValueError(f"Action masks need discrete actions, not {space}.")

@@ -23,6 +23,7 @@ from canter.data.replay.pool import Pool
 from canter.data.replay.priorities import Priorities
 from canter.data.replay.reader import ARRAYS, MASKS
 from canter.data.replay.virtual import VirtualArray
+from canter.data.replay.windows import MEMORIES, WindowReplayBuffer
 from canter.envs.spaces import check_for_correct_spaces, get_obs_shape
 from canter.envs.structure import leaves, map_space, nest
 from canter.nets.device import get_device
@@ -37,7 +38,7 @@ KIND = "replay buffer"
 VERSION = 1
 _SUFFIX = "pkl"
 _EPISODES = ("ep_start", "ep_length")
-_PADDED = (*ARRAYS, *MASKS, *_EPISODES, ":shared", "_priority_trees")
+_PADDED = (*ARRAYS, *MASKS, MEMORIES, *_EPISODES, ":shared", "_priority_trees")
 _NOT_SAVED = ("device", "_runtime", "_noise")
 _PEER = "stable_baselines3.common.buffers"
 
@@ -59,7 +60,8 @@ def save_buffer(buffer: Any, path_or_file: PathOrFile) -> None:
 
 def _by_row(buffer: Any) -> tuple[str, ...]:
     """The arrays that are zeros beyond the filled rows. A subclass's own might not be, and are written whole."""
-    return ARRAYS + MASKS * getattr(buffer, "_keeps_masks", False) + _EPISODES * isinstance(buffer, HerReplayBuffer)
+    own = _EPISODES * isinstance(buffer, HerReplayBuffer) + (MEMORIES,) * isinstance(buffer, WindowReplayBuffer)
+    return ARRAYS + MASKS * getattr(buffer, "_keeps_masks", False) + own
 
 
 def _stands_in(value: Any) -> bool:
@@ -134,7 +136,7 @@ def read_buffer(
         if archive.is_foreign and issubclass(cls, ReplayBuffer):
             state = from_peer(cls, state)
         if issubclass(cls, ReplayBuffer) or ":infos" in state:
-            check_saved(state, ARRAYS + MASKS + _EPISODES * issubclass(cls, HerReplayBuffer), archive)
+            check_saved(state, (*ARRAYS, *MASKS, MEMORIES, *_EPISODES * issubclass(cls, HerReplayBuffer)), archive)
         return _rebuild(cls, state, device if isinstance(device, torch.device) else get_device(device), trust)
 
 

@@ -15,6 +15,7 @@ from canter.data.replay.buffer import DEFAULT_GAMMA, ReplayBuffer
 from canter.data.replay.her import HerReplayBuffer
 from canter.data.replay.stacking import find_frame_stacks
 from canter.data.replay.variants import DictReplayBuffer, NStepReplayBuffer, PrioritizedReplayBuffer
+from canter.data.replay.windows import WindowReplayBuffer
 
 
 def make_replay_buffer(
@@ -32,9 +33,16 @@ def make_replay_buffer(
     prioritized: bool,
     masked: bool,
     kwargs: dict[str, Any],
+    memory_size: int = 0,
 ) -> ReplayBuffer:
     """A buffer of class `cls`, or of the one that suits the options. `kwargs` go to it last, and so overrule them."""
-    if cls is None:
+    if memory_size:
+        cls, kwargs = cls or WindowReplayBuffer, {"memory_size": memory_size} | kwargs
+        if not issubclass(cls, WindowReplayBuffer):
+            raise TypeError(f"A policy with memory needs a WindowReplayBuffer, which {cls.__qualname__} is not.")
+    elif "sequence_length" in kwargs and cls is None:
+        raise ValueError("sequence_length is for a policy with memory, and this one has none.")
+    elif cls is None:
         plain = NStepReplayBuffer if n_steps > 1 else PrioritizedReplayBuffer if prioritized else ReplayBuffer
         cls = DictReplayBuffer if isinstance(observation_space, spaces.Dict) else plain
     asked = {"n_steps": n_steps if n_steps != 1 else None, "prioritized": prioritized, "masked": masked}

@@ -48,6 +48,8 @@ class Reader:
         self.runtime = replay.Runtime("auto")
         self._row_bytes = sum(np.prod(leaf.shape[2:]) * leaf.itemsize for leaf in leaves_of(buffer.observations))
         self._calls: Counter[int] = Counter()
+        self.derived: Any = None
+        """What a subclass of the buffer has made from `sampler`, and needs only for as long as that lasts."""
 
     def is_current(self, buffer: Any) -> bool:
         for holder, key, value in self._entries:

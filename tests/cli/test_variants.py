@@ -38,6 +38,8 @@ def everything(settings):
 def test_a_variant_sets_the_learner_and_the_environment_in_place_of_the_tuned_settings(name):
     settings = settled(variant=name.upper())
     rate = {"learning_rate": 3e-4 if name == "sb3" else "lin_0.0003"}
+    if name == "mlagents":
+        rate = {"learning_rate": "lin_0.0003_to_1e-10", "ent_coef": "lin_0.005_to_1e-05"}
     assert everything(settings).items() >= (resolved_variant(name, "mujoco") | rate).items()
     assert (settings.variant, settings.options["use_sde"], settings.options["gamma"]) == (name, False, 0.99)
     spelled_out = resolve_settings(
@@ -164,7 +166,7 @@ def test_the_table_has_every_option_and_fits_the_terminal(canter, monkeypatch, w
     table = canter("variants").out
     assert max(map(len, table.splitlines())) <= width
     options = resolved_variant("sb3", "atari") | resolved_variant("sb3", "mujoco")
-    assert options.keys() - set(table.split()) == {"normalize"}
+    assert options.keys() - set(table.split()) == set()
     assert "norm_reward reset_after_done reset_on_terminal reset_after_done none" in " ".join(table.split())
 
 

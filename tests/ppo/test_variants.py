@@ -52,7 +52,7 @@ class Handing(PPO):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("name", VARIANTS)
+@pytest.mark.parametrize("name", [name for name in VARIANTS if name != "mlagents"])  # which test_mlagents.py has
 def test_a_model_has_its_presets_options_and_keeps_them_in_its_file(name, family):
     n_envs = {"atari": 10 if name == "tianshou" else 8, "mujoco": 8 if name == "tianshou" else 1}[family]
     policy, seen, more = ("CnnPolicy", IMAGE, NARROW_CNN) if family == "atari" else ("MlpPolicy", VECTOR, {})

@@ -46,7 +46,9 @@ Config = Annotated[
 Variant = Annotated[
     str | None,
     typer.Option(
-        "--variant", metavar="NAME", help="For ppo: be sb3, cleanrl, baselines or tianshou. See `canter variants`."
+        "--variant",
+        metavar="NAME",
+        help="For ppo: be sb3, cleanrl, baselines, tianshou or mlagents. See `canter variants`.",
     ),
 ]
 Tuned = Annotated[

@@ -12,15 +12,17 @@ from canter.cli.output import counted, say
 
 _Names = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[A B]", help="Of sb3, cleanrl, baselines and tianshou. Two or more show what differs."),
+    typer.Argument(
+        metavar="[A B]", help="Of sb3, cleanrl, baselines, tianshou and mlagents. Two or more show what differs."
+    ),
 ]
 _GAP = "  "
 _FAMILY_NAMES = {"atari": "Atari", "mujoco": "MuJoCo"}
 _FIGURES = ("n_envs", "n_steps", "batch_size", "n_epochs", "learning_rate", "clip_range", "ent_coef", "vf_coef")
 _FIGURES += ("gamma", "gae_lambda", "max_grad_norm")  # type: ignore[assignment]
 _KEY = (
-    "Tasks with images take the Atari settings, and all others the MuJoCo ones. lin_X falls from X to 0. "
-    "Change an option with `canter train ppo ENV --variant NAME --set OPTION=VALUE`."
+    "Tasks with images take the Atari settings, and all others the MuJoCo ones. lin_X falls from X to 0, and "
+    "lin_X_to_Y to Y. Change an option with `canter train ppo ENV --variant NAME --set OPTION=VALUE`."
 )
 _NOTES = {
     "max_episode_frames": ({"baselines"}, "baselines stops Space Invaders at 300000 frames."),
@@ -28,6 +30,8 @@ _NOTES = {
         {"cleanrl", "baselines"},
         "cleanrl and baselines cut a rollout into 4 minibatches on Atari and 32 on MuJoCo, whatever its size.",
     ),
+    "n_steps": ({"mlagents"}, "mlagents takes 10240 steps of all environments together."),
+    "normalize": ({"mlagents"}, "mlagents normalises observations inside its networks, and leaves rewards alone."),
 }
 
 
@@ -51,7 +55,7 @@ def variants(names: _Names = None) -> None:
         "Learner": [key for key in columns["mujoco"][0] | columns["atari"][0] if key not in others],
         "Hyperparameters": _FIGURES,
         "Atari games": of_games,
-        "Normalisation": list(known.OF_NORMALIZATION),
+        "Normalisation": ["normalize", *known.OF_NORMALIZATION],
     }
     width, shown = shutil.get_terminal_size((100, 24)).columns, list[str]()
     for title, keys in sections.items():
@@ -70,7 +74,13 @@ def variants(names: _Names = None) -> None:
 
 def _rows(key: str, columns: dict[str, list[dict[str, Any]]], only_differences: bool) -> list[_Row]:
     """One row or, if the families have other values, one for each under the option's name."""
-    values = {family: [one[key] for one in column] for family, column in columns.items() if key in column[0]}
+    values = {
+        family: [one.get(key, "-") for one in column]
+        for family, column in columns.items()
+        if any(key in one for one in column)
+    }
+    if not values:
+        return []
     first, *rest = values.values()
     is_split = any(row != first for row in rest)
     kept = {family: row for family, row in values.items() if not only_differences or row.count(row[0]) < len(row)}

@@ -36,7 +36,7 @@ def construct(settings: Settings, scope: Scope, envs: Any) -> Any:
     algorithm = algorithm_class(settings.algorithm)
     arguments = model_arguments(algorithm, settings.options, scope)
     if not arguments.get("clamp_progress", True):  # a LinearSchedule would stop at 0 by itself
-        falling = {key: one.start for key, one in arguments.items() if type(one) is LinearSchedule}
+        falling = {key: one.start for key, one in arguments.items() if type(one) is LinearSchedule and not one.end}
         arguments |= {key: ProportionalSchedule(start) for key, start in falling.items()}
     arguments = built(arguments)
     if arguments["tensorboard_log"] is not None:

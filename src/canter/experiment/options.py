@@ -38,6 +38,7 @@ from canter.nets.extractors import BaseFeaturesExtractor, CombinedExtractor, Fla
 from canter.nets.policies import BasePolicy
 from canter.ops.optimizers import RMSpropTFLike
 from canter.ops.schedules import LinearSchedule, ProportionalSchedule
+from canter.ppo.networks import MLAGENTS_KEYWORDS
 from canter.training.action_noise import ActionNoise, NormalActionNoise, OrnsteinUhlenbeckActionNoise
 
 
@@ -118,6 +119,8 @@ def model_arguments(
     stock = aliases[policy] if isinstance(policy, str) else next(iter(aliases.values()))
     policy_hints = _policy_hints(stock, policy, options.get("policy_kwargs"))
     hints = _hints(algorithm, "env", "seed") | {"policy_kwargs": policy_hints}
+    if "networks" in hints:
+        policy_hints |= _of_mlagents_networks(options.get("policy_kwargs"))
     given = {"policy": policy}
     for key, value in options.items():
         with at(key):
@@ -159,6 +162,12 @@ def _policy_hints(stock: type, policy: Any, given: Any) -> dict[str, Any]:
     return dict.fromkeys([*own, *(given if is_open and isinstance(given, dict) else ())], Any) | hints
 
 
+def _of_mlagents_networks(given: Any) -> dict[str, Any]:
+    """The hints for those of their keywords that are `given`. Whether a run has such networks is not known yet."""
+    keys = set(map(folded, given)) if isinstance(given, dict) else set()
+    return {name: hint for name, hint in MLAGENTS_KEYWORDS.items() if name in keys}
+
+
 def _check_inner_keywords(arguments: dict[str, Any], policy: type | None, scope: Scope) -> None:
     """Each `X_kwargs` against the class that will get them, where it is known which that is."""
     usual: dict[str, Any] = {"replay_buffer": ReplayBuffer, "rollout_buffer": RolloutBuffer}
@@ -198,7 +207,7 @@ def as_data(argument: Any) -> Any:
     if isinstance(argument, Named):
         return as_data(argument.data)
     if isinstance(argument, LinearSchedule):
-        return f"lin_{argument.start}"
+        return f"lin_{argument.start}" + (f"_to_{argument.end}" if argument.end else "")
     if isinstance(argument, NoiseOption):
         return f"{argument.kind}_{argument.deviation}"
     return argument.__name__ if isinstance(argument, type) else argument
@@ -277,6 +286,11 @@ def _convert_known_keys(key: str, value: Any, hints: Mapping[str, Any], scope: S
 
 def _number_or_schedule(key: str, value: Any, allowed: _Range, may_be_scheduled: bool) -> float | LinearSchedule:
     is_linear = may_be_scheduled and isinstance(value, str) and value.strip().lower().startswith("lin_")
+    if is_linear and len(ends := value.strip().lower()[4:].split("_to_")) == 2:
+        start, end = (_number_or_schedule(f"each end of {key}", each, allowed, False) for each in ends)
+        if not (isinstance(start, float) and isinstance(end, float) and math.isfinite(start + end)):
+            raise RunError(f"each end of {key} must be finite, unlike those of {shown(value)}.")
+        return LinearSchedule(start, end, 1.0)
     number = as_number(value.strip()[4:] if is_linear else value)
     if number is None or not allowed.holds(number) or (is_linear and math.isinf(number)):
         schedule = " (or lin_NUMBER, to fall from there to 0)" if may_be_scheduled and number is None else ""

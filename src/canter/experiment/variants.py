@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 from gymnasium import spaces
 
+from canter.envs.spaces import get_action_dim
 from canter.envs.structure import children, leaves
 from canter.experiment.config.names import Scope, choose
 from canter.experiment.env_options import Normalizing, as_normalize_arguments, settled_env_options
@@ -55,6 +56,8 @@ class Task:
     stacks_frames: bool = False
     scalable_keys: list[Any] | None = None
     """The parts of the observations that `VecNormalize` can scale, if those are not all."""
+    action_entries: int = 2
+    continuous_entries: int = 2
 
     def idle_options(self) -> dict[str, str]:
         """The learner's options that can have no effect here, each with what it needs."""
@@ -98,7 +101,14 @@ def resolved_variant(name: str, family: str | Task) -> dict[str, Any]:
     name, task = variant_name(name), family if isinstance(family, Task) else choose("family", family, _TYPICAL)
     options = {key: value for key, value in preset(name, task.family).items() if key not in task.idle_options()}
     options |= {"n_envs": n_envs_of(name, task.family)} | wrapper_options(name, task)
-    return options | ({"normalize": True} | column(OF_NORMALIZATION, name) if task.family == "mujoco" else {})
+    if task.family != "mujoco":
+        return options
+    return options | {"normalize": _wraps(name)} | (column(OF_NORMALIZATION, name) if _wraps(name) else {})
+
+
+def _wraps(name: str | None) -> bool:
+    """Whether a variant has `VecNormalize` for vectors. ML-Agents normalises inside its networks."""
+    return name not in (None, "mlagents")
 
 
 def task_of(settings: Settings, scope: Scope) -> Task:
@@ -115,6 +125,8 @@ def task_of(settings: Settings, scope: Scope) -> Task:
         settings.atari,
         settings.stacks_frames,
         None if all(isinstance(part, spaces.Box) for part in parts) else keys,
+        get_action_dim(actions),
+        sum(get_action_dim(leaf) for _, leaf in leaves(actions) if isinstance(leaf, spaces.Box)),
     )
 
 
@@ -170,7 +182,7 @@ def laid_over_variant(asked: Asked, name: str | None, outline: Settings, scope: 
     of_wrappers = {} if name is None else wrapper_options(name, task)
     env_options = settled_env_options(outline, asked.wrappers, of_wrappers)
     is_on, arguments, keys = asked.normalizing
-    if not (normalizes := name is not None and task.family == "mujoco" if is_on is None else is_on) and keys:
+    if not (normalizes := _wraps(name) and task.family == "mujoco" if is_on is None else is_on) and keys:
         with at(keys[0]):
             raise RunError(f"{keys[0]} would have no effect: this run is not normalised. Set normalize=true.")
     if name is None:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from canter.nets.distributions.entries import entry_log_probs
 from canter.ppo import options
-from canter.ppo.networks import mlagents_policy, why_not_mlagents
+from canter.ppo.networks import MLAGENTS_KEYWORDS, mlagents_policy, why_not_mlagents
 from canter.ppo.options import CHECKS, as_schedule
 from canter.ppo.rollouts import NO_RETURNS_YET, VariedInformedRollout, VariedRollout, advance_critic, return_scale
 from canter.ppo.shaping import SHAPING, Unfit, limits_actions, shape, shaping_option, stretches_actions
@@ -110,6 +110,10 @@ class BasePPO(OnPolicyAlgorithm):
             if problem := why_not_mlagents(arguments["policy"], self.policy_kwargs, self.use_sde):
                 raise ValueError(f'networks="mlagents" cannot take effect: {problem}.')
             self.policy_class, self.policy_kwargs = mlagents_policy(arguments["policy"], self.policy_kwargs)
+        elif isinstance(arguments["policy"], str) and (theirs := self.policy_kwargs.keys() & MLAGENTS_KEYWORDS.keys()):
+            problem = why_not_mlagents(arguments["policy"], self.policy_kwargs, self.use_sde)
+            advice = f"cannot take effect: {problem}" if problem else "is not set"
+            raise TypeError(f'policy_kwargs has {", ".join(sorted(theirs))}, for networks="mlagents", which {advice}.')
         if self.value_clip == "none" and self.clip_range_vf is not None:
             warnings.warn('clip_range_vf has no effect with value_clip="none".', stacklevel=5)
 

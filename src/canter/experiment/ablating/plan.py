@@ -6,12 +6,14 @@ import warnings
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from canter.experiment.env_options import ENV_KEYS, flat_options
+from canter.experiment.env_options import ENV_KEYS, NORM_KEYS, flat_options
 from canter.experiment.errors import RunError, folded
 from canter.experiment.resolving import resolve_settings
 from canter.experiment.settings import Settings, differences
 from canter.experiment.tuning.ranges import spelled
-from canter.experiment.variants import resolved_variant, task_of_env
+from canter.experiment.variants import Task, resolved_variant, task_of_env
+
+_GAINS = ("policy_head_gain", "value_head_gain")
 
 
 class Change(NamedTuple):
@@ -74,28 +76,35 @@ class Common:
 def make_plan(common: Common, env: str, start_name: str, end_name: str, only: Collection[str]) -> Plan:
     """`only` names the options to change. If it is empty, that is all of them."""
     start, end = (common.settings(env, name, {}) for name in (start_name, end_name))
-    old, new = (_values(common, settings) for settings in (start, end))
+    source: dict[str, Any] = {"options": common.held, "imports": common.imports, "trust": common.trust}
+    task = task_of_env(start.env, common.env_kwargs, **source)
+    old, new = (_values(common, settings, task) for settings in (start, end))
     changes = [Change(key, value, new[key]) for key, value in old.items() if new.get(key, value) != value]
+    # These mean nothing without the option that they come with.
+    along = {
+        "normalize": {key: new[key] for key in NORM_KEYS if key in new},
+        "networks": {key: None for key in _GAINS if new.get(key, 0) is None},
+    }
     # A variant may derive one option from another, as CleanRL does its batch size, so each arm spells them all out.
     pinned = {change.option: change.old for change in changes if change.option not in ENV_KEYS}
     pinned |= {"batch_size": old["batch_size"]} if "batch_size" in old else {}
     chosen = [change for change in changes if not only or change.option in only]
-    arms = [arm for change in chosen if (arm := _arm(common, start, pinned, change)) is not None]
+    found = [_arm(common, start, pinned | along.get(change.option, {}), change, task) for change in chosen]
+    arms = [arm for arm in found if arm is not None]
     return Plan(start, end, arms, len(chosen) == len(changes))
 
 
-def _values(common: Common, settings: Settings) -> dict[str, Any]:
+def _values(common: Common, settings: Settings, task: Task) -> dict[str, Any]:
     """Those of the variant's options that the user does not hold, as they are in this run."""
-    source: dict[str, Any] = {"options": common.held, "imports": common.imports, "trust": common.trust}
-    values = resolved_variant(str(settings.variant), task_of_env(settings.env, common.env_kwargs, **source))
-    left_out = {*map(folded, common.held), "normalize", *ENV_KEYS}
+    values = resolved_variant(str(settings.variant), task)
+    left_out = {*map(folded, common.held), *ENV_KEYS}
     learner = {key: settings.options.get(key, value) for key, value in values.items() if key not in left_out}
     return learner | flat_options(settings)  # those can be held under several names, and are then equal in both
 
 
-def _arm(common: Common, start: Settings, pinned: Mapping[str, Any], change: Change) -> Arm | None:
+def _arm(common: Common, start: Settings, pinned: Mapping[str, Any], change: Change, task: Task) -> Arm | None:
     """None if the user holds the option under another name."""
-    if reason := why_idle(change.option, start):
+    if reason := why_idle(change.option, start) or _why_idle_here(change, task):
         return Arm(change, None, f"no effect alone: {reason}")
     try:
         with warnings.catch_warnings():
@@ -104,6 +113,16 @@ def _arm(common: Common, start: Settings, pinned: Mapping[str, Any], change: Cha
     except RunError as error:
         return Arm(change, None, f"cannot be changed alone: {error}")
     return Arm(change, settings) if differences(start, settings) else None
+
+
+def _why_idle_here(change: Change, task: Task) -> str | None:
+    if change.option in _GAINS and change.new is None:
+        return "it goes with networks"
+    if change.option == "ratio" and task.action_entries == 1:
+        return "an action has one entry"
+    if change.option == "entropy_reduction" and task.continuous_entries < 2:
+        return "an action has no two continuous entries"
+    return None
 
 
 def why_idle(option: str, settings: Settings) -> str | None:
@@ -119,6 +138,8 @@ def why_idle(option: str, settings: Settings) -> str | None:
         return "the steps are a whole number of rollouts"
     if option == "minibatch_remainder" and not rollout % options["batch_size"]:
         return "batch_size divides the rollout"
+    if option == "grad_clip_mode" and options["max_grad_norm"] is None:
+        return "max_grad_norm is not set"
     if option == "norm_scope" and settings.n_envs == 1:
         return "there is one environment"
     return None

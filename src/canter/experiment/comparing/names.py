@@ -14,7 +14,19 @@ _GAME = re.compile(r"(?P<suite>ale[/_-]|atari\d*k?[/_: -])?(?P<game>.+?)(?P<kind
 _MODULE = re.compile(r"[\w.]+:(?=\S+-v\d+$)")
 _VERSION = re.compile(r"-v\d+$")
 _ENV_ID = re.compile(r"(?<![A-Za-z0-9])[A-Z][A-Za-z0-9]*(-[A-Za-z0-9]+)*?-v\d+")
-_ALGORITHMS = {*ALGORITHMS, "ppo2", "c51", "impala", "sb3", "cleanrl", "baselines", "tianshou", "rllib", "canter"}
+_ALGORITHMS = {
+    *ALGORITHMS,
+    "ppo2",
+    "c51",
+    "impala",
+    "sb3",
+    "cleanrl",
+    "baselines",
+    "tianshou",
+    "mlagents",
+    "rllib",
+    "canter",
+}
 _METHODS = _ALGORITHMS | {"baseline", "ours", "method", "algo", "algorithm", "agent"}
 _RUN = re.compile(
     r"(?P<stem>.*?)[\W_]*(?<![a-z])(?:seed|run|trial|rep|repeat|score|return|reward|[srx])[\W_]*\d+", re.I

@@ -71,4 +71,4 @@ def full_entry_of(settings: Settings) -> dict[str, Any]:
 
 
 def _first_discount(settings: Settings) -> float | None:
-    return as_number(str(settings.options.get("gamma")).removeprefix("lin_"))
+    return as_number(str(settings.options.get("gamma")).removeprefix("lin_").partition("_to_")[0])

@@ -1,10 +1,9 @@
 """Checkpoints that a run goes on from exactly (docs/resume.md)."""
 
-from canter.store.state import ResumeWarning
-from canter.training.resume.folder import Folder, newest_checkpoint
+import importlib
+from typing import TYPE_CHECKING
+
 from canter.training.resume.lock import FolderInUse, FolderLock
-from canter.training.resume.run import Run, checkpointed
-from canter.training.resume.settings import ResumeError
 
 __all__ = [
     "Folder",
@@ -16,3 +15,17 @@ __all__ = [
     "checkpointed",
     "newest_checkpoint",
 ]
+
+if TYPE_CHECKING:
+    from canter.store.state import ResumeWarning
+    from canter.training.resume.folder import Folder, newest_checkpoint
+    from canter.training.resume.run import Run, checkpointed
+    from canter.training.resume.settings import ResumeError
+else:
+    _HOMES = {"ResumeError": "settings", "Run": "run", "checkpointed": "run"}
+
+    def __getattr__(name: str) -> object:
+        """All but the lock need PyTorch, and a folder is locked before anything else is started."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES.get(name, 'folder')}"), name)

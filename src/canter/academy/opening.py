@@ -1,0 +1,204 @@
+"""From `--env` to a world."""
+
+import contextlib
+import dataclasses
+import functools
+import importlib.util
+import os
+import re
+import sys
+import traceback
+import warnings
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from canter.academy.copies import Copies
+from canter.academy.settings.schema import EngineSettings, EnvSettings, RunSettings, SettingsWarning
+from canter.academy.unity import UnityWorld, find_build, is_build
+from canter.academy.world import World
+from canter.experiment.environments import bare_id, import_module, look_in, resolve_env
+from canter.experiment.errors import RunError, described, shown, suggestion
+from canter.experiment.values import parse_assignments
+
+_NAMED = re.compile(r"(?P<module>.+\.py|[^\W\d][\w.]*):(?P<name>[^\W\d]\w*)")
+_LIKE_A_BUILD = re.compile(r".*\.(app|exe|x86|x86_64)|[.~/\\].*|.*\\.*|(?!.*-v\d+$).*/.*", re.IGNORECASE)
+_FOR_ANY_WORLD = ("env_path", "env_args", "num_envs", "seed", "timeout_wait", "no_graphics")
+_OF_WATCHING = ("width", "height", "quality_level", "time_scale", "target_frame_rate")
+"""What `--slow` sets."""
+
+
+def open_world(settings: RunSettings, log_folder: Path | None = None) -> World:
+    """The world that `env_settings.env_path` names, or without that the Unity editor's.
+
+    It is a Unity build; `module:name` or `file.py:name` for a world, a PettingZoo or Gymnasium environment, or a class
+    or function that makes one; or a Gymnasium id. Naming a module imports it.
+
+    :param log_folder: for the logs of Unity's players.
+    """
+    typed = settings.env_settings.env_path
+    if typed is None or is_build(typed):
+        return UnityWorld.from_settings(settings, log_folder)
+    if named := _NAMED.fullmatch(typed := typed.strip()):
+        module = _module(named["module"], typed)
+        if hasattr(module, named["name"]):
+            return _python_world(getattr(module, named["name"]), typed, settings)
+        try:
+            resolve_env(named["name"])
+        except RunError:
+            raise RunError(f"{named['module']} has no {named['name']}. {_offer(module, named['name'])}") from None
+        typed = named["name"]
+    if typed.endswith(".py") and os.path.isfile(typed):
+        raise RunError(f"--env needs a name in {typed} too, as in {typed}:MyAcademy.")
+    try:
+        env_id = bare_id(resolve_env(typed))
+    except RunError as error:
+        if os.path.exists(typed) or _LIKE_A_BUILD.fullmatch(typed):
+            find_build(typed)
+        cause = str(error).partition(" For one of your own")[0]
+        kinds = "--env takes a Unity build, module:Class, file.py:Class, a Gymnasium id, or module:Id-v0."
+        raise RunError(f"{cause} {kinds}") from error
+
+    import gymnasium
+
+    return _python_world(functools.partial(gymnasium.make, env_id), env_id, settings)
+
+
+def adopt_world(given: Any, settings: RunSettings) -> World:
+    """The world for what was handed to `learn`."""
+    if settings.env_settings.env_path is not None:
+        _warn(f"env_path ({settings.env_settings.env_path}) has no effect, since learn was given a world.")
+    return _python_world(given, getattr(given, "__name__", type(given).__name__), settings)
+
+
+def is_maker(given: Any) -> bool:
+    """Whether it makes a world or an environment, and is not one itself."""
+    return isinstance(given, type) or (callable(given) and not hasattr(given, "step"))
+
+
+def _python_world(given: Any, name: str, settings: RunSettings) -> World:
+    env = settings.env_settings
+    if not is_maker(given):
+        if env.num_envs > 1 or env.env_args:
+            option = "--num-envs" if env.num_envs > 1 else "--env-args"
+            raise RunError(f"{option} needs a class or a function to call, and {name} is ready-made.")
+        worlds = [_as_world(given, name)]
+    else:
+        arguments = _arguments(env.env_args)
+        if env.seed >= 0:
+            from canter.training.engine import set_random_seed
+
+            set_random_seed(env.seed)  # a constructor may draw from the global generators
+        with contextlib.ExitStack() as undo:
+            made = []
+            for _ in range(env.num_envs):
+                made.append(each := _made(given, arguments, name))
+                undo.callback(getattr(each, "close", int))
+            if len(set(map(id, made))) < len(made):
+                raise RunError(f"--num-envs needs a new environment from each call, and {name} gives the same one.")
+            worlds = [_as_world(each, name) for each in made]
+            undo.pop_all()
+    _apply_engine_settings(worlds[0], name, settings)
+    return worlds[0] if len(worlds) == 1 else Copies(worlds)
+
+
+def _arguments(env_args: tuple[str, ...]) -> dict[str, Any]:
+    for text in env_args:
+        if not re.fullmatch(r"(--)?[\w.-]+=.+", text, re.DOTALL):
+            raise RunError(f"For a Python environment --env-args takes key=value, such as size=5, not {shown(text)}.")
+    return parse_assignments(text.removeprefix("--") for text in env_args)
+
+
+def _made(maker: Callable[..., Any], arguments: dict[str, Any], name: str) -> Any:
+    try:
+        return maker(**arguments)
+    except RunError:
+        raise
+    except Exception as error:
+        raise RunError(f"Cannot make {name}: {_cause(error)}.") from error
+
+
+def _as_world(made: Any, name: str) -> World:
+    if isinstance(made, World):
+        return made
+    if any(base.__module__.startswith("pettingzoo.") for base in type(made).__mro__) or hasattr(
+        made, "possible_agents"
+    ):
+        from canter.academy.adapters.pettingzoo import PettingZooWorld
+
+        return PettingZooWorld(made)
+
+    import gymnasium
+
+    if isinstance(made, gymnasium.Env):
+        from canter.academy.adapters.gymnasium import GymnasiumWorld
+
+        return GymnasiumWorld(made)
+    raise RunError(f"{name} gives {shown(made)}, and not an Academy, or a PettingZoo or Gymnasium environment.")
+
+
+def _apply_engine_settings(world: World, name: str, settings: RunSettings) -> None:
+    """A `time_scale` below the default, as from `--slow`, asks to watch."""
+    engine, used = settings.engine_settings, _FOR_ANY_WORLD
+    is_slow = engine.time_scale < EngineSettings.time_scale and not engine.no_graphics
+    if is_slow and getattr(world, "can_render", False):
+        world.show(engine.time_scale)  # type: ignore[attr-defined]
+        used += _OF_WATCHING  # type: ignore[assignment]
+    unused = [
+        field.name
+        for given, usual in ((settings.env_settings, EnvSettings()), (engine, EngineSettings()))
+        for field in dataclasses.fields(usual)
+        if field.name not in used and getattr(given, field.name) != getattr(usual, field.name)
+    ]
+    if unused:
+        why = "is open already" if isinstance(world, UnityWorld) else "is not a Unity build"
+        _warn(f"These settings have no effect, since {name} {why}: {', '.join(unused)}.")
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, SettingsWarning, stacklevel=4)
+
+
+def _module(typed: str, env: str) -> ModuleType:
+    if not typed.endswith(".py"):
+        return import_module(typed, f"for --env={env}")
+    path = Path(typed).expanduser().resolve()
+    if not path.is_file():
+        raise RunError(f"There is no file {typed}, which --env names.")
+    name = path.stem
+    if "." in name or not _leads_to(name, path):
+        name = f"env_{zlib.crc32(os.fsencode(path)):08x}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec is not None and spec.loader is not None
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except (Exception, SystemExit) as error:
+            del sys.modules[name]
+            raise RunError(f"Cannot import {typed}: {_cause(error)}.") from error
+    return sys.modules[name]
+
+
+def _leads_to(name: str, path: Path) -> bool:
+    """Whether `import name` means this file, so that its neighbours get the same classes."""
+    look_in(path.parent, Path.cwd())
+    importlib.invalidate_caches()
+    with contextlib.suppress(ImportError, ValueError):
+        spec = importlib.util.find_spec(name)
+        return spec is not None and spec.origin is not None and Path(spec.origin).resolve() == path
+    return False
+
+
+def _offer(module: ModuleType, name: str) -> str:
+    public = {key: value for key, value in vars(module).items() if callable(value) and not key.startswith("_")}
+    own = [key for key, value in public.items() if getattr(value, "__module__", None) == module.__name__]
+    return suggestion(name, own or public) if public else "It defines no class or function."
+
+
+def _cause(error: BaseException) -> str:
+    frames = [each for each in traceback.extract_tb(error.__traceback__)[1:] if not each.filename.startswith("<")]
+    place = f" (in {frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+    return f"{type(error).__name__}: {described(error)}{place}"

@@ -1,0 +1,133 @@
+"""One brain in a run: its learner, its agents' experience, and how far it has come."""
+
+import math
+from collections.abc import Callable
+
+from canter.academy.learners.base import Learner, Report, Segment
+from canter.academy.records import Actions, Decisions
+from canter.academy.settings.schema import BehaviorSettings
+from canter.academy.training.checks import RecordCheck
+from canter.academy.training.experience import Experience, Harvest
+from canter.academy.training.status import Best, BrainStatus
+from canter.academy.training.summaries import BrainLog, Tally
+
+RECENT = 100
+"""The episodes that a brain's score is the mean of."""
+_TELLING = 10
+"""A mean of fewer episodes is the best only until there is one of this many."""
+
+
+class Member:
+    """:param make_learner: None for a brain that is only watched.
+    :param trains: False in inference, where a learner only decides.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        status: BrainStatus,
+        settings: BehaviorSettings,
+        make_learner: Callable[[Report], Learner] | None,
+        trains: bool,
+    ) -> None:
+        self.name, self.status, self.settings, self.tally = name, status, settings, Tally()
+        self.learner = None if make_learner is None else make_learner(self.tally.report)
+        self.trains = trains and self.learner is not None
+        memory_size = 0 if self.learner is None else self.learner.memory_size
+        self.experience = Experience(status.spec, settings.time_horizon, memory_size, keeps=self.trains)
+        self.check = RecordCheck(name, status.spec)
+        self.log: BrainLog | None = None
+        self.counts_exchanges = settings.step_unit == "exchanges"
+        self.is_finished = self.reached_target = self.has_group = False
+        self.due: list[Segment] = []
+        """What the learner has yet to take."""
+        self._window = max(RECENT, settings.target_episodes)
+        self.summarized_at = status.steps
+        self.next_summary = _after(status.steps, settings.summary_freq)
+        self.next_checkpoint = _after(status.steps, settings.checkpoint_interval) if self.trains else math.inf
+        self.last_step = math.inf if self.learner is None else settings.max_steps
+
+    @property
+    def progress(self) -> float:
+        return min(self.status.steps / max(self.settings.max_steps, 1), 1.0)
+
+    def decide(self, decisions: Decisions) -> Actions:
+        assert self.learner is not None
+        choice = self.learner.decide(decisions.observations, decisions.masks, self.experience.memory())
+        self.experience.note(choice)
+        return choice.actions
+
+    def take_in(self, harvest: Harvest) -> None:
+        if self.is_finished:
+            return
+        status, episodes = self.status, harvest.episodes
+        self.due += harvest.segments
+        if not self.counts_exchanges:
+            status.steps += harvest.steps
+        if episodes:
+            self.has_group = self.has_group or any(episode.group_reward for episode in episodes)
+            signal = self.settings.reward_signals.get("extrinsic") if self.trains else None
+            self.tally.add_episodes(episodes, None if signal is None else signal.strength, self.has_group)
+            status.episodes += len(episodes)
+            status.episodes_in_lesson += len(episodes)
+            status.recent += [episode.reward for episode in episodes]
+            del status.recent[: -self._window]
+
+    def learn(self) -> None:
+        if self.due and self.learner is not None:
+            due, self.due = self.due, []
+            for segment in due:
+                self.learner.take(segment)
+            self.learner.update(self.progress)
+
+    def finish(self) -> None:
+        """Its agents still act, for the sake of the others."""
+        self.is_finished, self.experience.keeps = True, False
+
+    def pass_summary(self) -> int:
+        """Returns the step to log it at. As in ML-Agents that is a multiple of `summary_freq`, but for a last one."""
+        steps, period = self.status.steps, self.settings.summary_freq
+        step = steps - steps % period if steps >= self.next_summary else steps
+        self.summarized_at, self.next_summary = steps, _after(steps, period)
+        return step
+
+    def pass_checkpoint(self) -> None:
+        """A `keep_checkpoints` of 0 or less keeps them all."""
+        status = self.status
+        status.checkpoints = sorted({*status.checkpoints, status.steps})[-max(self.settings.keep_checkpoints, 0) :]
+        self.next_checkpoint = _after(status.steps, self.settings.checkpoint_interval)
+
+    # Scores. Those of different lessons cannot be compared.
+
+    def mean_reward(self, episodes: int = RECENT) -> float | None:
+        recent = self.status.recent[-episodes:]
+        return sum(recent) / len(recent) if recent else None
+
+    def begin_lesson(self) -> None:
+        if not self.is_finished:
+            self.status.episodes_in_lesson = 0
+            self.status.lesson_changes += 1
+
+    def meets_target(self) -> bool:
+        target, count = self.settings.target_reward, self.settings.target_episodes
+        if target is None or not self.trains or min(self.status.episodes_in_lesson, len(self.status.recent)) < count:
+            return False
+        return (mean := self.mean_reward(count)) is not None and mean >= target
+
+    def becomes_best(self) -> bool:
+        status, count = self.status, min(self.status.episodes_in_lesson, RECENT)
+        if not (self.trains and count) or (mean := self.mean_reward(count)) is None:
+            return False
+        now = Best(mean, status.steps, count, status.lesson_changes)
+        if status.best is not None and _rank(now) < _rank(status.best):
+            return False
+        status.best = now
+        return True
+
+
+def _rank(best: Best) -> tuple[int, bool, float]:
+    return best.lesson_changes, best.episodes >= _TELLING, best.reward
+
+
+def _after(steps: int, period: int) -> float:
+    return (steps // period + 1) * period if period > 0 else math.inf

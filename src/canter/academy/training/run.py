@@ -1,0 +1,415 @@
+"""A run's side of the collection loop. One turn of that is an exchange with the world."""
+
+import contextlib
+import itertools
+import warnings
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from canter import replay
+from canter.academy.curriculum import Change, Curriculum
+from canter.academy.records import Actions, Records
+from canter.academy.settings.schema import RunSettings, SettingsWarning
+from canter.academy.training.changes import name_changes, run_facts
+from canter.academy.training.folder import MODEL, ResultsFolder, Save
+from canter.academy.training.keeper import Keeper
+from canter.academy.training.members import Member
+from canter.academy.training.results import BrainResult, Result
+from canter.academy.training.roster import Roster
+from canter.academy.training.status import Status
+from canter.academy.training.summaries import summary_line
+from canter.academy.unity import PlayerStopped
+from canter.academy.world import World
+from canter.data.collector import Variables, collect
+from canter.experiment.errors import RunError, described
+from canter.training.engine import set_random_seed
+from canter.training.resume.signals import DeferredSignals
+
+_EXCHANGES_PER_SEAL = 2048
+_LONGEST_IDLE, _IDLE_BY_CLOCK = 100_000, 1000
+"""Exchanges in a row in which no brain that has steps to go decides. After the second figure `timeout_wait` counts."""
+
+
+class Run:
+    """The loop's agent, its environment and its watch.
+
+    :param settings: with the seed drawn.
+    :param save: that which it goes on from, or in inference takes its models and lessons from.
+    """
+
+    def __init__(
+        self, settings: RunSettings, world: World, folder: ResultsFolder, save: Save | None, say: Callable[[str], None]
+    ) -> None:
+        self._settings, self._world, self._folder, self._say = settings, world, folder, say
+        self._seed, trains = settings.env_settings.seed, not settings.checkpoint_settings.inference
+        self._roster, self._curriculum = Roster(settings, save), Curriculum(settings, self._seed)
+        self._members, self._present = self._roster.members, dict[str, Member]()
+        self._keeper = Keeper(folder, settings, say) if trains else None
+        self._resumed = save if trains else None
+        if save is not None:
+            self._curriculum.restore(save.status.curriculum)
+        self._has_lessons = trains and bool(self._curriculum.brains)
+        self._exchanges = self._resumed.status.exchanges if self._resumed else 0
+        self._earlier_seconds = self._resumed.status.seconds if self._resumed else 0.0
+        self._began = self._busy_time = perf_counter()
+        self._busy_exchange = self._exchanges
+        self._timers = dict.fromkeys(("env_step", "decide", "update", "save"), 0.0)
+        self._records: Records = {}
+        self._onnx_files: dict[str, Any] = {}
+        self._signals = DeferredSignals(lambda: not self._is_at_rest)
+        self._is_at_rest = True
+        """Whether the models and the counts agree, so that an exception may be raised now and the run be saved."""
+        self._has_begun = self._is_over = self._needs_save = self._has_warned = False
+        self._worker: ThreadPoolExecutor | None = None
+        self._update: Future[None] | None = None
+        self._seals = not getattr(world, "runs_user_code", True)
+        self.watch: Any = self
+
+    def go(self) -> Result:
+        with self._signals, contextlib.ExitStack() as stack:
+            stack.callback(self._close)
+            try:
+                self._begin()
+                collect(self, self, self._turns(), None)
+            except BaseException as error:
+                replay.unseal()
+                if not (self._rescue() and isinstance(error, PlayerStopped)):
+                    raise
+                self._say(str(error))
+            else:
+                self._end()
+        return self._result()
+
+    def _begin(self) -> None:
+        seed = self._seed
+        if self._resumed is not None:
+            self._compare_with(self._resumed)
+            self._roster.restore()
+        if self._exchanges:  # or the episodes of the start would come again
+            seed = int(np.random.SeedSequence([seed, self._exchanges]).generate_state(1)[0] >> 2)
+        set_random_seed(seed)
+        records = self._world.reset(seed=seed, parameters=self._curriculum.parameters or None)
+        self.passes(records)
+        self._is_at_rest = False
+        if self._keeper is not None:
+            self._keeper.begin(self._resumed, self._members.values())
+        self._has_begun = True
+        for member in self._members.values() if self._resumed else ():
+            self._say(f"{member.name} goes on from step {member.status.steps}.")
+        for line in self._curriculum.describe():
+            self._say(line)
+        for member in self._members.values():
+            self._check_target(member)
+        self._absorb(records)
+        if self._resumed is None:
+            self._save()
+
+    def _compare_with(self, save: Save) -> None:
+        name_changes("the run", save.status.settings, run_facts(self._settings))
+        for name, number in self._lessons().items():
+            entry = save.outline.get(name)
+            if isinstance(entry, dict) and entry.get("lesson_num", number) != number and not self._is_moved:
+                message = f"The lesson_num of {name} in training_status.json is not read. To change it, use --lesson."
+                warnings.warn(message, SettingsWarning, stacklevel=2)
+
+    @property
+    def _is_moved(self) -> bool:
+        return self._settings.checkpoint_settings.lesson is not None
+
+    def _turns(self) -> Iterator[int]:
+        for index in itertools.count():
+            if self._signals.pending is not None:
+                self._is_at_rest = True
+                self._signals.deliver()
+                self._is_at_rest = False
+            if self._is_over:
+                return
+            yield index
+
+    # One exchange, in the order in which the loop asks.
+
+    def decide(self, index: int) -> tuple[dict[str, Actions], Variables]:
+        if self._seals and index % _EXCHANGES_PER_SEAL == 0:
+            replay.seal()
+        began, actions = perf_counter(), {}
+        for name, record in self._records.items():
+            if len(record.decisions.ids) and (member := self._present[name]).learner is not None:
+                actions[name] = member.decide(record.decisions)
+                if not member.is_finished:
+                    self._busy_exchange, self._busy_time = self._exchanges, began
+        self._timers["decide"] += perf_counter() - began
+        return actions, {}
+
+    def step(self, actions: dict[str, Actions]) -> tuple[Records, None, None, None]:
+        if late := [member for member in self._members.values() if member.due]:
+            self._worker = self._worker or ThreadPoolExecutor(1, "canter-update")
+            self._update = self._worker.submit(_learn, late)
+        self._rest()
+        began, records = perf_counter(), self._world.step(actions)
+        self._timers["env_step"] += perf_counter() - began
+        return records, None, None, None
+
+    def _rest(self) -> None:
+        """Before a wait for the world, which a signal must be able to end."""
+        self._is_at_rest = True
+        if self._signals.pending is not None:
+            self._signals.deliver()
+
+    def count(self) -> None:
+        if self._update is not None:
+            began = perf_counter()
+            self._update.result()
+            self._update = None
+            self._timers["update"] += perf_counter() - began
+
+    def passes(self, records: Records, *_: Any) -> bool:
+        for name, record in records.items():
+            if (member := self._present.get(name)) is None:
+                if not len(record.decisions.ids):
+                    continue
+                member = self._admit(name)
+            member.check(record, member.status.steps)
+        if self._exchanges - self._busy_exchange > _IDLE_BY_CLOCK:
+            self._check_idle()
+        return True
+
+    passes_sealed = passes
+
+    def explain_acting(self, error: ValueError) -> None:
+        """The observations were checked when they came, so there is nothing to add."""
+
+    def stop(self, error: BaseException, is_counted: bool) -> None:
+        """`go` sees to that."""
+
+    def store(self, step: Variables) -> None:
+        self._is_at_rest = False
+        if self._keeper is not None and perf_counter() >= self._keeper.due_time:
+            self._save()  # here no update is owed, so the clock has no say in the results
+        self._exchanges += 1
+        for member in self._members.values():
+            if member.counts_exchanges and not member.is_finished:
+                member.status.steps += 1
+        self._absorb(step["new_obs"])
+        if self._has_lessons and not self._is_over:
+            progress = {name: member.progress for name, member in self._members.items() if member.trains}
+            if change := self._curriculum.advance(progress):
+                self._begin_lesson(change)
+        if self._needs_save and not self._is_over:
+            self._save()
+
+    def _absorb(self, records: Records) -> None:
+        self._records, members = records, self._members.values()
+        for name, record in records.items():
+            if (member := self._present.get(name)) is not None:
+                member.experience.add(record)
+        for member in members:
+            self._harvest(member)
+        for stat in self._world.take_stats():
+            for member in members:
+                member.tally.add_stat(stat)
+        for member in members:
+            if member.due and not member.settings.threaded:
+                self._learn(member)
+            if not member.is_finished:
+                self._check_end(member)
+
+    def _harvest(self, member: Member) -> None:
+        if (harvest := member.experience.harvest()) is None:
+            return
+        member.take_in(harvest)
+        if harvest.episodes:
+            if self._has_lessons:
+                self._curriculum.add_returns(member.name, [episode.reward for episode in harvest.episodes])
+            self._check_target(member)
+        for other in self._members.values() if harvest.newcomers else ():
+            if other is not member and (moved := other.experience.under_way(harvest.newcomers)):
+                self._move(moved, other, member)
+
+    def _move(self, agents: list[int], old: Member, new: Member) -> None:
+        """For a world that gives an agent another brain, and no ending under the first."""
+        if old.name in self._records and (twice := set(agents) & set(self._records[old.name].decisions.ids.tolist())):
+            raise RunError(f"{old.name} and {new.name} both have an agent {min(twice)}. Each needs an id of its own.")
+        old.experience.lose(agents)
+        message = f"An agent's id went from {old.name} to {new.name} with no ending, so its episode is cut short there."
+        warnings.warn(message, stacklevel=2)
+
+    def _learn(self, member: Member) -> None:
+        began = perf_counter()
+        member.learn()
+        self._timers["update"] += perf_counter() - began
+
+    # What happens now and then.
+
+    def _admit(self, name: str) -> Member:
+        is_new = name not in self._members
+        replay.unseal()
+        member = self._roster.admit(name, self._world.specs[name], self._world.is_controlled(name))
+        if is_new and self._has_begun and self._keeper is not None:
+            self._keeper.open_log(member)
+        self._present[name] = member
+        role = "is watched" if member.learner is None else "trains" if member.trains else "runs"
+        self._say(f"{name} {role}" + ("." if member.learner is None else f" with {member.settings.trainer_type}."))
+        return member
+
+    def _check_idle(self) -> None:
+        idle = self._exchanges - self._busy_exchange
+        if idle < _LONGEST_IDLE and perf_counter() - self._busy_time < self._settings.env_settings.timeout_wait:
+            return
+        waiting = [each for each in self._members.values() if each.learner is not None and not each.is_finished]
+        if any(member.counts_exchanges for member in waiting):  # it will come to its end all the same
+            return
+        if waiting:
+            names = ", ".join(member.name for member in waiting)
+            raise RunError(f"No agent of {names} has asked for a decision in {idle:,} exchanges, so it cannot finish.")
+        watched = f" These are only watched: {', '.join(self._members)}." if self._members else ""
+        raise RunError(f"No agent of a controlled brain has asked for a decision in {idle:,} exchanges.{watched}")
+
+    def _check_target(self, member: Member) -> None:
+        if not member.reached_target and member.meets_target() and not self._curriculum.waiting(member.name):
+            member.reached_target = True
+            self._say(f"{member.name} has reached its target reward of {member.settings.target_reward:g}.")
+
+    def _check_end(self, member: Member) -> None:
+        steps = member.status.steps
+        is_done = steps >= member.last_step or member.reached_target
+        if steps >= member.next_summary or (is_done and steps > member.summarized_at):
+            self._summarize(member)
+        if member.trains and (is_done or steps >= member.next_checkpoint):
+            member.pass_checkpoint()
+            self._needs_save = True
+        if is_done:
+            member.finish()
+            self._is_over = all(each.is_finished for each in self._members.values() if each.learner is not None)
+
+    def _summarize(self, member: Member) -> None:
+        self._learn(member)
+        step, values, seconds = member.pass_summary(), member.tally.take(), self._seconds()
+        values |= self._curriculum.lessons(member.name)
+        if member.log is not None:
+            member.log.write(values, step, seconds, member.mean_reward())
+        state = "Training" if member.trains else "Watched" if member.learner is None else "Not Training"
+        self._say(summary_line(member.name, step, seconds, values, state))
+        if member.trains:
+            for line in self._curriculum.waiting(member.name):
+                self._say(line)
+        if self._keeper is not None and member.becomes_best():
+            self._keeper.keep_best(member)
+        if member.learner is not None and not self._has_warned:
+            self._warn_of_absent()
+
+    def _warn_of_absent(self) -> None:
+        self._has_warned = True
+        self._settings.check_brains(self._members)
+        if self._keeper is not None:
+            self._curriculum.check_brains([name for name, member in self._members.items() if member.trains])
+
+    def _begin_lesson(self, change: Change) -> None:
+        for member in self._members.values():
+            member.begin_lesson()
+        self._save()
+        for line in change.lines:
+            self._say(line)
+        self._rest()
+        if not change.reset:
+            self._world.set_parameters(change.parameters)
+            self._is_at_rest = False
+            return
+        for member in self._members.values():
+            member.experience.drop_all()
+        records = self._world.reset(parameters=change.parameters)
+        self.passes(records)
+        self._is_at_rest = False
+        self._absorb(records)
+
+    def _save(self) -> None:
+        self._needs_save = False
+        if self._keeper is None:
+            return
+        for member in self._members.values():
+            self._learn(member)
+        began, was_sealed = perf_counter(), replay.is_sealed()
+        replay.unseal()
+        self._keeper.save([each for each in self._members.values() if each.log], self._status, self._lessons())
+        if was_sealed:
+            replay.seal()
+        self._timers["save"] += perf_counter() - began
+
+    def _status(self, number: int) -> Status:
+        brains = {name: member.status for name, member in self._members.items() if member.log is not None}
+        counts = number, self._seed, self._exchanges, self._seconds()
+        return Status(*counts, brains, self._curriculum.state(), run_facts(self._settings))
+
+    def _lessons(self) -> dict[str, int]:
+        curriculum = self._curriculum
+        old = {name: curriculum.lessons(name)["Environment/Lesson"] for name in self._settings.curriculum}
+        tags, names = curriculum.lessons(), self._settings.environment_parameters
+        return old | {name: tags[f"Environment/Lesson Number/{name}"] for name in names}
+
+    def _seconds(self) -> float:
+        return self._earlier_seconds + perf_counter() - self._began
+
+    # The end.
+
+    def _end(self) -> None:
+        self._is_at_rest = False
+        replay.unseal()
+        for member in self._members.values():
+            if member.trains:
+                member.pass_checkpoint()
+            elif self._is_over and member.status.steps > member.summarized_at:
+                self._summarize(member)
+        self._save()
+        if self._keeper is not None:
+            self._onnx_files = {name: self._keeper.deliver(each) for name, each in self._members.items() if each.trains}
+            self._keeper.write_timers(perf_counter() - self._began, self._timers)
+        if not self._has_warned:
+            self._warn_of_absent()
+
+    def _rescue(self) -> bool:
+        """Saves a run that an exception is ending, unless that has left an update or the counts half done."""
+        if not (self._has_begun and self._is_at_rest):
+            return False
+        self._is_at_rest = False
+        if self._update is not None and self._update.exception() is not None:
+            return False
+        try:
+            self._end()
+        except Exception as error:  # the first error is the one to raise
+            warnings.warn(f"The run could not be saved as it stopped: {described(error)}.", stacklevel=2)
+            return False
+        if self._keeper is not None:
+            self._say(f"The run is saved in {self._folder.path}. To go on with it, add --resume.")
+        return True
+
+    def _close(self) -> None:
+        if self._worker is not None:
+            self._worker.shutdown()
+        for member in self._members.values():
+            if member.log is not None:
+                member.log.close()
+
+    def _result(self) -> Result:
+        def of(member: Member) -> BrainResult:
+            status = member.status
+            return BrainResult(
+                model=None if member.learner is None else member.learner.model,
+                steps=status.steps,
+                episodes=status.episodes,
+                mean_reward=member.mean_reward(),
+                best_reward=None if status.best is None else status.best.reward,
+                reached_target=member.reached_target,
+                model_file=self._folder.path / status.stem / MODEL if member.trains else None,
+                onnx_file=self._onnx_files.get(member.name),
+            )
+
+        brains = {name: of(member) for name, member in self._members.items()}
+        return Result(self._folder.path, self._seed, brains, self._lessons(), self._seconds())
+
+
+def _learn(members: list[Member]) -> None:
+    for member in members:
+        member.learn()

@@ -57,16 +57,16 @@ class ARSPolicy(BasePolicy):
                 state_dict[f"{prefix}action_net.0.{name}"] = state_dict.pop(f"{prefix}action_net.{name}")
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
-    def forward(self, obs: Any) -> Tensor:
-        """The actions for a batch of observations."""
+    def forward(self, obs: Any, action_masks: Tensor | None = None) -> Tensor:
+        """The actions for a batch of observations, among those that `action_masks` allows."""
         outputs, space = self.action_net(self.extract_features(obs, self.features_extractor)), self.action_space
         if not isinstance(space, spaces.Discrete):
             return outputs
-        best = torch.argmax(outputs, dim=1)
+        best = torch.argmax(outputs if action_masks is None else outputs.masked_fill(~action_masks, -torch.inf), dim=1)
         return best + int(space.start) if space.start else best
 
-    def _predict(self, observation: Any, deterministic: bool = True) -> Tensor:
-        return self(observation)
+    def _predict(self, observation: Any, deterministic: bool = True, action_masks: Tensor | None = None) -> Tensor:
+        return self(observation, *[] if action_masks is None else [action_masks])
 
 
 class ARSLinearPolicy(ARSPolicy):

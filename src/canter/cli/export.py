@@ -24,6 +24,7 @@ def export(
     env: Env = None,
     statistics: Statistics = None,
     normalize: Annotated[bool, typer.Option(help="Apply the model's VecNormalize statistics inside the file.")] = True,
+    unity: Annotated[bool, typer.Option("--unity", help="Write the .onnx file that a Unity behavior runs.")] = False,
     trust: Trust = False,
     best: Best = False,
     env_kwargs: EnvKwargs = None,
@@ -41,7 +42,7 @@ def export(
     is_scaled = getattr(model.normalization, "norm_obs", False)
     space = None if is_scaled and not normalize else raw_observation_space(saved, model, trust=trust)
     try:
-        written = model.export(out.expanduser(), observation_space=space, normalize=normalize)
+        written = model.export(out.expanduser(), observation_space=space, normalize=normalize, unity=unity)
     except ExportError as error:
         raise RunError(str(error).replace("normalize=False", "--no-normalize")) from error
     inside = ", with its statistics inside" if is_scaled and normalize else ""

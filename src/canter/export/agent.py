@@ -39,8 +39,7 @@ class Agent(nn.Module):
         episode_start: Tensor | None = None,
     ) -> Any:
         """The actions or, for a recurrent policy, the actions and the next state."""
-        space = self.policy.observation_space
-        seen = nest(space, [self._observe(leaf_at(obs, path), path, leaf) for path, leaf in leaves(space)])
+        seen = self.observe(obs)
         if action_masks is not None:
             for choice in action_masks.split(option_counts(self.policy.action_space), dim=1):
                 replay.require(choice.any(dim=1), ValueError, "An action mask allows no action.")
@@ -51,6 +50,11 @@ class Agent(nn.Module):
             chosen = _like(offsets, chosen) + _like(factors, chosen) * chosen.reshape(-1, len(factors))
         actions = _fit(chosen, self.policy.action_space, self.policy.squash_output)
         return (actions, tuple(state)) if state else actions
+
+    def observe(self, obs: Any) -> Any:
+        """Raw observations, as the policy takes them."""
+        space = self.policy.observation_space
+        return nest(space, [self._observe(leaf_at(obs, path), path, leaf) for path, leaf in leaves(space)])
 
     def _observe(self, values: Tensor, path: Any, seen: spaces.Space) -> Tensor:
         raw = leaf_at(self._raw_space, path)

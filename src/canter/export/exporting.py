@@ -1,7 +1,9 @@
 """Exporting a model: copy its policy, trace the copy, check the result against `predict`, and only then write it."""
 
+import contextlib
 import copy
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +20,7 @@ from canter.export.raw_space import raw_space
 from canter.replay.tree import leaves_of
 from canter.store.atomic import atomic_write
 
-_TRACED_ROWS, _CHECKED_ROWS = 2, (1, 61)
+TRACED_ROWS, CHECKED_ROWS = 2, (1, 61)
 
 
 class Export(NamedTuple):
@@ -38,31 +40,15 @@ def export_model(
     path = Path(path)
     if (encode := FORMATS.get(path.suffix.lower())) is None:
         raise ExportError(f"The extension chooses the format, so {path} must end in {' or '.join(FORMATS)}.")
-    normalization = model.normalization if normalize else None
-    if normalize and (left_out := model._unapplied_scaling()):
-        raise ExportError(
-            f"The model was trained under {left_out}, which it does not carry. "
-            "Export with normalize=False, and scale the observations yourself."
-        )
-    if normalize:
-        model._warn_if_statistics_apart("the export takes observations that are scaled already")
+    normalization = normalization_of(model, normalize)
     space = raw_space(model, normalization, observation_space)
-    try:
-        with torch.random.fork_rng(devices=[]), torch.no_grad():
-            twin = _twin(model)
-            agent = Agent(twin.policy, space, normalization)
-            example, *probes = (make_inputs(twin, space, normalization, n) for n in (_TRACED_ROWS, *_CHECKED_ROWS))
-            expected = [_outputs(predicted(twin, probe, space, normalization), "state" in probe) for probe in probes]
-            inputs = _named(probes[0])
-            encoded = encode(agent, example, Names(list(inputs), list(expected[0])))
-            actual = [encoded.run(probe) for probe in probes]
-    except (ExportError, ImportError):
-        raise
-    except Exception as error:
-        cause = next(iter(str(error).strip().splitlines()), "")
-        raise ExportError(
-            f"Cannot export this {type(model.policy).__name__}: {type(error).__name__}: {cause}"
-        ) from error
+    with twin_of(model) as twin:
+        agent = Agent(twin.policy, space, normalization)
+        example, *probes = (make_inputs(twin, space, normalization, n) for n in (TRACED_ROWS, *CHECKED_ROWS))
+        expected = [_outputs(predicted(twin, probe, space, normalization), "state" in probe) for probe in probes]
+        inputs = _named(probes[0])
+        encoded = encode(agent, example, Names(list(inputs), list(expected[0])))
+        actual = [encoded.run(probe) for probe in probes]
     difference = max(
         largest_difference(name, [outputs[name] for outputs in expected], [outputs[place] for outputs in actual])
         for place, name in enumerate(expected[0])
@@ -71,6 +57,34 @@ def export_model(
     with atomic_write(path) as file:
         file.write(encoded.contents)
     return Export(path, _described(inputs), _described(expected[0]), difference)
+
+
+def normalization_of(model: Any, normalize: bool) -> Any:
+    """The `VecNormalize` whose statistics go into the file, if any."""
+    if not normalize:
+        return None
+    if left_out := model._unapplied_scaling():
+        raise ExportError(
+            f"The model was trained under {left_out}, which it does not carry. "
+            "Export with normalize=False, and scale the observations yourself."
+        )
+    model._warn_if_statistics_apart("the export takes observations that are scaled already")
+    return model.normalization
+
+
+@contextlib.contextmanager
+def twin_of(model: Any) -> Iterator[Any]:
+    """A copy to trace. The random generators are put back afterwards, and any fault becomes an `ExportError`."""
+    try:
+        with torch.random.fork_rng(devices=[]), torch.no_grad():
+            yield _twin(model)
+    except (ExportError, ImportError):
+        raise
+    except Exception as error:
+        cause = next(iter(str(error).strip().splitlines()), "")
+        raise ExportError(
+            f"Cannot export this {type(model.policy).__name__}: {type(error).__name__}: {cause}"
+        ) from error
 
 
 def _twin(model: Any) -> Any:
@@ -102,9 +116,9 @@ def _named(arrays: Any, name: str = "") -> dict[str, np.ndarray]:
 
 
 def _described(arrays: dict[str, np.ndarray]) -> dict[str, str]:
-    described = {}
+    kinds = {}
     for name, array in arrays.items():
         sizes = [str(size) for size in array.shape]
         sizes[name.startswith(("state.", "next_state."))] = "batch"
-        described[name] = f"{array.dtype}[{', '.join(sizes)}]"
-    return described
+        kinds[name] = f"{array.dtype}[{', '.join(sizes)}]"
+    return kinds

@@ -41,7 +41,7 @@ class Encoded(NamedTuple):
 
 def as_pt2(agent: nn.Module, example: Inputs, names: Names) -> Encoded:
     file = io.BytesIO()
-    with _quiet():
+    with quietly():
         torch.export.save(_trace(agent, example), file)
         module = torch.export.load(io.BytesIO(file.getvalue())).module()
 
@@ -53,10 +53,9 @@ def as_pt2(agent: nn.Module, example: Inputs, names: Names) -> Encoded:
 
 
 def as_onnx(agent: nn.Module, example: Inputs, names: Names) -> Encoded:
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # our check is no reason to report to anyone
-    runtime = require("onnxruntime", "export", purpose=_PURPOSE)
+    onnx_runtime(_PURPOSE)
     require("onnxscript", "export", purpose=_PURPOSE)
-    with _quiet():
+    with quietly():
         program = _trace(_Guarded(agent), example)
         if sum(tensor.nbytes for tensor in program.constants.values()) > _LARGEST_ONNX:
             raise ExportError("One ONNX file holds 2 GB at most, and these weights are larger. Export to .pt2.")
@@ -79,14 +78,23 @@ def as_onnx(agent: nn.Module, example: Inputs, names: Names) -> Encoded:
         node.metadata_props.clear()
     converted.model.producer_name, converted.model.producer_version = "canter", __version__
     contents = converted.model_proto.SerializeToString()
-
-    options = runtime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    session = runtime.InferenceSession(contents, options, providers=["CPUExecutionProvider"])
+    session = onnx_session(contents)
     return Encoded(contents, lambda inputs: session.run(names.outputs, dict(zip(names.inputs, leaves_of(inputs)))))
 
 
 FORMATS = {".onnx": as_onnx, ".pt2": as_pt2}
+
+
+def onnx_runtime(purpose: str) -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # our use of it is no reason to report to anyone
+    return require("onnxruntime", "export", purpose=purpose)
+
+
+def onnx_session(contents: bytes) -> Any:
+    runtime = onnx_runtime("running an ONNX file")
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    return runtime.InferenceSession(contents, options, providers=["CPUExecutionProvider"])
 
 
 def _arguments(inputs: Inputs) -> tuple[tuple[Any], dict[str, Any]]:
@@ -99,13 +107,8 @@ def _trace(agent: nn.Module, example: Inputs) -> torch.export.ExportedProgram:
     shapes = map_leaves(lambda _: {0: batch}, example)
     if "state" in example:
         shapes["state"] = map_leaves(lambda _: {1: batch}, example["state"])
-    # Distributions check their arguments by reading them, which tracing cannot do.
-    validates = Distribution._validate_args
-    Distribution.set_default_validate_args(False)
-    try:
+    with unvalidated():
         program = torch.export.export(agent.eval(), *_arguments(example), dynamic_shapes=shapes, strict=False)
-    finally:
-        Distribution.set_default_validate_args(validates)
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # the paths of this machine's files
     return program
@@ -138,7 +141,18 @@ class _Assertions(TorchFunctionMode):
 
 
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
+def unvalidated() -> Iterator[None]:
+    """Distributions check their arguments by reading them, which tracing cannot do."""
+    validates = Distribution._validate_args
+    Distribution.set_default_validate_args(False)
+    try:
+        yield
+    finally:
+        Distribution.set_default_validate_args(validates)
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
     """The exporters remark on their own internals, and on packages that are not installed."""
     with warnings.catch_warnings(), contextlib.ExitStack() as restore:
         warnings.simplefilter("ignore")

@@ -22,17 +22,17 @@ _WIDEST_BOUNDS = 1e4
 def make_inputs(model: Any, raw_space: spaces.Space, normalization: Any, rows: int) -> Inputs:
     """Random inputs, the same each time."""
     random, statistics = np.random.default_rng(rows), statistics_of(normalization, model.observation_space)
-    parts = [_sample(leaf, statistics.get(path), rows, random) for path, leaf in leaves(raw_space)]
+    parts = [sample_leaf(leaf, statistics.get(path), rows, random) for path, leaf in leaves(raw_space)]
     inputs = {"obs": nest(raw_space, parts)}
     if getattr(model, "use_masking", False):
-        inputs["action_masks"] = _sample_masks(model.action_space, rows, random)
+        inputs["action_masks"] = sample_masks(model.action_space, rows, random)
     if state := model.policy.initial_state(rows):
         inputs["state"] = tuple(random.uniform(-1, 1, tuple(part.shape)).astype(np.float32) for part in state)
         inputs["episode_start"] = np.arange(rows) % 3 == 1
     return inputs
 
 
-def _sample(space: Any, statistics: Any, rows: int, random: np.random.Generator) -> np.ndarray:
+def sample_leaf(space: Any, statistics: Any, rows: int, random: np.random.Generator) -> np.ndarray:
     shape = (rows, *space.shape)
     if isinstance(space, spaces.MultiBinary):
         return random.integers(2, size=shape).astype(space.dtype)
@@ -52,7 +52,7 @@ def _sample(space: Any, statistics: Any, rows: int, random: np.random.Generator)
     return (values if np.dtype(space.dtype).kind == "f" else values.round()).clip(low, high).astype(space.dtype)
 
 
-def _sample_masks(space: spaces.Space, rows: int, random: np.random.Generator) -> np.ndarray:
+def sample_masks(space: spaces.Space, rows: int, random: np.random.Generator) -> np.ndarray:
     scores = [random.random((rows, size)) for size in option_counts(space)]
     return np.hstack([part >= np.minimum(part.max(axis=1, keepdims=True), 0.5) for part in scores])
 
@@ -71,8 +71,11 @@ def predicted(model: Any, inputs: Inputs, raw_space: spaces.Space, normalization
     return (actions, tuple(state)) if "state" in inputs else actions
 
 
-def largest_difference(name: str, expected: list[np.ndarray], actual: list[np.ndarray]) -> float:
-    """Compares one output over several batches, and raises if more than rounding sets them apart. 0 if not floats."""
+def largest_difference(name: str, expected: list[np.ndarray], actual: list[np.ndarray], scale: float = 0) -> float:
+    """Compares one output over several batches, and raises if more than rounding sets them apart. 0 if not floats.
+
+    :param scale: the least size to measure rounding against.
+    """
     layouts = [[f"{array.dtype}{list(array.shape)}" for array in arrays] for arrays in (actual, expected)]
     if layouts[0] != layouts[1]:
         raise _mismatch(name, f"comes as {layouts[0]} and not as {layouts[1]}")
@@ -84,7 +87,8 @@ def largest_difference(name: str, expected: list[np.ndarray], actual: list[np.nd
     if not np.isfinite(wanted).all():
         raise ExportError(f"The model's own {name} is not finite: look for NaN in its weights and statistics.")
     difference = float(np.abs(found.astype(np.float64) - wanted).max())
-    if not difference <= 1e-6 + max(_TOLERANCE, float(np.finfo(wanted.dtype).eps)) * float(np.abs(wanted).max()):
+    largest = max(scale, float(np.abs(wanted).max()))
+    if not difference <= 1e-6 + max(_TOLERANCE, float(np.finfo(wanted.dtype).eps)) * largest:
         raise _mismatch(name, f"is out by as much as {difference:.3g}")
     return difference
 

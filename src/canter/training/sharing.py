@@ -39,7 +39,12 @@ class Shareable:
     """`export`, `push_to_hub` and `load_from_hub`, for a model that can `predict`, `save` and `load`."""
 
     def export(
-        self, path: str | os.PathLike[str], *, observation_space: spaces.Space | None = None, normalize: bool = True
+        self,
+        path: str | os.PathLike[str],
+        *,
+        observation_space: spaces.Space | None = None,
+        normalize: bool = True,
+        unity: bool = False,
     ) -> Export:
         """Write one file that turns any number of raw observations into the actions of a deterministic `predict`.
 
@@ -49,10 +54,14 @@ class Shareable:
         :param observation_space: the space of the raw observations. By default it is that of the model's environment;
             with no environment, images are taken to be uint8 with their channels last.
         :param normalize: apply the statistics of `self.normalization`, if there are any, inside the file.
+        :param unity: write the ONNX file that a Unity ML-Agents behavior runs, which also samples actions.
         :return: the path, and the name, type and shape of each input and output.
         """
         from canter.export.exporting import export_model  # PyTorch's exporter takes a second to import
+        from canter.export.unity import export_unity
 
+        if unity:
+            return export_unity(self, path, observation_space=observation_space, normalize=normalize)
         return export_model(self, path, observation_space, normalize)
 
     def push_to_hub(

@@ -175,12 +175,12 @@ class Body(nn.Module):
         hidden = self.encoder(self._encoding.apply(obs, True), extra)
         if self.lstm is None:
             return hidden, ()
-        starts = torch.zeros_like(hidden[:, 0]) if episode_starts is None else episode_starts
+        starts = torch.zeros_like(hidden[:, 0], dtype=torch.int64) if episode_starts is None else episode_starts
         return run_sequences(hidden, state, starts, self.lstm)
 
 
 def state_to_memory(state: Sequence[Any]) -> Any:
-    """A recurrent state, as arrays or tensors, in one row for each agent: every layer's hidden state, then its cell's."""
+    """A state of arrays or tensors in one row for each agent: every layer's hidden state, and then the cells'."""
     rows = [part[layer] for part in state for layer in range(part.shape[0])]
     return torch.cat(rows, dim=1) if isinstance(rows[0], Tensor) else np.concatenate(rows, axis=1)
 

@@ -109,7 +109,7 @@ class Academy(World):
         return agent
 
     def remove_agent(self, agent: Agent, *, truncated: bool = False) -> None:
-        """Ends its episode with what it sees now, and with any reward that it is given until this fixed step is over."""
+        """Ends its episode with what it sees now, and with any reward that it gets until this fixed step is over."""
         self._academy_state.loop.remove(agent._agent_life, TRUNCATED if truncated else TERMINATED)
 
     @property

@@ -112,7 +112,7 @@ class Agent:
         """Called when it has left because `reset_on_done` is false."""
 
     def add_vector_obs(self, value: Any, size: int | None = None) -> None:
-        """Adds a number, a bool, or a list or array of them. With `size`, adds the one-hot code of the index `value`."""
+        """Adds a number, a bool, or a list or array of them. With `size`, the one-hot code of the index `value`."""
         life = self._agent_life
         vector = life.vector
         if vector is None:
@@ -143,7 +143,7 @@ class Agent:
         self._agent_life.text = text
 
     def set_action_mask(self, branch: Any, indices: Any = None) -> None:
-        """Forbids these options of a branch for the next decision. With one argument, that is the options of branch 0."""
+        """Forbids these options of a branch for the next decision. One argument alone is options of branch 0."""
         life = self._agent_life
         if indices is None:
             branch, indices = 0, branch

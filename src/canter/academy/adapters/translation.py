@@ -1,0 +1,193 @@
+"""Between one agent's Gymnasium spaces and a brain's sensors, actions and masks."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from canter.academy.actions import branch_starts
+from canter.academy.records import Actions, BrainSpec, ObservationSpec
+from canter.envs.masks import option_counts
+from canter.envs.spaces import ARRAY_SPACES
+from canter.envs.structure import Path, children, describe, is_nested, leaf_at, leaves, nest
+from canter.experiment.errors import RunError, shown
+
+MASK = "action_mask"
+SMALLEST_IMAGE = 20
+"""What the default visual encoder needs. Anything smaller, such as a board, is better read as a vector."""
+
+
+class _Image(NamedTuple):
+    path: Path
+    shape: tuple[int, ...]
+    axes: tuple[int, ...]
+    spec: ObservationSpec
+
+
+class Translator:
+    """Each image is a sensor, and all else is one vector after them, in which discrete parts are one-hot."""
+
+    def __init__(self, observation_space: Any, action_space: Any, smallest_image: int = SMALLEST_IMAGE) -> None:
+        self.observation_space, self.action_space = observation_space, action_space
+        self._images: list[_Image] = []
+        self._numbers: list[tuple[Path, Any, float]] = []
+        self._parts = [leaf for _, leaf in _usable(action_space, "action")]
+        self._bounds = [_bounds(leaf) if isinstance(leaf, spaces.Box) else None for leaf in self._parts]
+        self._is_nested = is_nested(action_space)
+        self._mask_is_observed = isinstance(observation_space, spaces.Dict) and MASK in observation_space.spaces
+        for path, leaf in _usable(observation_space, "obs"):
+            if image := _as_image(path, leaf, smallest_image):
+                self._images.append(image)
+            elif path[:1] != (MASK,):
+                self._numbers.append((path, leaf, 1 / 255 if _has_pixels(leaf) else 1.0))
+        self._size = sum(spaces.flatdim(leaf) for _, leaf, _ in self._numbers)
+        vector = [ObservationSpec((self._size,), "vector")] if self._size else []
+        self.spec = BrainSpec(
+            (*(image.spec for image in self._images), *vector),
+            sum(math.prod(leaf.shape) for leaf in self._parts if isinstance(leaf, spaces.Box)),
+            tuple(option_counts(action_space)),
+        )
+        self._starts = branch_starts(self.spec.branches)
+
+    def sensors(self, observation: Any, who: str) -> list[np.ndarray]:
+        """New arrays, since an environment may write its next observation over this one."""
+        sensors = []
+        for path, shape, axes, spec in self._images:
+            image = _part(observation, path, who)
+            if image.shape != shape:
+                raise RunError(f"{describe(path)} of {who} has shape {image.shape}, but its space has {shape}.")
+            sensors.append(np.array(image.transpose(axes).reshape(spec.shape), spec.dtype))
+        if self._size:
+            parts = [_numbers(_part(observation, path, who), path, *rest, who) for path, *rest in self._numbers]
+            sensors.append(parts[0] if len(parts) == 1 else np.concatenate(parts))
+        for sensor in sensors:
+            if sensor.dtype.kind == "f" and np.count_nonzero(np.isfinite(sensor)) != sensor.size:
+                raise RunError(f"The observation of {who} has a NaN or an infinity: {shown(observation)}.")
+        return sensors
+
+    def mask(self, observation: Any, info: Any, who: str, given: Any = None) -> np.ndarray | None:
+        """From `given`, or else the observation or the info. True where allowed."""
+        if given is None and (self._mask_is_observed or isinstance(observation, dict)):
+            given = observation.get(MASK)
+        if given is None and info:
+            given = info.get(MASK)
+        if given is None or not self.spec.branches:
+            return None
+        mask, size = _flat_mask(given, self.action_space), sum(self.spec.branches)
+        if mask.size != size:
+            raise RunError(f"The action mask of {who} has {mask.size} entries, but its actions have {size} options.")
+        if len(self._starts) > 1 or not np.count_nonzero(mask):
+            allows = np.logical_or.reduceat(mask, self._starts)
+            if not allows.all():
+                raise RunError(
+                    f"The action mask of {who} allows nothing in branch {allows.argmin()}. "
+                    "Allow one option, if only to do nothing."
+                )
+        return mask
+
+    def action(self, actions: Actions, row: int) -> Any:
+        """One agent's, as its environment takes it."""
+        continuous: Any = actions.continuous
+        discrete: Any = actions.discrete
+        parts, number, branch = [], 0, 0
+        for leaf, bounds in zip(self._parts, self._bounds):
+            size = math.prod(leaf.shape)
+            if bounds is not None:
+                middle, reach = bounds
+                value = middle + reach * continuous[row, number : number + size].reshape(leaf.shape)
+                value = np.minimum(np.maximum(value if leaf.dtype.kind == "f" else value.round(), leaf.low), leaf.high)
+                parts.append(np.asarray(value, leaf.dtype))
+                number += size
+                continue
+            if isinstance(leaf, spaces.Discrete):
+                parts.append(int(discrete[row, branch]) + int(leaf.start))
+            else:
+                options = discrete[row, branch : branch + size].reshape(leaf.shape)
+                parts.append((options + getattr(leaf, "start", 0)).astype(leaf.dtype))
+            branch += size
+        return nest(self.action_space, parts) if self._is_nested else parts[0]
+
+
+def _usable(space: Any, root: str) -> list[tuple[Path, Any]]:
+    for path, leaf in leaves(space):
+        if not isinstance(leaf, ARRAY_SPACES):
+            raise RunError(
+                f"{describe(path, root)} is {shown(leaf)}. A brain takes Gymnasium's Box, Discrete, MultiDiscrete and "
+                "MultiBinary, alone or inside Dict and Tuple."
+            )
+    return leaves(space)
+
+
+def _has_pixels(leaf: Any) -> bool:
+    is_bytes = isinstance(leaf, spaces.Box) and leaf.dtype == np.uint8
+    return is_bytes and not leaf.low.any() and bool((leaf.high == 255).all())
+
+
+def _as_image(path: Path, leaf: Any, smallest: int) -> _Image | None:
+    shape, has_pixels = leaf.shape, _has_pixels(leaf)
+    if path[:1] == (MASK,) or not isinstance(leaf, spaces.Box) or len(shape) not in ((2, 3, 4) if has_pixels else (3,)):
+        return None
+    axes = list(range(len(shape)))
+    if len(shape) > 2 and shape[-3] >= shape[-1]:  # channels last, perhaps in a stack of frames
+        axes.insert(-3, axes[-1])
+        del axes[-1]
+    *planes, height, width = (shape[axis] for axis in axes)
+    if min(height, width) < smallest:
+        return None
+    name = "/".join(map(str, path)) or "camera"
+    spec = ObservationSpec((math.prod(planes), height, width), name, "uint8" if has_pixels else "float32")
+    return _Image(path, shape, tuple(axes), spec)
+
+
+def _bounds(box: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
+    """What 0 and a step of 1 stand for. Without two bounds, the step is 1 and -1 to 1 is moved inside the one."""
+    low, high = box.low.astype(np.float64), box.high.astype(np.float64)
+    has_low, has_high = low > -1e30, high < 1e30
+    start = np.where(has_low, low, np.where(has_high, high - 2, -1))
+    reach = (np.where(has_high, high, start + 2) - start) / 2
+    return start + reach, reach
+
+
+def _part(observation: Any, path: Path, who: str) -> np.ndarray:
+    try:
+        part = np.asarray(leaf_at(observation, path))
+    except (LookupError, TypeError, ValueError):
+        part = np.asarray(None)
+    if part.dtype.kind not in "fiub":
+        raise RunError(f"{describe(path)} of {who} is missing or is not numbers, in {shown(observation)}.")
+    return part
+
+
+def _numbers(value: np.ndarray, path: Path, leaf: Any, scale: float, who: str) -> np.ndarray:
+    if value.size != math.prod(leaf.shape):
+        raise RunError(f"{describe(path)} of {who} has shape {value.shape}, but its space has {leaf.shape}.")
+    if type(leaf) is spaces.Box or not isinstance(leaf, (spaces.Discrete, spaces.MultiDiscrete)):
+        numbers = value.astype(np.float32).ravel()
+        return numbers if scale == 1 else numbers * np.float32(scale)
+    counts = option_counts(leaf)
+    code, offset = np.zeros(sum(counts), np.float32), 0
+    for option, start, count in zip(value.ravel().tolist(), np.ravel(leaf.start).tolist(), counts):
+        if not 0 <= option - start < count:
+            raise RunError(f"{describe(path)} of {who} is {value}, which is outside its space, {leaf}.")
+        code[offset + int(option) - start] = 1
+        offset += count
+    return code
+
+
+def _flat_mask(given: Any, space: Any) -> np.ndarray:
+    """A mask may be flat, or nested as the space is, with None for a part that allows everything."""
+    if given is None:
+        return np.ones(sum(option_counts(space)), bool)
+    if isinstance(given, np.ndarray):
+        return given.astype(bool).ravel()
+    if isinstance(given, Mapping):
+        parts = [_flat_mask(given.get(key), child) for key, child in children(space)]
+    elif isinstance(given, (tuple, list)) and any(part is None or hasattr(part, "__len__") for part in given):
+        inner = [child for _, child in children(space)] or [spaces.Discrete(count) for count in option_counts(space)]
+        inner = inner if len(inner) == len(given) else [None] * len(given)
+        parts = [_flat_mask(part, child) for part, child in zip(given, inner)]
+    else:
+        return np.array(given, bool).ravel()
+    return np.concatenate(parts) if parts else np.zeros(0, bool)

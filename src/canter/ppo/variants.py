@@ -27,7 +27,8 @@ _MLAGENTS_ROLLOUT = 10240
 # A value for each of VARIANTS, in that order. A library that lacks an option has the default, which then does nothing.
 _TABLE: dict[str, tuple[Any, ...]] = {
     "value_loss_scale": (1.0, 0.5, 0.5, 1.0, 1.0),
-    "value_clip": ("none", "max", "max", "max", "max"),
+    # ML-Agents' loss has "max", but its buffer overwrites the old values with the targets, so the plain error wins.
+    "value_clip": ("none", "max", "max", "max", "none"),
     "truncation": ("bootstrap", "terminal", "terminal", "bootstrap", "bootstrap"),
     "bootstrap_obs": ("next", "next", "next", _Either("current", "next"), "next"),
     "normalize_advantage": (True, True, True, _Either(True, False), True),

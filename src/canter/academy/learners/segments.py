@@ -119,6 +119,8 @@ class Experience:
         ends[whole.lengths.cumsum() - 1] = 1
         advantages = advantages_of(self._model, whole.rewards, whole.values, ends, self._gammas)
         actions, log_probs = np.split(whole.notes[:, :-1], 2, axis=1)
+        if self._model.ratio == "joint":
+            log_probs = log_probs.sum(1)
         columns = whole.observations, actions, whole.values, log_probs, advantages.mean(1), advantages + whole.values
         if whole.memories is not None:
             return SegmentBuffer(self._model, _in_windows(RolloutBufferSamples(*columns), whole, self._window))

@@ -88,14 +88,44 @@ def test_tensorflow_style_rmsprop_refuses_negative_settings(name):
         RMSpropTFLike([torch.zeros(1)], **{name: -1})
 
 
-@pytest.mark.parametrize("rate", [0.01, torch.tensor(0.01)])
-def test_an_eager_adam_step_gives_pytorchs_bits_and_leaves_its_options(rate):
-    (parameters, ours), (expected, theirs) = (build(torch.optim.Adam, {"weight_decay": 0.1}) for _ in range(2))
+@pytest.mark.parametrize(
+    ("rate", "options", "fused"),
+    [
+        (0.01, {}, True),
+        (torch.tensor(0.01), {}, None),
+        (0.01, {"fused": False}, False),
+        (0.01, {"amsgrad": True}, None),
+    ],
+)
+def test_an_eager_adam_step_gives_pytorchs_bits_and_leaves_its_options(rate, options, fused):
+    parameters, ours = build(Adam, {"weight_decay": 0.1, **options})
+    expected, theirs = build(Adam, {"weight_decay": 0.1, **options, "fused": fused})
     for tensors, optimizer in [(parameters, ours), (expected, theirs)]:
-        optimizer.param_groups[0]["lr"] = rate
+        for group in optimizer.param_groups:
+            group["lr"] = rate
         loss(*tensors[:2], torch.ones(4, 3)).backward()
     for _ in range(3):
         optimizers.step(ours, torch.empty(0), ())
         theirs.step()
     torch.testing.assert_close(parameters, expected, rtol=0, atol=0)
-    assert ours.state_dict()["param_groups"] == theirs.state_dict()["param_groups"]
+    groups = [group | {"fused": options.get("fused")} for group in theirs.state_dict()["param_groups"]]
+    assert ours.state_dict()["param_groups"] == groups
+
+
+def test_an_eager_adam_step_is_right_when_a_gradient_is_laid_out_unlike_its_weight():
+    weights = [torch.arange(64.0).view(8, 8).clone().requires_grad_() for _ in range(2)]
+    ours, theirs = (Adam([weight], lr=0.1) for weight in weights)
+    for weight in weights:
+        weight.grad = (torch.arange(64.0).view(8, 8) - 20).t()
+    optimizers.step(ours, torch.empty(0), ())
+    theirs.step()
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
+
+
+def test_an_eager_adam_step_refuses_state_of_another_shape():
+    (matrix, bias, _), optimizer = build(Adam, {})
+    loss(matrix, bias, torch.ones(4, 3)).backward()
+    optimizers.step(optimizer, torch.empty(0), ())
+    optimizer.state[matrix]["exp_avg"] = torch.zeros(2)
+    with pytest.raises(RuntimeError, match="size"):
+        optimizers.step(optimizer, torch.empty(0), ())

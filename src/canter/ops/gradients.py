@@ -25,9 +25,9 @@ def is_invalid_distribution(error: Exception) -> bool:
 @replay.trusted
 def require_finite(loss: Tensor, name: str, terms: Sequence[tuple[str, Tensor]] = ()) -> None:
     """Raises `BadLossError` unless `loss` is finite. It names the first of its `terms` that is not, if there is one."""
-    settled = loss.detach().abs() < math.inf
-    if not replay.is_recording() and settled:
+    if not replay.is_recording() and math.isfinite(loss.item()):
         return
+    settled = loss.detach().abs() < math.inf
     for term, value in terms:  # a program may run its checks in any order, so at most one of these fails
         is_finite = value.detach().abs() < math.inf
         replay.require(settled | is_finite, BadLossError, f"The {term} is not finite")
@@ -59,10 +59,15 @@ def clipped_backward(
         return
     with torch.no_grad():
         dense = [grad.coalesce().values() if grad.is_sparse else grad for grad in gradients]
-        norm = torch.linalg.vector_norm(torch.stack([torch.linalg.vector_norm(grad) for grad in dense]))
+        is_recording = replay.is_recording()  # eagerly, the operators on lists give the same bits sooner
+        norms = [torch.linalg.vector_norm(grad) for grad in dense] if is_recording else torch._foreach_norm(dense)
+        norm = torch.linalg.vector_norm(torch.stack(norms))
         if name is not None:
             require_finite(norm, f"{name}'s gradient")
         if max_norm is not None:
             scale = (max_norm / (norm + slack)).clamp(max=1.0)
-            for gradient in gradients:
-                gradient.mul_(scale)
+            if replay.is_recording():
+                for gradient in gradients:
+                    gradient.mul_(scale)
+            else:
+                torch._foreach_mul_(gradients, scale)

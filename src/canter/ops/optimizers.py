@@ -248,20 +248,33 @@ def step(optimizer: Optimizer, settings: Tensor, switches: Sequence[Switches]) -
 
 @replay.trusted
 def _step_eagerly(optimizer: Optimizer) -> None:
-    """PyTorch's Adam on lists of tensors gives the same bits sooner, but on a CPU is not its default."""
-    undecided = [
-        group
-        for group in optimizer.param_groups
-        if "betas" in group and group.get("foreach", False) is group.get("fused") is None
-        if not any(isinstance(number, Tensor) for number in _settings(group))
-    ]
+    """PyTorch has quicker steps than the one that it takes by default on a CPU. The user's own choice stands."""
+    chosen = [(group, way) for group in optimizer.param_groups if (way := _quickest_way(optimizer, group))]
     try:
-        for group in undecided:
-            group["foreach"] = True
+        for group, way in chosen:
+            group[way] = True
         optimizer.step()
     finally:
-        for group in undecided:
-            group["foreach"] = None
+        for group, way in chosen:
+            group[way] = None
+
+
+@replay.trusted
+def _quickest_way(optimizer: Optimizer, group: dict[str, Any]) -> str | None:
+    is_open = group.get("foreach", False) is group.get("fused") is None
+    if not is_open or any(isinstance(number, Tensor) for number in _settings(group)):
+        return None
+    if "betas" not in group or group["amsgrad"] or group["maximize"]:
+        return "foreach"
+    for parameter in group["params"]:
+        if (gradient := parameter.grad) is not None:
+            state, shape = optimizer.state.get(parameter), parameter.shape
+            # The fused kernel walks through the memory of these side by side, whatever their shapes and strides.
+            for tensor in (parameter, gradient, *((state["exp_avg"], state["exp_avg_sq"]) if state else ())):
+                is_plain = tensor.is_cpu and tensor.dtype is torch.float32 and tensor.layout is torch.strided
+                if not (is_plain and tensor.shape == shape and tensor.is_contiguous()):
+                    return "foreach"
+    return "fused"
 
 
 @replay.trusted

@@ -30,7 +30,10 @@ def aligned(tensor: Tensor) -> Tensor:
 
 def as_tensor(array: np.ndarray, *, copy: bool = False, for_aten: bool = True) -> Tensor:
     """A contiguous tensor: unless `copy`, on the array's own memory where that is possible and changes no result."""
-    if copy or not (array.flags.carray and type(array) is np.ndarray):
+    is_plain = array.flags.carray and type(array) is np.ndarray
+    if copy and for_aten and is_plain:
+        return torch.from_numpy(array).clone()
+    if copy or not is_plain:
         array = np.array(array, order="C")
     return aligned(torch.from_numpy(array)) if for_aten else torch.from_numpy(array)
 

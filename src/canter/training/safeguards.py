@@ -11,6 +11,7 @@ from canter.data.checks import Watch
 from canter.envs.faults import BadStepError, is_finite
 from canter.envs.structure import describe, leaf_at, leaves
 from canter.ops.gradients import BadLossError, is_invalid_distribution
+from canter.ops.targets import may_have_buffers
 
 LARGEST_STATISTIC = 1 << 16
 """Elements. A larger buffer is taken for a constant table, which would be slow to copy on each gradient step."""
@@ -26,6 +27,8 @@ class Backup:
 
     @replay.trusted
     def take(self) -> None:
+        if not (self._copies or may_have_buffers(self.backed_up)):
+            return
         with replay.unrecorded():
             live = [
                 buffer

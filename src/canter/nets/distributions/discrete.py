@@ -78,7 +78,8 @@ def sample_categorical(choices: Categorical, start: int) -> Tensor:
     # Of independent exponential clocks with these rates, each rings first with just that probability.
     probs = choices.probs
     waits = replay.draw("exponential", probs.shape, like=probs).clamp_min(torch.finfo(probs.dtype).tiny)
-    return _best(probs / waits, start)
+    actions = choices._drawn = _best(probs / waits, start)  # type: ignore[attr-defined]
+    return actions
 
 
 def _best(scores: Tensor, start: int) -> Tensor:
@@ -87,6 +88,9 @@ def _best(scores: Tensor, start: int) -> Tensor:
 
 
 def choice_log_prob(choices: Categorical, actions: Tensor, start: int) -> Tensor:
+    if getattr(choices, "_drawn", None) is actions and type(choices).log_prob is Categorical.log_prob:
+        # Its own sample needs no validation, which eagerly takes longer than the rest.
+        return choices.logits.gather(-1, (actions - start if start else actions).unsqueeze(-1)).squeeze(-1)
     if not actions.is_floating_point():
         actions = actions.long()  # in a narrow dtype, taking off the start could wrap around
     return choices.log_prob(actions - start if start else actions)

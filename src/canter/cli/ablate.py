@@ -11,10 +11,10 @@ from canter.cli import parameters as given
 from canter.cli.environment import EnvKwargs, Imports
 from canter.cli.loading import load_pytorch
 from canter.cli.output import complain, counted, for_shell, number, say, say_facts, say_table
+from canter.cli.parameters import option
 from canter.cli.signals import signal_behind
 from canter.experiment.errors import RunError
-from canter.experiment.tuning.ranges import spelled
-from canter.experiment.values import parse_env_kwargs
+from canter.experiment.values import parse_env_kwargs, spelled
 
 if TYPE_CHECKING:
     from canter.experiment.ablating.effects import Effect
@@ -26,25 +26,21 @@ _FEW_SEEDS = 5
 _SCORE_HELP = "training: the mean return of a run's last 100 episodes. test: that of its last model, in a test."
 
 
-def _option(metavar: str, words: str, *flags: str) -> Any:
-    return typer.Option(*flags, metavar=metavar, help=words)
-
-
 def ablate(
     algorithm: Annotated[str, typer.Argument(metavar="ALGORITHM", help="ppo, maskableppo or recurrentppo.")],
     envs: Annotated[list[str], typer.Argument(metavar="ENV...", help="Gymnasium ids, or module:Name-v0.")],
     *,
-    start: Annotated[str, _option("VARIANT", "The variant to change.", "--from")],
-    end: Annotated[str, _option("VARIANT", "The variant whose values it is given, one at a time.", "--to")],
-    seeds: Annotated[str, _option("N", "Runs of each setting on each task.")] = "10",
-    steps: Annotated[str | None, _option("N", "Steps of each run; 100,000 by default.")] = None,
+    start: Annotated[str, option("VARIANT", "The variant to change.", "--from")],
+    end: Annotated[str, option("VARIANT", "The variant whose values it is given, one at a time.", "--to")],
+    seeds: Annotated[str, option("N", "Runs of each setting on each task.")] = "10",
+    steps: Annotated[str | None, option("N", "Steps of each run; 100,000 by default.")] = None,
     seed: given.RunSeed = None,
-    out: Annotated[Path | None, _option("DIR", "For the runs and results. By default runs/ablate_FROM_TO.")] = None,
-    only: Annotated[list[str] | None, _option("OPTION", "Change only this option. Repeat it for more.")] = None,
-    assignments: Annotated[list[str] | None, _option("KEY=VALUE", "Hold a setting in every run.", "--set")] = None,
-    score: Annotated[str, _option("NAME", _SCORE_HELP)] = "training",
-    margin: Annotated[str | None, _option("RETURN", "Call an effect equivalent if it is shown to be smaller.")] = None,
-    eval_episodes: Annotated[str, _option("N", "Episodes in each run's final test.")] = "10",
+    out: Annotated[Path | None, option("DIR", "For the runs and results. By default runs/ablate_FROM_TO.")] = None,
+    only: Annotated[list[str] | None, option("OPTION", "Change only this option. Repeat it for more.")] = None,
+    assignments: Annotated[list[str] | None, option("KEY=VALUE", "Hold a setting in every run.", "--set")] = None,
+    score: Annotated[str, option("NAME", _SCORE_HELP)] = "training",
+    margin: Annotated[str | None, option("RETURN", "Call an effect equivalent if it is shown to be smaller.")] = None,
+    eval_episodes: Annotated[str, option("N", "Episodes in each run's final test.")] = "10",
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON, and nothing else.")] = False,
     env_kwargs: EnvKwargs = None,
     imports: Imports = None,

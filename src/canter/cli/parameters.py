@@ -74,6 +74,10 @@ def optional_count(name: str, text: str | None) -> int | None:
     return None if text is None else as_count(name, text)
 
 
+def option(metavar: str, words: str, *flags: str) -> Any:
+    return typer.Option(*flags, metavar=metavar, help=words)
+
+
 def typed_options(assignments: list[str] | None, seed: str | None, variant: str | None = None) -> dict[str, Any]:
     """`--set`, `--seed` and `--variant`, as `resolve_settings` takes them."""
     options = parse_assignments(assignments or [])

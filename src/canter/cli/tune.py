@@ -10,14 +10,14 @@ import typer
 from canter.cli import parameters as given
 from canter.cli.environment import EnvKwargs, Imports
 from canter.cli.output import counted, for_shell, number, say, say_facts, say_table
+from canter.cli.parameters import option
 from canter.cli.signals import signal_behind
 from canter.experiment import tuning
 from canter.experiment.algorithms import ALGORITHMS, algorithm_name
 from canter.experiment.errors import RunError, shown
 from canter.experiment.tuning.entry import further_seeds
 from canter.experiment.tuning.methods import PRUNERS, SAMPLERS
-from canter.experiment.tuning.ranges import spelled
-from canter.experiment.values import as_count, parse_env_kwargs
+from canter.experiment.values import as_count, parse_env_kwargs, spelled
 
 if TYPE_CHECKING:
     from canter.experiment.tuning.results import SearchResult
@@ -33,22 +33,18 @@ _CONFIRM_HELP = (
 )
 
 
-def _option(metavar: str, words: str, *flags: str) -> Any:
-    return typer.Option(*flags, metavar=metavar, help=words)
-
-
 def tune(
     algorithm: given.AlgorithmArgument,
     env: given.EnvArgument,
     *,
-    trials: Annotated[str, _option("N", "Trials in all, with those that the study has already.")] = "50",
+    trials: Annotated[str, option("N", "Trials in all, with those that the study has already.")] = "50",
     steps: given.Steps = None,
-    seeds: Annotated[str, _option("N", "Runs in each trial. Its score is their mean.")] = "1",
+    seeds: Annotated[str, option("N", "Runs in each trial. Its score is their mean.")] = "1",
     seed: given.RunSeed = None,
-    out: Annotated[Path | None, _option("DIR", "For the results. By default runs/tune_ALGORITHM_ENV.")] = None,
+    out: Annotated[Path | None, option("DIR", "For the results. By default runs/tune_ALGORITHM_ENV.")] = None,
     assignments: given.Assignments = None,
-    ranges: Annotated[list[str] | None, _option("KEY=RANGE", _SEARCH_HELP, "--search")] = None,
-    space: Annotated[Path | None, _option("FILE", "A YAML file of ranges, as for --search.")] = None,
+    ranges: Annotated[list[str] | None, option("KEY=RANGE", _SEARCH_HELP, "--search")] = None,
+    space: Annotated[Path | None, option("FILE", "A YAML file of ranges, as for --search.")] = None,
     extend: Annotated[bool, typer.Option("--extend", help="Search the built-in space as well as yours.")] = False,
     variant: given.Variant = None,
     config: given.Config = None,
@@ -56,14 +52,14 @@ def tune(
     env_kwargs: EnvKwargs = None,
     imports: Imports = None,
     trust: given.TrustConfig = False,
-    storage: Annotated[str | None, _option("URL", "An Optuna database, or a file. By default one in --out.")] = None,
-    study_name: Annotated[str | None, _option("NAME", "The study's name in the storage.")] = None,
-    sampler: Annotated[str, _option("NAME", f"One of: {', '.join(SAMPLERS)}.")] = "tpe",
-    pruner: Annotated[str, _option("NAME", f"What stops poor trials early: {', '.join(PRUNERS)}.")] = "median",
-    evaluations: Annotated[str, _option("N", "How often a trial's first seed is evaluated, for pruning.")] = "5",
-    eval_episodes: Annotated[str, _option("N", "Test episodes in each evaluation.")] = "10",
-    confirm: Annotated[str | None, _option("N", _CONFIRM_HELP)] = None,
-    timeout: Annotated[str | None, _option("TIME", "Start no trial after this long: seconds, 30m or 2h.")] = None,
+    storage: Annotated[str | None, option("URL", "An Optuna database, or a file. By default one in --out.")] = None,
+    study_name: Annotated[str | None, option("NAME", "The study's name in the storage.")] = None,
+    sampler: Annotated[str, option("NAME", f"One of: {', '.join(SAMPLERS)}.")] = "tpe",
+    pruner: Annotated[str, option("NAME", f"What stops poor trials early: {', '.join(PRUNERS)}.")] = "median",
+    evaluations: Annotated[str, option("N", "How often a trial's first seed is evaluated, for pruning.")] = "5",
+    eval_episodes: Annotated[str, option("N", "Test episodes in each evaluation.")] = "10",
+    confirm: Annotated[str | None, option("N", _CONFIRM_HELP)] = None,
+    timeout: Annotated[str | None, option("TIME", "Start no trial after this long: seconds, 30m or 2h.")] = None,
     launcher: given.LauncherName = None,
     address: given.Address = None,
     workers: given.Workers = None,

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import json
 import math
 import operator
 import re
@@ -32,6 +33,11 @@ class Grouped(float):
 
 class _Code(ValueError):
     """An expression that only running it could give the value of."""
+
+
+def spelled(value: Any) -> str:
+    """`value` as `--set` reads it."""
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), ensure_ascii=False)
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:

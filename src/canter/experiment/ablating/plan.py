@@ -10,7 +10,7 @@ from canter.experiment.env_options import ENV_KEYS, NORM_KEYS, flat_options
 from canter.experiment.errors import RunError, folded
 from canter.experiment.resolving import resolve_settings
 from canter.experiment.settings import Settings, differences
-from canter.experiment.tuning.ranges import spelled
+from canter.experiment.values import spelled
 from canter.experiment.variants import Task, resolved_variant, task_of_env
 
 _GAINS = ("policy_head_gain", "value_head_gain")

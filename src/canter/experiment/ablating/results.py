@@ -8,7 +8,7 @@ from typing import Any
 from canter.experiment.ablating.effects import ALL, REST, Effect
 from canter.experiment.aggregate import Estimate
 from canter.experiment.curves import drawing
-from canter.experiment.tuning.ranges import spelled
+from canter.experiment.values import spelled
 from canter.log.csv_format import csv_bytes
 from canter.store.atomic import atomic_write
 

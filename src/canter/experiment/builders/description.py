@@ -22,6 +22,7 @@ from torch.optim import Optimizer
 
 from canter.experiment.builders.parts import Part
 from canter.experiment.errors import RunError, described, shown, suggestion
+from canter.experiment.json_keys import without_repeats
 from canter.nets.policies import BasePolicy
 from canter.store.archive import open_archive, save_archive
 from canter.store.atomic import atomic_write
@@ -140,7 +141,7 @@ def read_json(path: Path, key: str) -> Any:
     try:
         if path.stat().st_size > _LARGEST_FILE:
             raise ValueError("it is far too large")
-        document = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)  # which knows BOMs and UTF-16
+        document = json.loads(path.read_bytes(), object_pairs_hook=without_repeats)  # which knows BOMs and UTF-16
         if not isinstance(document, dict) or type(version := document.get("format")) is not int:
             raise ValueError("it has no format number, so it is damaged or is not canter's")
         if version > FORMAT:
@@ -150,15 +151,6 @@ def read_json(path: Path, key: str) -> Any:
     except (OSError, ValueError, RecursionError) as error:
         raise RunError(f"Cannot read {path}: {described(error)}.") from error
     return document[key]
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    values: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in values:
-            raise ValueError(f"{shown(key)} is given twice")
-        values[key] = value
-    return values
 
 
 def flattened(node: Any, place: str = "", depth: int = 0) -> Iterator[tuple[str, str]]:

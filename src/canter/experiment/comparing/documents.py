@@ -18,6 +18,7 @@ from canter.experiment.comparing.names import (
 from canter.experiment.comparing.scores import note
 from canter.experiment.comparing.tables import Row, Table, csv_table, text_of
 from canter.experiment.errors import RunError, shown
+from canter.experiment.json_keys import RepeatedKeyError, without_repeats
 
 MADE_BY = "canter compare"
 """Marks the JSON that a comparison writes."""
@@ -36,20 +37,14 @@ def read_file(path: Path) -> Table | Any:
 
 def _parsed(text: str, path: Path) -> Any:
     """Several documents, as in JSON Lines, are a list."""
-
-    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        found: dict[str, Any] = {}
-        for key, value in pairs:
-            if key in found:
-                raise RunError(f"{path} has the key {shown(key)} twice in one object. Keep one, or join their runs.")
-            found[key] = value
-        return found
-
     decoder, documents, at = json.JSONDecoder(object_pairs_hook=without_repeats, parse_int=str), [], 0
     try:
         while start := re.compile(r"\S").search(text, at):
             document, at = decoder.raw_decode(text, start.start())
             documents.append(document)
+    except RepeatedKeyError as error:
+        message = f"{path} has the key {shown(error.key)} twice in one object. Keep one, or join their runs."
+        raise RunError(message) from None
     except json.JSONDecodeError as error:
         near = text[error.pos : error.pos + 20].partition("\n")[0]
         place = f"at {shown(near)}" if near else "where it ends"

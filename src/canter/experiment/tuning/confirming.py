@@ -16,7 +16,7 @@ _SCORES, _ROUND = "canter further scores", "canter confirmed"
 
 
 def confirmed_scores(study: Any) -> dict[int, list[float]]:
-    """By trial, those of the last whole round. None, if trials have been added since."""
+    """By trial, those of the last whole round. Empty, if trials have been added since."""
     notes = study.user_attrs
     if (last := notes.get(_ROUND)) is None or last["trials"] != len(study.get_trials(deepcopy=False)):
         return {}

@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from canter.experiment.errors import RunError, shown, suggestion
-from canter.experiment.values import as_number, parse_value
+from canter.experiment.values import as_number, parse_value, spelled
 
 _KINDS = ("uniform", "log", "int", "logint", "pow2", "near1")
 _WHOLE = ("int", "logint", "pow2")
@@ -15,11 +15,6 @@ _FORMS = ("constant", "lin", "normal", "ou")
 _CALL = re.compile(r"(\w+)\s*\((.*)\)", re.DOTALL)
 _MOST_CHOICES, _MOST_VALUES = 1000, 100_000
 _EXAMPLES = "Write a range such as log(1e-5,1e-2), uniform(0,1) or int(1,10), or choices such as [32,64]."
-
-
-def spelled(value: Any) -> str:
-    """`value` as `--set` reads it."""
-    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), ensure_ascii=False)
 
 
 @dataclasses.dataclass(frozen=True)

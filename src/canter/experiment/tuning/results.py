@@ -8,8 +8,8 @@ from typing import Any, Literal
 from canter.experiment.config import entry_of, write_config
 from canter.experiment.settings import Settings
 from canter.experiment.text import counted, number
-from canter.experiment.tuning.ranges import spelled
 from canter.experiment.tuning.study import CONFIG_FILE, TABLE_FILE
+from canter.experiment.values import spelled
 from canter.log.csv_format import csv_bytes
 from canter.store.atomic import atomic_write
 

@@ -114,10 +114,14 @@ class Family:
     def adopt(self, process: Any, index: int) -> Child:
         child = Child(process, index)
         self.children = [*(other for other in self.children if not other.is_reaped()), child]
+        self.watch(process.pid)
+        return child
+
+    def watch(self, pid: int) -> None:
+        """Has a process killed if this one dies before `end`. A negative number stands for a process group."""
         if self._watchdog is not None and self._watchdog.stdin is not None:
             with contextlib.suppress(OSError):
-                self._watchdog.stdin.write(b"%d\n" % process.pid)
-        return child
+                self._watchdog.stdin.write(b"%d\n" % pid)
 
     def have_ended(self) -> bool:
         return all(child.has_ended() for child in self.children)

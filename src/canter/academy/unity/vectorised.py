@@ -1,0 +1,31 @@
+"""A Unity build for `model.learn`."""
+
+import os
+from typing import Any
+
+from canter.academy.unity.world import UnityWorld
+from canter.academy.vec_env import WorldVecEnv
+from canter.envs.vec_monitor import VecMonitor
+
+
+def make_unity_vec_env(
+    file_name: str | os.PathLike[str] | None = None,
+    *,
+    brain: str | None = None,
+    seed: int | None = None,
+    parameters: Any = None,
+    **world_kwargs: Any,
+) -> VecMonitor:
+    """A VecEnv with a slot for each agent of a build, or of the editor, which records their episodes.
+
+    :param seed: give the model the same one, or the build is launched a second time to take the model's.
+    :param parameters: environment parameters, as numbers or samplers.
+    :param world_kwargs: for `UnityWorld`, such as `num_envs` and `no_graphics`.
+    """
+    world = UnityWorld(file_name, lockstep=True, **world_kwargs)
+    try:
+        world.set_parameters(parameters or {})
+        return VecMonitor(WorldVecEnv(world, brain, seed=seed))
+    except BaseException:
+        world.close()
+        raise

@@ -1,11 +1,14 @@
 """A Unity build for `model.learn`."""
 
 import os
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
+from canter.academy.samplers import Sampler
 from canter.academy.unity.world import UnityWorld
-from canter.academy.vec_env import WorldVecEnv
-from canter.envs.vec_monitor import VecMonitor
+
+if TYPE_CHECKING:
+    from canter.envs.vec_monitor import VecMonitor
 
 
 def make_unity_vec_env(
@@ -13,9 +16,9 @@ def make_unity_vec_env(
     *,
     brain: str | None = None,
     seed: int | None = None,
-    parameters: Any = None,
+    parameters: Mapping[str, Sampler | float] | None = None,
     **world_kwargs: Any,
-) -> VecMonitor:
+) -> "VecMonitor":
     """A VecEnv with a slot for each agent of a build, or of the editor, which records their episodes.
 
     :param seed: give the model the same one, or the build is launched a second time to take the model's.
@@ -24,6 +27,9 @@ def make_unity_vec_env(
     """
     world = UnityWorld(file_name, lockstep=True, **world_kwargs)
     try:
+        from canter.academy.vec_env import WorldVecEnv
+        from canter.envs.vec_monitor import VecMonitor  # which loads PyTorch, while the build loads its scene
+
         world.set_parameters(parameters or {})
         return VecMonitor(WorldVecEnv(world, brain, seed=seed))
     except BaseException:

@@ -104,11 +104,11 @@ class _Course:
 class Curriculum:
     """The lessons of a run's `environment_parameters` and of its old `curriculum` folder, each by its own rule.
 
-    :param seed: the run's. A sampler whose seed is -1 gets this plus the count of such samplers before it.
+    :param seed: by default the run's. A sampler whose seed is -1 gets this plus the count of such samplers before it.
     """
 
-    def __init__(self, settings: RunSettings, seed: int = 0) -> None:
-        seeds = itertools.count(seed)
+    def __init__(self, settings: RunSettings, seed: int | None = None) -> None:
+        seeds = itertools.count(max(settings.env_settings.seed, 0) if seed is None else seed)
         self._courses = [
             _Course(name, [_stage(name, lesson, seeds) for lesson in lessons], is_old=False)
             for name, lessons in settings.environment_parameters.items()

@@ -35,6 +35,10 @@ class Document:
     """The first and last line of each value, from 0, by its folded keys."""
     anchored: frozenset[Any] = frozenset()
     """The top-level keys whose values have an anchor."""
+    aliased: frozenset[Any] = frozenset()
+    """Those of them that an alias refers to."""
+    repeats: tuple[tuple[str, int, int], ...] = ()
+    """Each key that was given again, with its earlier line and its later, from 1."""
 
     def place(self, path: Sequence[Any]) -> str:
         """The file and line of the value under these keys, or of the nearest around it."""
@@ -62,20 +66,21 @@ def read_text(path: Path, limit: int = LARGEST_FILE) -> str:
         raise RunError(f"line {line}: it is damaged, or is not UTF-8 text. Save it as UTF-8.") from error
 
 
-def read_yaml(path: Path, *, from_people: bool = True) -> Document:
+def read_yaml(path: Path, *, from_people: bool = True, last_wins: bool = False) -> Document:
     """The file's data: dicts, lists, tuples, text, numbers, switches and None.
 
     :param from_people: take merges, and read the name of a Python class as text. canter itself writes neither.
+    :param last_wins: take a repeated key's last value, as PyYAML does, and keep every key as the text that it is.
     """
     try:
-        return _parse(str(path), read_text(path), from_people)
+        return _parse(str(path), read_text(path), from_people, last_wins)
     except OSError as error:
         raise RunError(f"Cannot read {path}: {error.strerror or described(error)}.") from error
     except RunError as error:
         raise RunError(f"Cannot read {path}: {error}") from error
 
 
-def _parse(name: str, text: str, from_people: bool) -> Document:
+def _parse(name: str, text: str, from_people: bool, last_wins: bool) -> Document:
     try:
         loader = _Loader(text)
         root = loader.get_single_node()
@@ -88,11 +93,12 @@ def _parse(name: str, text: str, from_people: bool) -> Document:
         raise RunError(f"it is damaged ({described(error)}).") from error
     if root is None:
         return Document(name, text, None)
-    builder = _Builder(loader, from_people)
+    builder = _Builder(loader, from_people, last_wins)
     data = builder.build(root, ())
     pairs = root.value if isinstance(root, yaml.MappingNode) else []
     anchored = frozenset(key.value for key, value in pairs if id(value) in loader.anchored)
-    return Document(name, text, data, builder.spans, anchored)
+    aliased = frozenset(key.value for key, value in pairs if id(value) in loader.aliased)
+    return Document(name, text, data, builder.spans, anchored, aliased, tuple(builder.repeats))
 
 
 def _syntax_fault(text: str, error: yaml.MarkedYAMLError) -> str:
@@ -127,6 +133,7 @@ class _Loader(yaml.SafeLoader):
     def __init__(self, text: str) -> None:
         super().__init__(text)
         self.anchored: set[int] = set()
+        self.aliased: set[int] = set()
         self._depth = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
@@ -138,6 +145,8 @@ class _Loader(yaml.SafeLoader):
         self._depth -= 1
         if event.anchor is not None:
             self.anchored.add(id(node))
+        if isinstance(event, yaml.AliasEvent):
+            self.aliased.add(id(node))
         return node
 
 
@@ -157,9 +166,10 @@ def _check_not_split(node: yaml.ScalarNode, rest: str) -> None:
 class _Builder:
     """Makes data of nodes. An alias gives a copy, so that no two parts of the result are one object."""
 
-    def __init__(self, loader: _Loader, from_people: bool) -> None:
+    def __init__(self, loader: _Loader, from_people: bool, last_wins: bool) -> None:
         self.spans: dict[Keys, tuple[int, int]] = {}
-        self._loader, self._from_people, self._count = loader, from_people, 0
+        self.repeats: list[tuple[str, int, int]] = []
+        self._loader, self._from_people, self._last_wins, self._count = loader, from_people, last_wins, 0
 
     def build(self, node: yaml.Node, path: Keys) -> Any:
         self._spend(node, len(path))
@@ -194,7 +204,9 @@ class _Builder:
             if key_node.tag != f"{_TAG}merge":
                 if (key := self._key(key_node, value)) in own:
                     earlier = own[key][0].start_mark.line + 1
-                    raise _fault(key_node, f"{shown(key)} is given twice, here and on line {earlier}.")
+                    if not self._last_wins:
+                        raise _fault(key_node, f"{shown(key)} is given twice, here and on line {earlier}.")
+                    self.repeats.append((key, earlier, key_node.start_mark.line + 1))
                 own[key] = key_node, value
             elif not self._from_people:
                 raise _fault(key_node, "<< is not supported.")
@@ -223,6 +235,8 @@ class _Builder:
         key = self._scalar(node)
         if value.value == "":
             _check_not_split(node, r"\d.*")
+        if self._last_wins:
+            return node.value
         if isinstance(key, float):
             return float(key)
         is_name = key is None or (type(key) is bool and node.value.lower() not in ("true", "false"))
@@ -270,11 +284,25 @@ for _side in (_Loader, _Dumper):  # to YAML 1.1 both of these are text
     _side.add_implicit_resolver(f"{_TAG}null", re.compile("^None$"), ["N"])
 
 
-def write_yaml(path: Path, data: Mapping[str, Any], heading: str) -> None:
-    """`heading` becomes a comment."""
+class _RowDumper(_Dumper):
+    def represent_list(self, data: Any) -> Any:
+        is_row = all(isinstance(item, int | float) for item in data)
+        return self.represent_sequence(f"{_TAG}seq", data, flow_style=is_row)
+
+
+_RowDumper.add_representer(list, _RowDumper.represent_list)
+
+
+def yaml_text(data: Mapping[str, Any], heading: str, *, rows: bool = False) -> str:
+    """`heading` becomes a comment. `rows` puts each list of numbers on one line."""
     lines = ("".join(char if char.isprintable() else "?" for char in line) for line in heading.splitlines())
     comment = "".join(f"# {line}".rstrip() + "\n" for line in lines)
-    contents = (comment + yaml.dump(dict(data), Dumper=_Dumper, sort_keys=False, allow_unicode=True)).encode()
+    return comment + yaml.dump(dict(data), Dumper=_RowDumper if rows else _Dumper, sort_keys=False, allow_unicode=True)
+
+
+def write_yaml(path: Path, data: Mapping[str, Any], heading: str) -> None:
+    """`heading` becomes a comment."""
+    contents = yaml_text(data, heading).encode()
     if len(contents) > LARGEST_FILE:
         raise RunError(f"Cannot write {path}: it would be over {LARGEST_FILE // 1024} KB, too large to be read again.")
     with atomic_write(path) as file:

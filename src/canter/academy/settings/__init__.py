@@ -1,1 +1,17 @@
-"""The settings of `canter learn`, from either of the ML-Agents formats and from flags."""
+"""The settings of `canter learn`, from either of the ML-Agents formats and from flags (docs/learn-config.md)."""
+
+from canter.academy.settings.behaviors import not_yet_trainable
+from canter.academy.settings.loading import load_settings
+from canter.academy.settings.schema import BehaviorSettings, RunSettings, SettingsWarning
+from canter.academy.settings.writing import behavior_as_data, settings_as_data, settings_as_yaml
+
+__all__ = [
+    "BehaviorSettings",
+    "RunSettings",
+    "SettingsWarning",
+    "behavior_as_data",
+    "load_settings",
+    "not_yet_trainable",
+    "settings_as_data",
+    "settings_as_yaml",
+]

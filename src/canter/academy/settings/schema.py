@@ -140,6 +140,9 @@ class BehaviorSettings:
     step_unit: StepUnit = "agent_steps"
     behavioral_cloning: BehavioralCloningSettings | None = None
     self_play: SelfPlaySettings | None = None
+    target_reward: float | None = None
+    """Training ends once the mean return of the last `target_episodes` episodes reaches it."""
+    target_episodes: int = 100
 
 
 @dataclass(frozen=True)
@@ -207,6 +210,7 @@ class CheckpointSettings:
     force: bool = False
     initialize_from: str | None = None
     inference: bool = False
+    num_runs: int = 1
     lesson: int | None = None
     """The lesson that curricula start in. None is the first, or on resuming the one that was reached."""
 
@@ -237,9 +241,9 @@ class RunSettings:
             return self.behaviors[name]
         if self.default_settings is not None:
             return self.default_settings
-        match = nearest(name, self.behaviors)
+        match, listed = nearest(name, self.behaviors), ", ".join(self.behaviors) or "none"
         raise RunError(
-            f"The config has no settings for the behavior {shown(name)}: it lists {', '.join(self.behaviors) or 'none'}. "
+            f"The config has no settings for the behavior {shown(name)}: it lists {listed}. "
             + (f"Rename {match}, or add" if match else "Add")
             + " a section of that name, or default_settings."
         )

@@ -183,3 +183,14 @@ def test_a_falling_rate_goes_below_zero_only_where_progress_is_not_clamped():
     for model in rates:
         model._update_current_progress_remaining(110, 100)
     assert [model.lr_schedule(model._current_progress_remaining) for model in rates] == [pytest.approx(-0.1), 0]
+
+
+def test_the_mlagents_variant_trains_on_its_own_networks_and_schedules(canter):
+    sizes = "--set n_steps=16 --set batch_size=8 --set policy_kwargs.Hidden_Units=4 --set backend=eager --steps 32"
+    line = f"train ppo Pendulum-v1 --variant mlagents {sizes} --eval-episodes 1 --env-kwargs max_episode_steps=7"
+    assert canter(f"{line} --set clip_range=LIN_0.3_to_0.2 --out run").status == 0
+    model = PPO.load("run/model.zip")
+    assert model.normalization is None and model.policy_kwargs == {"hidden_units": 4, "normalize": True}
+    assert (model.clip_range(1), model.clip_range(0), model.ent_coef(0), model.max_grad_norm) == (0.3, 0.2, 1e-5, None)
+    assert "each end of clip_range must be a number above 0" in canter(f"{line} --set clip_range=lin_1_to_-1").refusal
+    assert 'networks="mlagents", which is not set' in canter(f"train ppo CartPole-v1 {sizes}").refusal

@@ -53,3 +53,15 @@ def test_an_option_that_is_called_idle_changes_no_bit():
     assert not any(
         why_idle(option, dataclasses.replace(start, n_envs=2, steps=200, options=options)) for option in idle
     )
+
+
+def test_what_has_no_meaning_alone_changes_with_the_networks_or_with_normalisation():
+    shared = dataclasses.replace(common(), held={"seed": 0, "n_steps": 64, "backend": "eager"})
+    only = ("networks", "policy_head_gain", "ratio", "normalize")
+    arms = {arm.change.option: arm for arm in make_plan(shared, "Pendulum-v1", "sb3", "mlagents", only).arms}
+    options = arms["networks"].settings.options
+    assert (options["networks"], options["policy_head_gain"], options["action_bounds"]) == ("mlagents", None, "clip")
+    assert "goes with networks" in arms["policy_head_gain"].remark and "one entry" in arms["ratio"].remark
+    assert arms["normalize"].settings.normalize is False
+    (arm,) = make_plan(shared, "Pendulum-v1", "mlagents", "cleanrl", ["normalize"]).arms
+    assert arm.settings.normalize["norm_scope"] == "per_env"

@@ -21,6 +21,8 @@ from canter.replay.tree import leaves_of, map_leaves, with_leaves
 
 _MOST_WAITING = 512
 """Rows. The critic is the same until the next update, so they wait only to be valued in fewer calls."""
+_NORMALIZER_LAG = 1 / 200
+"""The share of all steps that a normaliser may be behind by. Telling it of each segment costs more than learning."""
 
 
 class _Valued(NamedTuple):
@@ -67,8 +69,9 @@ class Experience:
         self.rows += steps + -steps % self._window
 
     def keep_up(self) -> None:
-        """A normaliser changes how agents act, and so hears of their segments at once."""
-        if self._waiting and (self._waiting_rows >= _MOST_WAITING or self._model.policy.normalize):
+        """A normaliser changes how agents act, and so hears of segments as soon as they could move it."""
+        rows, model = self._waiting_rows, self._model
+        if rows >= _MOST_WAITING or (rows > model.num_timesteps * _NORMALIZER_LAG and model.policy.normalize):
             self._value_waiting()
 
     def _value_waiting(self) -> None:

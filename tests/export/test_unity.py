@@ -204,6 +204,13 @@ def test_images_run_from_zero_to_one_with_their_channels_where_asked(path, polic
     np.testing.assert_allclose(found["deterministic_continuous_actions"], expected, atol=1e-4)
 
 
+def test_bytes_are_fractions_even_where_they_are_no_image(path):
+    (model := build(observations=(ram := spaces.Box(0, 255, (2, 3), np.uint8)), actions=UNIT)).export(path, unity=True)
+    obs = batch(ram) // 100
+    found = run(path, obs_0=obs / 255)["deterministic_continuous_actions"]
+    np.testing.assert_allclose(found, model.predict(obs, deterministic=True)[0], atol=1e-4)
+
+
 class Rounding(FlattenExtractor):
     def forward(self, observations):
         return (observations * 100).round() / 100

@@ -1,5 +1,6 @@
 """Running what has been trained: a saved model, or an ONNX file made for Unity."""
 
+import math
 import os
 import secrets
 from abc import ABC, abstractmethod
@@ -17,7 +18,7 @@ from canter.export.errors import ExportError
 from canter.export.exporting import normalization_of
 from canter.export.formats import onnx_runtime, onnx_session
 from canter.export.unity.contract import CHANNELS_LAST, MASKS, MEMORY_IN, MEMORY_OUT, VERSION, actions_name
-from canter.export.unity.translation import Translation
+from canter.export.unity.translation import Sensor, Translation
 
 Decided = tuple[Actions, np.ndarray | None]
 _LARGEST_ONNX, _LARGEST_MEMORY = 2**31, 2**20
@@ -104,7 +105,7 @@ class _ModelDecider(Decider):
         interface = self._translation.interface
         super().__init__(spec, interface.memory_size, deterministic)
         theirs, ours = list(interface.sensors), [tuple(sensor.shape) for sensor in spec.observations]
-        if len(theirs) != len(ours) or any(b not in (a, (np.prod(a),)) for a, b in zip(theirs, ours)):
+        if len(theirs) != len(ours) or not all(map(Sensor.takes, self._translation.sensors, ours)):
             raise _misfit(name, f"observes {theirs}", f"observes {ours}")
         _check_actions(name, interface.continuous, interface.branches, spec)
         self._random_state = None if seed is None else torch.Generator().manual_seed(seed).get_state()
@@ -135,7 +136,7 @@ class _FileDecider(Decider):
         inputs = {value.name: tuple(value.shape[1:]) for value in session.get_inputs()}
         if missing := {"version_number", "memory_size"} - self._outputs:
             raise RunError(
-                f"{path} was not made for Unity: it has no output {min(missing)}. Export it with unity=True, or --unity."
+                f"{path} was not made for Unity: it has no output {min(missing)}. Export it with unity=True."
             )
         masks, memory = inputs.pop(MASKS, None), inputs.pop(MEMORY_IN, (1, 0))
         if len(memory) != 2 or not (isinstance(memory[1], int) and 0 <= memory[1] <= _LARGEST_MEMORY):
@@ -150,8 +151,8 @@ class _FileDecider(Decider):
         self._check_constants(feed)
         self._names(deterministic)
 
-    def _match(self, inputs: dict[str, tuple[Any, ...]]) -> dict[str, tuple[list[int], bool]]:
-        """For each input, the sensors that go into it, and whether it takes an image with its channels last."""
+    def _match(self, inputs: dict[str, tuple[Any, ...]]) -> dict[str, tuple[list[int], bool, Any]]:
+        """For each input, the sensors that go into it, whether it is an image with its channels last, and its shape."""
         shapes = [tuple(sensor.shape) for sensor in self.spec.observations]
         is_old = any(name.startswith(("vector_observation", "visual_observation_")) for name in inputs)
         places: dict[str, list[int]] = {}
@@ -163,9 +164,12 @@ class _FileDecider(Decider):
         sources = {}
         for name, (first, *others) in places.items():
             shape = (sum(shapes[place][0] for place in places[name]),) if others else shapes[first]
-            fits_last = len(shape) == 3 and inputs.get(name) == (*shape[1:], shape[0])
-            if fits_last or inputs.get(name) == shape:
-                sources[name] = places[name], fits_last and (says_last or inputs[name] != shape)
+            taken = inputs.get(name, ())
+            fits_last = len(shape) == 3 and taken == (*shape[1:], shape[0])
+            # A Gymnasium world gives a Box with two axes as a vector, or as an image with one channel.
+            is_table = len(taken) == 2 and all(isinstance(size, int) for size in taken)
+            if fits_last or taken == shape or (is_table and shape in ((math.prod(taken),), (1, *taken))):
+                sources[name] = places[name], fits_last and (says_last or taken != shape), taken
         if not sources.keys() == places.keys() == inputs.keys():
             theirs = ", ".join(f"{name} {shape}" for name, shape in inputs.items())
             raise _misfit(self._path, f"observes {theirs or 'nothing'}", f"observes {shapes}")
@@ -202,9 +206,9 @@ class _FileDecider(Decider):
     ) -> dict[str, np.ndarray]:
         floats = [values / np.float32(255) if values.dtype == np.uint8 else values for values in observations]
         feed = {}
-        for name, (places, is_last) in self._sources.items():
+        for name, (places, is_last, shape) in self._sources.items():
             values = np.hstack([floats[place] for place in places]) if len(places) > 1 else floats[places[0]]
-            feed[name] = values.transpose(0, 2, 3, 1) if is_last else values
+            feed[name] = values.transpose(0, 2, 3, 1) if is_last else values.reshape(-1, *shape)
         if self.spec.branches:
             feed[MASKS] = np.ones((len(floats[0]), sum(self.spec.branches))) if masks is None else masks
         if memory is not None:

@@ -8,7 +8,7 @@ from canter.envs.base import VecEnv
 from canter.envs.contract import require_gymnasium
 from canter.envs.dummy import DummyVecEnv
 from canter.envs.gymnasium_vector import from_gymnasium
-from canter.envs.lookup import is_vecenv_wrapped, is_wrapped
+from canter.envs.lookup import is_vecenv_wrapped, is_wrapped, vec_layers
 from canter.envs.make import make_env
 from canter.envs.monitor import Monitor
 from canter.envs.reshape import VecTransposeImage, channel_last_images
@@ -52,7 +52,9 @@ def as_vec_env(env: Any, *, verbose: int = 0, monitor_wrapper: bool = True) -> V
             single = Monitor(single)
         say("Wrapping the env in a DummyVecEnv.")
         env = DummyVecEnv([lambda: single])
-    if not is_vecenv_wrapped(env, VecTransposeImage) and channel_last_images(env.observation_space):
+    # The shape misleads where there are more channels than rows, as in a grid of one-hot cells.
+    is_settled = is_vecenv_wrapped(env, VecTransposeImage) or getattr(vec_layers(env)[-1], "channels_first", False)
+    if not is_settled and channel_last_images(env.observation_space):
         say("Wrapping the env in a VecTransposeImage.")
         env = VecTransposeImage(env)
     return env

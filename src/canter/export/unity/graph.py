@@ -82,8 +82,8 @@ class UnityGraph(nn.Module):
             numbers = torch.cat([part.argmax(1, keepdim=True) for part in values.split(sensor.choices, 1)], dim=1)
             return numbers + torch.tensor(np.ravel(space.start), dtype=torch.int64)
         if len(sensor.shape) != 3:
-            return values if sensor.shape == space.shape else values.reshape(-1, *space.shape)
-        if self._channels_last != sensor.is_moved:
+            values = values if sensor.shape == space.shape else values.reshape(-1, *space.shape)
+        elif self._channels_last != sensor.is_moved:
             values = values.permute(0, 3, 1, 2) if self._channels_last else values.permute(0, 2, 3, 1)
         return values * 255 if sensor.is_pixels else values
 

@@ -43,8 +43,13 @@ class Sensor(NamedTuple):
             return shape[2], *shape[:2]
         return shape if 1 <= len(shape) <= 3 else (math.prod(shape),)
 
+    def takes(self, shape: Shape) -> bool:
+        """Whether `read` can use a sensor of this shape. A flattened image does not say where its channels are."""
+        flat = () if is_image_space(self.space) else (math.prod(self.shape),)
+        return shape in (self.shape, (1, *self.shape), flat)
+
     def read(self, values: np.ndarray) -> np.ndarray:
-        """A batch of the leaf, from one of the sensor. An image may also be uint8, with 255 for 1.0."""
+        """A batch of the leaf, from one of the sensor. That may also be uint8, with 255 for 1.0."""
         rows, space = len(values), self.space
         if self.choices:
             parts = np.split(values, np.cumsum(self.choices)[:-1], axis=1)
@@ -67,7 +72,8 @@ class Sensor(NamedTuple):
 
 def _sensor(raw: Any, seen: Any) -> Sensor:
     if not is_image_space(raw):
-        return Sensor(raw)
+        is_bytes = isinstance(raw, spaces.Box) and raw.dtype == np.uint8
+        return Sensor(raw, is_bytes and not raw.low.any() and bool((raw.high == 255).all()))
     # VecNormalize leaves an image as floats, which nothing then transposes.
     is_moved = not (is_image_space(seen) or moves_channels(raw, seen) or is_image_space_channels_first(raw))
     return Sensor(spaces.Box(0, 255, seen.shape, np.uint8), True, is_moved)

@@ -119,7 +119,7 @@ def _check_roles(sensors: list[Any], goals: Sequence[int], entity_lists: Sequenc
 def update_normalizers(module: nn.Module, observations: Any) -> None:
     """Adds a batch of raw observations, as arrays, to the statistics of every `Encoder` within a module."""
     moments: dict[Any, tuple[int, np.ndarray, np.ndarray]] = {}
-    updates = []
+    updates: list[tuple[Any, Any]] = []
     for encoder in module.modules():
         if isinstance(encoder, Encoder) and encoder.normalize:
             for sensor, path in zip(encoder.sensors, encoder._paths):

@@ -1,7 +1,6 @@
 """The dense and recurrent layers, with the first weights that ML-Agents' settings were tuned for."""
 
 import math
-from itertools import pairwise
 from typing import Literal
 
 import numpy as np
@@ -23,8 +22,10 @@ def linear(fan_in: int, fan_out: int, gain: float = 1.0, init: Literal["kaiming"
 
 
 def swish_layers(fan_in: int, width: int, count: int) -> nn.Sequential:
-    sizes = pairwise([fan_in] + [width] * count)
-    return nn.Sequential(*(part for size in sizes for part in (linear(*size), nn.SiLU())))
+    layers = nn.Sequential()
+    for place in range(count):
+        layers.extend([linear(width if place else fan_in, width), nn.SiLU()])
+    return layers
 
 
 def lstm(fan_in: int, memory_size: int) -> nn.LSTM:

@@ -1,6 +1,6 @@
 """PPO's policies on ML-Agents' networks."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from gymnasium import spaces
@@ -41,7 +41,12 @@ class MLAgentsPolicy(ActorCriticPolicy):
 
     _row_wise = True
     action_limit = 3.0
-    _kept_arguments: Any = ("shared_critic", "log_std_init", "optimizer_class", "optimizer_kwargs")
+    _kept_arguments: ClassVar[tuple[str, ...]] = (
+        "shared_critic",
+        "log_std_init",
+        "optimizer_class",
+        "optimizer_kwargs",
+    )
 
     def __init__(
         self,

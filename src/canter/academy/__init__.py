@@ -13,10 +13,13 @@ if TYPE_CHECKING:
     from canter.academy.brains import Brain as Brain
     from canter.academy.brains import HeuristicBrain as HeuristicBrain
     from canter.academy.brains import LearningBrain as LearningBrain
+    from canter.academy.curriculum import Curriculum as Curriculum
+    from canter.academy.curriculum_callback import CurriculumCallback as CurriculumCallback
     from canter.academy.groups import AgentGroup as AgentGroup
     from canter.academy.hub import BroadcastHub as BroadcastHub
     from canter.academy.player import PlayerBrain as PlayerBrain
     from canter.academy.records import Actions as Actions
+    from canter.academy.settings import load_settings as load_settings
     from canter.academy.training import learn as learn
     from canter.academy.world import World as World
 else:
@@ -28,6 +31,8 @@ else:
         "AgentGroup": "groups",
         "Brain": "brains",
         "BroadcastHub": "hub",
+        "Curriculum": "curriculum",
+        "CurriculumCallback": "curriculum_callback",
         "GymnasiumWorld": "adapters.gymnasium",
         "HeuristicBrain": "brains",
         "LearningBrain": "brains",
@@ -36,6 +41,7 @@ else:
         "PlayerBrain": "player",
         "World": "world",
         "learn": "training",
+        "load_settings": "settings",
         "random_actions": "actions",
     }
     __all__ = list(_HOMES)

@@ -135,6 +135,11 @@ class Curriculum:
         """Those whose returns or progress the lessons go by."""
         return frozenset(brain for brain, _ in self._returns)
 
+    @property
+    def numbers(self) -> dict[str, int]:
+        """The lesson, from 0, of each parameter that has several, and of each brain of an old folder."""
+        return {course.name: course.number for course in self._courses if len(course.stages) > 1}
+
     def add_returns(self, brain: str, returns: Iterable[float]) -> None:
         """Of episodes that have just ended."""
         returns, brain = list(returns), without_team(brain)

@@ -10,7 +10,22 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from canter.cli import ablate, compare, convert, evaluate, export, info, play, plot, push, resume, train, tune, variants
+from canter.cli import (
+    ablate,
+    compare,
+    convert,
+    evaluate,
+    export,
+    info,
+    learn,
+    play,
+    plot,
+    push,
+    resume,
+    train,
+    tune,
+    variants,
+)
 from canter.cli.environment import spread_env_kwargs
 from canter.cli.output import complain, say
 from canter.experiment.errors import RunError, described, shown, suggestion
@@ -18,6 +33,7 @@ from canter.version import __version__
 
 COMMANDS: dict[str, Any] = {
     "train": train.train,
+    "learn": learn.learn,
     "resume": resume.resume,
     "tune": tune.tune,
     "variants": variants.variants,
@@ -72,7 +88,8 @@ def main(args: Sequence[str] | None = None) -> int:
     with warnings.catch_warnings():
         warnings.showwarning = _OncePerWarning()
         try:
-            typed = compare.with_json_value(spread_env_kwargs(sys.argv[1:] if args is None else args))
+            words = learn.with_env_args(sys.argv[1:] if args is None else args)
+            typed = compare.with_json_value(spread_env_kwargs(words))
             return app(typed, prog_name="canter", standalone_mode=False) or 0
         except (RunError, ImportError) as error:
             complain("error", str(error))

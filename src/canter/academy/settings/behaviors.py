@@ -28,6 +28,7 @@ TRAINERS: dict[str, type] = {
 }
 NEEDED = {"online_bc": "brain_to_imitate", "offline_bc": "demo_path"}
 _NOT_FOR = {"poca": "shared_critic", "online_bc": "demo_path", "offline_bc": "brain_to_imitate"}
+_RETIRED = {"framework": "canter always trains with PyTorch", "output_path": "results go under --results-dir"}
 _SIGNALS: dict[str, type[SignalSettings]] = {
     "extrinsic": SignalSettings,
     "curiosity": CuriositySettings,
@@ -65,8 +66,8 @@ def over_defaults(section: Item, written: Item, defaults: BehaviorSettings) -> I
 
 def resolve_behavior(section: Item) -> BehaviorSettings:
     entries = section.block()
-    if framework := entries.pop("framework", None):
-        framework.unused("canter always trains with PyTorch")
+    for key in (key for key in _RETIRED if key in entries):
+        entries.pop(key).unused(_RETIRED[key])
     refuse_unknown(entries, field_types(BehaviorSettings), f"the behavior {section.name}")
     if "hyperparameters" in entries and "trainer_type" not in entries:
         raise entries["hyperparameters"].error("hyperparameters needs a trainer_type beside it: ppo, sac or poca.")
@@ -109,6 +110,8 @@ def _network(block: Item) -> NetworkSettings:
     if network.memory is not None and network.memory.memory_size % 2:
         size = block.block()["memory"].block()["memory_size"]
         raise size.error(f"memory_size must be even, since half is the LSTM's output and half its cell, not {size}.")
+    if network.num_layers == 0:
+        block.block()["num_layers"].warn("num_layers: 0 builds one layer, as it does in ML-Agents today.")
     return network
 
 

@@ -25,14 +25,14 @@ class Source:
     document: Document | None = None
     _said: set[tuple[tuple[Any, ...], str]] = field(default_factory=set)
 
-    def warn(self, path: tuple[Any, ...], message: str) -> None:
+    def warn(self, path: tuple[Any, ...], message: str, place: str = "") -> None:
         """Once only, however many behaviors share the value."""
         if (path, message) in self._said or len(self._said) > _MOST_WARNINGS:
             return
         self._said.add((path, message))
         if len(self._said) > _MOST_WARNINGS:
             message = f"there are over {_MOST_WARNINGS} warnings, and those from here on are not shown."
-        warnings.warn(self.placed(path, message), SettingsWarning, stacklevel=3)
+        warnings.warn(f"{place}: {message}" if place else self.placed(path, message), SettingsWarning, stacklevel=3)
 
     def placed(self, path: tuple[Any, ...], message: str) -> str:
         if self.document is not None:
@@ -112,7 +112,7 @@ def document_item(document: Document) -> Item:
     """The whole of a file, after a warning for each repeated key."""
     source = Source(document)
     for key, earlier, later in dict.fromkeys(document.repeats):
-        source.warn((), f"{key} is given on line {earlier} and again on line {later}. The later one counts.")
+        source.warn((), f"{key} is given on line {earlier} too. This one counts.", f"{document.name}, line {later}")
     return item_of(document.data, "the file", source)
 
 

@@ -2,15 +2,14 @@
 
 import json
 import re
-from collections import Counter
 from pathlib import Path
-from typing import Any
 
 from canter.academy.samplers import SAMPLERS, Constant, Sampler
 from canter.academy.settings.fields import build, choice, convert, field_types, refuse_unknown
 from canter.academy.settings.items import Block, Item, Source, document_item
 from canter.academy.settings.schema import BrainCurriculum, CompletionCriteria, Lesson
 from canter.experiment.errors import RunError, described
+from canter.experiment.json_keys import RepeatedKeyError, without_repeats
 from canter.experiment.values import CURLY_QUOTES
 from canter.experiment.yaml_files import Document, read_text, read_yaml
 
@@ -155,36 +154,27 @@ def _by_file_name(files: list[Path]) -> Block:
 
 
 def _read_json(path: Path) -> Document:
-    repeated: list[str] = []
-
-    def block(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        repeated.extend(key for key, count in Counter(key for key, _ in pairs).items() if count > 1)
-        return dict(pairs)
-
     try:
         text = re.sub(r"\r\n?", "\n", read_text(path))
-        data = json.loads(text, object_pairs_hook=block)
+        return Document(str(path), text, json.loads(text, object_pairs_hook=without_repeats))
     except OSError as error:
         raise RunError(f"Cannot read {path}: {error.strerror or described(error)}.") from error
     except json.JSONDecodeError as error:
         raise RunError(f"Cannot read {path}: line {error.lineno}: {_json_fault(error)}") from error
+    except RepeatedKeyError as error:
+        line = text.count("\n", 0, max(text.rfind(f'"{error.key}"'), 0)) + 1
+        raise RunError(f"Cannot read {path}: line {line}: {error}.") from error
     except RecursionError as error:
         raise RunError(f"Cannot read {path}: it is nested too deep.") from error
     except ValueError as error:
         raise RunError(f"Cannot read {path}: {described(error)}.") from error
-    repeats = []
-    for key in list(dict.fromkeys(repeated))[:100]:
-        places = [match.start() for match in re.finditer(rf'"{re.escape(key)}"\s*:', text)] or [0]
-        repeats.append((key, *(text.count("\n", 0, place) + 1 for place in (places[0], places[-1]))))
-    return Document(str(path), text, data, repeats=tuple(repeats))  # type: ignore[arg-type]
 
 
 def _json_fault(error: json.JSONDecodeError) -> str:
     before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
     causes = {
         "it is empty.": not error.doc.strip(),
-        "JSON allows no comma before a closing bracket.": re.match(r",\s*[]}]", before[-1:] + rest)
-        or re.match(r",\s*[]}]", rest),
+        "JSON allows no comma before a closing bracket.": re.match(r".?,\s*[]}]", before[-1:] + rest),
         "JSON allows no comments.": rest.startswith(("//", "/*", "#")),
         'JSON needs straight double quotes, ".': rest[:1] and rest[0] in f"'{CURLY_QUOTES}",
         "it has a no-break space, as from a web page. Use plain spaces.": rest.startswith("\xa0"),

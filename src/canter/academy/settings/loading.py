@@ -37,8 +37,8 @@ def load_settings(config: Config | None = None, **flags: Any) -> RunSettings:
     :param flags: those of `canter learn`, with underscores. They beat the file.
     """
     given = Flags(flags)
-    root = read_config({"default_settings": {}} if config is None else config, given)
-    is_flat = is_old_format(root)
+    root = _read_config({"default_settings": {}} if config is None else config, given)
+    is_flat = _is_old_format(root)
     top = {} if is_flat else _top_level(root)
     default, behaviors = _flat_behaviors(root, given) if is_flat else _behaviors(top, given)
     empty = root.holding(None)
@@ -65,17 +65,49 @@ def load_settings(config: Config | None = None, **flags: Any) -> RunSettings:
     return settings
 
 
-def read_config(config: Config, given: Flags | None = None) -> Item:
+def load_lessons(source: Config | RunSettings, brain: str) -> RunSettings:
+    """Settings that hold only lessons, for a model that trains on its own.
+
+    :param source: a config, its `environment_parameters` alone, an old curriculum or a folder of them.
+    :param brain: the behavior of whatever names none.
+    """
+    if isinstance(source, RunSettings):
+        return source
+    if not isinstance(source, Mapping):
+        path = Path(source).expanduser()
+        if path.is_dir() or path.suffix.lower() == ".json":
+            return RunSettings(curriculum=resolve_curricula(read_curricula(path)))
+    root = _read_config(source, Flags({}))
+    top = root.named()
+    if "thresholds" in top:
+        return RunSettings(curriculum=resolve_curricula({brain: dataclasses.replace(root, name="the curriculum")}))
+    if any(isinstance(item.value, dict) and "thresholds" in item.value for item in top.values()):
+        return RunSettings(curriculum=resolve_curricula(top))
+    if _is_old_format(root):
+        raise root.error("a flat config holds no lessons. Give the folder of curricula.")
+    if set(top).isdisjoint(field_types(RunSettings)):
+        return RunSettings(environment_parameters=resolve_parameters(root, brain)[0])
+    top, empty = _top_level(root), root.holding(None)
+    for item in (item for key, item in top.items() if key not in ("environment_parameters", "curriculum")):
+        item.unused("only the lessons are read here")
+    parameters, _ = resolve_parameters(top.get("environment_parameters", empty), brain)
+    by_brain = top.get("curriculum", empty).named()
+    settings = RunSettings(environment_parameters=parameters, curriculum=resolve_curricula(by_brain))
+    _check_lessons(settings, [], by_brain)
+    return settings
+
+
+def _read_config(config: Config, given: Flags) -> Item:
     if isinstance(config, Mapping):
         return item_of(config, "the config", Source())
-    path = Path((given or Flags({})).path(os.fspath(config)))
+    path = Path(given.path(os.fspath(config)))
     root = document_item(read_yaml(path, last_wins=True))
     if not root.named():
         raise RunError(f"{path} is empty.")
     return root
 
 
-def is_old_format(root: Item) -> bool:
+def _is_old_format(root: Item) -> bool:
     keys = {name.lower() for name in root.named()}
     return keys.isdisjoint(field_types(RunSettings)) and flat.is_flat(root)
 

@@ -15,10 +15,12 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from canter.academy.adapters.gymnasium import GymnasiumWorld
 from canter.academy.learners.base import Segment
 from canter.academy.learners.sac import SACLearner
 from canter.academy.records import BrainSpec, ObservationSpec
 from canter.academy.settings.schema import BehaviorSettings, MemorySettings, NetworkSettings, SACSettings
+from canter.academy.training import learn
 
 
 class Walk(gym.Env):
@@ -51,7 +53,7 @@ class Walk(gym.Env):
 
 
 class Recall(gym.Env):
-    """A sign is shown once, and has to be given back `delay` steps later. Without memory, half the answers are right."""
+    """A sign is shown once, and has to be given back `delay` steps later. Without memory, half are right."""
 
     observation_space = spaces.Box(-1, 1, (2,), np.float32)
 
@@ -89,9 +91,6 @@ TASKS = {
 
 def score(task: Task, seed: int, folder: str, hidden_units: int = 64, **hyperparameters: Any) -> float:
     """Trains eight agents that share a brain."""
-    from canter.academy.adapters.gymnasium import GymnasiumWorld
-    from canter.academy.training import learn
-
     behavior = {
         "trainer_type": "sac",
         "hyperparameters": {"learning_rate": 1e-3, "init_entcoef": 0.05, "steps_per_update": 4} | hyperparameters,

@@ -48,7 +48,7 @@ def soft_values(model, critic, obs, masks, pushes):
         logs = [sum(p * p.log() for p in part if p > 0) for part in probs]
         expected = torch.zeros(2)
         for first, second in itertools.product(range(2), range(3)):
-            parts = [pushes[row]] if has_box else []
+            parts = [torch.tensor([2, -7]) + torch.tensor([2, 1]) * pushes[row]] if has_box else []
             parts.insert(model.action_space == HYBRID, torch.tensor([first + 4.0, second - 1.0]))
             expected += probs[0][first] * probs[1][second] * torch.cat(critic(state, torch.cat(parts)[None]))[:, 0]
         value = expected.min() - (COEFFICIENTS[1] * logs[0] + COEFFICIENTS[2] * logs[1]) / 2
@@ -88,7 +88,7 @@ def test_losses_are_those_worked_out_action_by_action(space):
 def test_an_action_is_worth_the_mean_of_its_options():
     critic, obs = eager(HYBRID).critic, torch.randn(1, 3)
     table = critic.qf1(torch.cat([obs, torch.tensor([[0.5, -0.25]])], dim=1))[0]
-    assert critic(obs, torch.tensor([[0.5, -0.25, 5, 0]]))[1].item() == pytest.approx((table[1] + table[3]).item() / 2)
+    assert critic(obs, torch.tensor([[3, -7.25, 5, 0]]))[1].item() == pytest.approx((table[1] + table[3]).item() / 2)
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_masked_hybrid_training_replays_as_it_runs_eagerly_and_can_be_saved():
         ("update", "replay"),
     }
     taken = np.array([np.hstack(action) for action in model.env.get_attr("actions")[1]])
-    assert np.allclose(model.replay_buffer.actions[:20, 1], (taken - [2, -7, 0, 0]) / [2, 1, 1, 1], atol=1e-6)
+    assert np.allclose(model.replay_buffer.actions[:20, 1], taken)
 
     loaded, obs = reloaded(twin, backend="eager"), np.ones(3, np.float32)
     assert loaded.log_ent_coef.shape == (3,) and loaded.log_ent_coef.equal(twin.log_ent_coef)
@@ -136,7 +136,7 @@ def test_branches_train_with_a_fixed_coefficient_and_with_a_predict_of_the_users
     for space in (BRANCHES, HYBRID):
         model = small(Asked, Fenced(VECTOR, space), use_masking=True, ent_coef=0.25, backend="eager").learn(12)
         assert model.logger.name_to_value["train/branch_ent_coef"] == 0.25
-        assert np.abs(model.replay_buffer.actions[:12, :-2]).max(initial=0) <= 1
+        assert np.allclose(model.replay_buffer.actions[:12, 0], [*map(np.hstack, model.env.get_attr("actions")[0])])
 
 
 @pytest.mark.parametrize("how", [{}, {"random": True}])
@@ -146,7 +146,7 @@ def test_a_collector_stores_hybrid_actions_as_learn_does(how):
         6, reset_before_collect=True, **how
     )
     taken = np.array([np.hstack(action) for action in model.env.get_attr("actions")[0]])
-    assert np.allclose(model.replay_buffer.actions[:6, 0], (taken - [2, -7, 0, 0]) / [2, 1, 1, 1], atol=1e-6)
+    assert np.allclose(model.replay_buffer.actions[:6, 0], taken)
 
 
 def test_reward_strength_is_the_same_as_larger_rewards():

@@ -14,7 +14,8 @@ from torch import Tensor, nn
 
 from canter.envs.masks import option_counts
 from canter.envs.spaces import get_action_dim
-from canter.envs.structure import leaves
+from canter.envs.structure import is_nested, leaves
+from canter.nets.actions import centre_and_radius
 from canter.nets.critics import ContinuousCritic
 from canter.nets.distributions import (
     CompositeDistribution,
@@ -30,7 +31,7 @@ _UNIT_GAUSSIAN_ENTROPY = 0.5 * math.log(2 * math.pi * math.e)
 
 
 class ActionLayout:
-    """Where the parts of an action are. A flat action has the leaves of its space side by side, Boxes in [-1, 1].
+    """Where the parts of an action are. A flat action has the leaves of its space side by side.
 
     :ivar continuous: how many entries all the Boxes have.
     :ivar branches: how many options each discrete choice has.
@@ -50,6 +51,10 @@ class ActionLayout:
         self.continuous = sum(count for count, is_box in zip(self._entries, self._is_box) if is_box)
         self.branches = tuple(option_counts(space))
         self._starts = tuple(int(start) for leaf in found for start in np.ravel(getattr(leaf, "start", ())))
+        boxes = [centre_and_radius(leaf) for leaf in found if isinstance(leaf, spaces.Box) and is_nested(space)]
+        self._centres = tuple(float(each) for centre, _ in boxes for each in centre.flat)
+        self._radii = tuple(float(each) or 1.0 for _, radius in boxes for each in radius.flat)
+        self._scales = any(self._centres) or any(radius != 1 for radius in self._radii)
         self.parts = bool(self.continuous) + len(self.branches)
 
     def _sorted(self, columns: Tensor, widths: tuple[int, ...]) -> list[Any]:
@@ -62,8 +67,11 @@ class ActionLayout:
         return self._sorted(outputs, self.outputs)
 
     def split_actions(self, actions: Tensor) -> list[Any]:
-        """The continuous entries and the choices, likewise."""
-        return self._sorted(actions.reshape(len(actions), -1), self._entries)
+        """The continuous entries, in [-1, 1], and the choices. A replay buffer has scaled only a Box that is alone."""
+        continuous, choices = self._sorted(actions.reshape(len(actions), -1), self._entries)
+        if self._scales:
+            continuous = (continuous - continuous.new_tensor(self._centres)) / continuous.new_tensor(self._radii)
+        return [continuous, choices]
 
     def value_of(self, table: Tensor, choices: Tensor | None) -> Tensor:
         """From a critic's outputs, [batch, option], the value of `choices`, [batch, 1]."""
@@ -201,7 +209,7 @@ class BaseMixedCritic(nn.Module):
         raise NotImplementedError
 
     def forward(self, obs: Any, actions: Tensor) -> Any:
-        """A tuple of each critic's values of flat actions, [batch, 1]."""
+        """A tuple of each critic's values of actions from a replay buffer, [batch, 1]."""
         continuous, choices = self.layout.split_actions(actions)
         return tuple([self.layout.value_of(table, choices) for table in self.tables(obs, continuous)])
 

@@ -140,7 +140,7 @@ class SAC(BaseSAC):
         actions, self._next_memory = explore(
             self._last_obs, False, self._masks(), self._last_memory, device=self.device
         )
-        return actions
+        return self._in_space(actions)
 
     def _store_transition(
         self,

@@ -21,6 +21,8 @@ from canter.training.off_policy_engine import OffPolicyEngine
 from canter.training.parameter_noise import AdaptiveParamNoiseSpec, Perturbation
 from canter.training.sealing import is_stock_method
 
+_SINGLE = (spaces.Box, spaces.Discrete)
+
 
 class Exploring(BaseAlgorithm, ABC):
     """The part of `OffPolicyAlgorithm` that acts: at random at first, and then by the policy with its noise."""
@@ -34,7 +36,7 @@ class Exploring(BaseAlgorithm, ABC):
     """The chance that a step's actions are random ones, in an algorithm that `_is_epsilon_greedy`."""
     _is_epsilon_greedy: ClassVar[bool] = False
     _takes_mixed_actions: ClassVar[bool] = False
-    """Whether they may be MultiDiscrete, Tuple or Dict. Those are stored flat, with each Box's entries in [-1, 1]."""
+    """Whether they may be MultiDiscrete, Tuple or Dict. The parts of those are stored end to end, and not scaled."""
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "param_noise" and not isinstance(value, AdaptiveParamNoiseSpec):
@@ -56,7 +58,7 @@ class Exploring(BaseAlgorithm, ABC):
             raise ValueError(f"action_noise is for Box actions, not for {space}.")
 
     def _has_mixed_actions(self) -> bool:
-        return self._takes_mixed_actions and not isinstance(self.action_space, spaces.Box | spaces.Discrete)
+        return self._takes_mixed_actions and not isinstance(self.action_space, _SINGLE)
 
     def _fit_exploration_to_env(self) -> None:
         self._noise_for(self.action_noise, self.n_envs)
@@ -87,7 +89,7 @@ class Exploring(BaseAlgorithm, ABC):
         else:
             chosen = self._policy_actions()
         if not isinstance(self.action_space, spaces.Box):
-            return policy.to_env_actions(chosen) if self._has_mixed_actions() else chosen, chosen
+            return chosen, as_stored(self.action_space, chosen) if self._has_mixed_actions() else chosen
         scaled = chosen.reshape(n_envs, *self.action_space.shape)
         if action_noise is not None:
             scaled = np.minimum(np.maximum(scaled + action_noise(), -1), 1)
@@ -101,7 +103,7 @@ class Exploring(BaseAlgorithm, ABC):
 
     def _random_actions(self, count: int, masks: np.ndarray | None) -> np.ndarray:
         if self._has_mixed_actions():
-            return as_stored(self.action_space, random_actions(self.action_space, count, masks))
+            return random_actions(self.action_space, count, masks)
         if masks is not None:
             return np.array([self.action_space.sample(mask) for mask in masks.view(np.int8)])
         return np.array([self.action_space.sample() for _ in range(count)])
@@ -128,20 +130,21 @@ class Exploring(BaseAlgorithm, ABC):
         return actions if is_ready or self._has_mixed_actions() else actions.reshape(-1).long()
 
     def _policy_actions(self) -> np.ndarray:
-        """What the policy does when it explores, with Box actions in [-1, 1]."""
+        """What the policy does when it explores. If the space is one Box, that is in [-1, 1]."""
         engine, masks = self._runtime, self._masks() if self.use_masking else None
         act = engine.act_plan(self._plan_acting)
         if act is None:
             masking: dict[str, Any] = {} if masks is None else {"action_masks": masks}
             actions = self.predict(self._last_obs, deterministic=False, **masking)[0]
-            if self._has_mixed_actions():
-                return as_stored(self.action_space, actions)
             return self.policy.scale_action(actions) if isinstance(self.action_space, spaces.Box) else actions
         if engine.noise.coin.random() < self.exploration_rate and self._is_epsilon_greedy and not self.param_noise:
             return self._random_actions(self.n_envs, masks)
-        if masks is None:
-            return act(self._last_obs, self.device)
-        return act.step(self._last_obs, masks, device=self.device)
+        obs, device = self._last_obs, self.device
+        return self._in_space(act(obs, device) if masks is None else act.step(obs, masks, device=device))
+
+    def _in_space(self, actions: np.ndarray) -> Any:
+        """A policy's flat actions as the environment takes them, if they are mixed ones."""
+        return self.policy.to_env_actions(actions) if self._has_mixed_actions() else actions
 
     # For a Collector
 

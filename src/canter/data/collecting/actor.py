@@ -12,7 +12,7 @@ from canter import replay
 from canter.data.collecting.modes import policy_of
 from canter.envs.masks import option_counts
 from canter.envs.structure import is_nested, leaf_at, leaves, map_space, stack
-from canter.nets.actions import centre_and_radius, stretch_of
+from canter.nets.actions import centre_and_radius
 from canter.nets.policies import BasePolicy, masking
 
 _ON_THE_WAY = ("predict", "obs_to_tensor", "to_env_actions", "unscale_action")
@@ -128,7 +128,7 @@ def _choose(policy: BasePolicy, deterministic: bool, obs: Any) -> torch.Tensor:
 
 
 def as_stored(space: spaces.Space, actions: Any) -> np.ndarray:
-    """Actions with each Box's scaled to [-1, 1], and the parts of a Dict or Tuple end to end."""
+    """A Box's actions scaled to [-1, 1], a Dict's or Tuple's end to end, and any others as they are."""
     if type(space) is spaces.Discrete:  # first, since the other tests take microseconds
         return np.array(actions)
     if isinstance(space, spaces.Box):
@@ -137,9 +137,7 @@ def as_stored(space: spaces.Space, actions: Any) -> np.ndarray:
     if not is_nested(space):
         return np.array(actions)
     parts = [np.asarray(leaf_at(actions, path)) for path, _ in leaves(space)]
-    offsets, factors = stretch_of(space, 1.0)
-    flat = np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1)
-    return (flat - offsets) / np.where(factors > 0, factors, 1)
+    return np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1)
 
 
 def random_actions(space: spaces.Space, count: int, masks: np.ndarray | None) -> Any:

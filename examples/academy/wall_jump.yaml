@@ -14,6 +14,6 @@ default_settings:
   summary_freq: 20000
 behaviors:
   SmallWall:
-    max_steps: 100000
+    max_steps: 80000
   BigWall:
-    max_steps: 200000
+    max_steps: 120000

@@ -36,6 +36,7 @@ class _State:
         self.rng = np.random.default_rng(0)
         self.seed: int | None = None
         self.parameters = Parameters()
+        self.defaults: dict[str, Any] = {}
         self.stats: deque[Stat] = deque(maxlen=_KEPT_STATS)
         self.window: Window | None = None
         self.is_initialized = self.was_reset = False
@@ -174,8 +175,9 @@ class Academy(World):
             if name not in known:
                 advice = suggestion(str(name), known) if known else "List it, with a default, in reset_parameters."
                 raise RunError(f"{type(self).__name__} has no reset parameter {shown(name)}. {advice}")
+            finite_number(state.defaults.setdefault(name, known[name]), f"The default of the reset parameter {name}")
         state.parameters.set(parameters)
-        known.update({name: like(name, known[name], state.parameters[name]) for name in parameters})
+        known.update({name: like(name, state.defaults[name], state.parameters[name]) for name in parameters})
 
     def reset(self, *, seed: int | None = None, parameters: Mapping[str, Sampler | float] | None = None) -> Records:
         """If every agent decides on demand, the records may have no rows."""
@@ -214,6 +216,8 @@ class Academy(World):
 
     def picture(self) -> np.ndarray:
         """What `render` draws, as uint8 `[height, width, 3]`."""
+        if not self._academy_state.was_reset:
+            raise RunError("Call reset() before picture().")
         return as_frame(self.render())
 
     def show(self, time_scale: float = 1.0) -> None:
@@ -285,9 +289,10 @@ def _fixed_step(academy: Academy) -> Records | None:
 
 
 def _draw_parameters(academy: Academy) -> None:
-    parameters, known = academy._academy_state.parameters, academy.reset_parameters
-    if parameters.samplers:
-        known.update({name: like(name, known.get(name), value) for name, value in parameters.draw().items()})
+    state = academy._academy_state
+    if state.parameters.samplers:
+        for name, value in state.parameters.draw().items():
+            academy.reset_parameters[name] = like(name, state.defaults[name], value)
 
 
 def _close_window(state: _State) -> None:

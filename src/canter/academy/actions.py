@@ -96,7 +96,7 @@ def _options(table: np.ndarray, decisions: Decisions, branches: tuple[int, ...],
     def refuse(is_right: np.ndarray, fault: str) -> RunError:
         row, branch = np.argwhere(~is_right)[0]
         return RunError(
-            f"Agent {decisions.ids[row]} of {brain} got {table[row, branch]} for branch {branch}, "
+            f"Agent {decisions.ids[row]} of {brain} got {table[row, branch]:g} for branch {branch}, "
             f"{fault.format(last=branches[branch] - 1)}."
         )
 

@@ -56,11 +56,13 @@ class Agent:
     team: int = 0
     academy: Any = None
     _agent_life: Life
+    _first_brain: Brain | None = None
 
     def __new__(cls, *_: Any, **__: Any) -> Any:
         # Here, so that a subclass's `__init__` need not call ours, or may call it last.
         agent = super().__new__(cls)
         object.__setattr__(agent, "_agent_life", Life(agent))
+        agent._agent_life.brain = cls._first_brain
         return agent
 
     def __init__(
@@ -92,6 +94,9 @@ class Agent:
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         check_hooks(cls, Agent, _OTHER_NAMES)
+        if isinstance(brain := vars(cls).get("brain"), Brain):  # it would hide the property
+            cls._first_brain = brain
+            delattr(cls, "brain")
 
     def initialize_agent(self) -> None:
         """Called when it joins an Academy."""

@@ -140,7 +140,7 @@ class LearningBrain(Brain):
             )
         if isinstance(self.model, (str, os.PathLike)):
             return inference.load_decider(self.model, self.spec, deterministic=self.deterministic, seed=self._seed)
-        return inference.decider_for(self.model, self.spec, deterministic=self.deterministic)
+        return inference.decider_for(self.model, self.spec, deterministic=self.deterministic, seed=self._seed)
 
 
 _BY_POSITION = ("vector_obs", "visual_obs", "reward", "done", "memory")

@@ -18,6 +18,8 @@ class AgentGroup:
 
     def __init__(self, agents: Iterable["Agent"] = ()) -> None:
         self._lives: dict[Life, None] = {}
+        self._home: object = None
+        self._id = 0
         for agent in agents:
             self.add(agent)
 

@@ -47,8 +47,7 @@ class Loop:
         self._hidden: set[str] = set()
         self._seed: int | None = None
         self._seeded: set[Brain] = set()
-        self._ids, self._group_ids = itertools.count(), itertools.count(1)
-        self._groups: dict[AgentGroup, int] = {}
+        self._agent_count = self._group_count = 0
         self._is_settling = self._is_looking = self._roster_changed = False
 
     def add(self, life: Life) -> None:
@@ -58,7 +57,8 @@ class Loop:
             return
         agent = life.agent
         if life.home is not self:
-            life.id = next(self._ids)
+            life.id = self._agent_count
+            self._agent_count += 1
             if life.home is not None:
                 vars(agent).pop("rng", None)
         life.loop = life.home = self
@@ -111,9 +111,12 @@ class Loop:
             self._changed[life] = None
 
     def group_id(self, group: AgentGroup | None) -> int:
-        if group is not None and group not in self._groups:
-            self._groups[group] = next(self._group_ids)
-        return 0 if group is None else self._groups[group]
+        if group is None:
+            return 0
+        if group._home is not self:
+            self._group_count += 1
+            group._home, group._id = self, self._group_count
+        return group._id
 
     def reset(self, seed: int | None) -> Records:
         if seed is not None:

@@ -65,6 +65,9 @@ class PlayerBrain(Brain):
             raise RunError(f"The value of {shown(key)} in {self.name} must be from -1 to 1, and not {value:g}.")
         return index, value
 
+    def restart(self, seed: int | None) -> None:
+        self._presses = dict(CONTROLS.presses)
+
     def _pressed(self) -> set[str | int]:
         pygame = start_display()
         if pygame.display.get_surface() is None:  # keys go only to a window
@@ -73,7 +76,6 @@ class PlayerBrain(Brain):
             pygame.joystick.init()
         if not self._codes:
             self._codes = {key: self._code(pygame, key) for key in (*self._options, *self._pushes)}
-            self._presses = dict(CONTROLS.presses)
             CONTROLS.claimed.update(self._codes.values())
         CONTROLS.poll()
         before, self._presses = self._presses, dict(CONTROLS.presses)

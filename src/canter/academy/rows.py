@@ -1,6 +1,7 @@
 """What is kept about each agent of an Academy, and how its observations become the rows of a record."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -18,7 +19,8 @@ GOES_ON, TRUNCATED, TERMINATED = range(3)
 """In order, so that the greater of two causes in one step is the one reported."""
 
 
-class Sight(NamedTuple):
+@dataclass(slots=True)
+class Sight:
     """One call of `collect_observations`. The vector is stacked."""
 
     brain: "Brain"
@@ -191,16 +193,15 @@ def _observations(brain: "Brain", lives: Sequence[Life], sights: Sequence[Sight]
     return (*images, vectors)
 
 
-def as_numbers(value: Any, life: Life) -> list[float]:
+def as_numbers(value: Any, life: Life) -> Sequence[float]:
     """A number, or any nesting of them, flattened."""
     if isinstance(value, (list, tuple)):
-        numbers: list[float] = []
-        for part in value:
-            if type(part) is float or type(part) is int:
-                numbers.append(part)
-            else:
-                numbers += as_numbers(part, life)
-        return numbers
+        try:
+            if isinstance(sum(value, 0.0), float):  # the quickest way to tell that it holds only numbers
+                return value
+        except (TypeError, ValueError, OverflowError):
+            pass
+        return [number for part in value for number in as_numbers(part, life)]
     try:
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:

@@ -34,6 +34,9 @@ def start_display() -> Any:
             pygame.display.init()
         except pygame.error as error:
             raise RunError(f"Cannot open a window: {described(error)}.") from error
+        if pygame.display.get_driver() in ("offscreen", "dummy") and not os.environ.get("SDL_VIDEODRIVER"):
+            pygame.display.quit()  # SDL has fallen back to a window that nobody could see, or close
+            raise RunError("Cannot open a window: there is no display. To run unseen, set SDL_VIDEODRIVER=dummy.")
         CONTROLS.release()
     return pygame
 

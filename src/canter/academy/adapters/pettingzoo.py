@@ -46,6 +46,8 @@ class PettingZooWorld(Adapter):
         """The last observation of each agent that has decided in this episode, and so is owed an ending."""
         self._owed: dict[Any, float] = {}
         """Rewards of a parallel environment for agents that were not asked."""
+        self._departed: dict[Any, Any] = {}
+        """The last observation of each that has left this episode."""
         possible = list(getattr(env, "possible_agents", ()))
         for option, given in ("brains", brains), ("teams", teams):
             for agent in given if isinstance(given, Mapping) and possible else ():
@@ -64,7 +66,7 @@ class PettingZooWorld(Adapter):
         if (seat := self._seats.get(agent)) is not None:
             return seat
         translator = Translator(self.env.observation_space(agent), self.env.action_space(agent), self._smallest_image)
-        kind = re.sub(r"[\W_]*\d+\W*$", "", str(agent)).strip("(' ") or "agent"
+        kind = re.sub(r"[\W_]*\d+$", "", str(agent[0] if isinstance(agent, tuple) else agent)) or "agent"
         brain = _chosen(self._brains, agent)
         if brain is None:
             names = (f"{kind}_{count}" if count > 1 else kind for count in range(1, len(self._specs) + 2))
@@ -89,7 +91,7 @@ class PettingZooWorld(Adapter):
             self._find_turn()
 
     def _begin(self, seed: int | None) -> None:
-        self._last_seen, self._owed = {}, {}
+        self._last_seen, self._owed, self._departed = {}, {}, {}
         result = self._reset_env(self.env, seed)
         if not self.env.agents:
             raise RunError("The PettingZoo environment has no agents after its reset.")
@@ -126,11 +128,12 @@ class PettingZooWorld(Adapter):
         living = [agent for agent in self.env.agents if not (terminations.get(agent) or truncations.get(agent))]
         alive = set(living)
         for agent in [agent for agent in {**self._last_seen, **self._owed} if agent not in alive]:
-            observation = observations.get(agent, self._last_seen.get(agent))
+            observation = observations.get(agent, self._last_seen.get(agent, self._departed.get(agent)))
             # One that is not playing may still be rewarded, and may yet play: that waits for it, or for the end.
             if agent in self._last_seen or (not living and self._owed[agent] and observation is not None):
                 terminated = terminations.get(agent) or not truncations.get(agent)
                 self._end(self._seat(agent), observation, self._owed.pop(agent, 0.0), terminated)
+                self._departed[agent] = observation
                 self._last_seen.pop(agent, None)
         if living:
             self._ask_all(living, observations, infos)

@@ -19,33 +19,32 @@ SMALLEST_IMAGE = 20
 """What the default visual encoder needs. Anything smaller, such as a board, is better read as a vector."""
 
 
-class _Image(NamedTuple):
+class _Sensor(NamedTuple):
+    """:param axes: an image's, in the order that puts its channels first. None for a vector."""
+
     path: Path
-    shape: tuple[int, ...]
-    axes: tuple[int, ...]
+    space: Any
     spec: ObservationSpec
+    axes: tuple[int, ...] | None = None
+    scale: float = 1.0
 
 
 class Translator:
-    """Each image is a sensor, and all else is one vector after them, in which discrete parts are one-hot."""
+    """Each part of an observation is a sensor: an image, or else a vector, which is one-hot for a discrete part."""
 
     def __init__(self, observation_space: Any, action_space: Any, smallest_image: int = SMALLEST_IMAGE) -> None:
         self.observation_space, self.action_space = observation_space, action_space
-        self._images: list[_Image] = []
-        self._numbers: list[tuple[Path, Any, float]] = []
         self._parts = [leaf for _, leaf in _usable(action_space, "action")]
         self._bounds = [_bounds(leaf) if isinstance(leaf, spaces.Box) else None for leaf in self._parts]
         self._is_nested = is_nested(action_space)
         self._mask_is_observed = isinstance(observation_space, spaces.Dict) and MASK in observation_space.spaces
-        for path, leaf in _usable(observation_space, "obs"):
-            if image := _as_image(path, leaf, smallest_image):
-                self._images.append(image)
-            elif path[:1] != (MASK,):
-                self._numbers.append((path, leaf, 1 / 255 if _has_pixels(leaf) else 1.0))
-        self._size = sum(spaces.flatdim(leaf) for _, leaf, _ in self._numbers)
-        vector = [ObservationSpec((self._size,), "vector")] if self._size else []
+        self._sensors = [
+            _as_image(path, leaf, smallest_image) or _as_vector(path, leaf)
+            for path, leaf in _usable(observation_space, "obs")
+            if path[:1] != (MASK,)
+        ]
         self.spec = BrainSpec(
-            (*(image.spec for image in self._images), *vector),
+            tuple(sensor.spec for sensor in self._sensors),
             sum(math.prod(leaf.shape) for leaf in self._parts if isinstance(leaf, spaces.Box)),
             tuple(option_counts(action_space)),
         )
@@ -53,19 +52,20 @@ class Translator:
 
     def sensors(self, observation: Any, who: str) -> list[np.ndarray]:
         """New arrays, since an environment may write its next observation over this one."""
-        sensors = []
-        for path, shape, axes, spec in self._images:
-            image = _part(observation, path, who)
-            if image.shape != shape:
-                raise RunError(f"{describe(path)} of {who} has shape {image.shape}, but its space has {shape}.")
-            sensors.append(np.array(image.transpose(axes).reshape(spec.shape), spec.dtype))
-        if self._size:
-            parts = [_numbers(_part(observation, path, who), path, *rest, who) for path, *rest in self._numbers]
-            sensors.append(parts[0] if len(parts) == 1 else np.concatenate(parts))
-        for sensor in sensors:
-            if sensor.dtype.kind == "f" and np.count_nonzero(np.isfinite(sensor)) != sensor.size:
-                raise RunError(f"The observation of {who} has a NaN or an infinity: {shown(observation)}.")
-        return sensors
+        arrays = []
+        for sensor in self._sensors:
+            path, leaf, spec, axes, _ = sensor
+            value = _part(observation, path, who)
+            if value.shape != leaf.shape and (axes or value.size != math.prod(leaf.shape)):
+                raise RunError(f"{describe(path)} of {who} has shape {value.shape}, but its space has {leaf.shape}.")
+            if axes:
+                array = np.array(value.transpose(axes).reshape(spec.shape), spec.dtype, order="C")
+            else:
+                array = _numbers(value, sensor, who)
+            if value.dtype.kind == "f" and np.count_nonzero(np.isfinite(array)) != array.size:
+                raise RunError(f"{describe(path)} of {who} has a NaN or an infinity: {shown(value)}.")
+            arrays.append(array)
+        return arrays
 
     def mask(self, observation: Any, info: Any, who: str, given: Any = None) -> np.ndarray | None:
         """From `given`, or else the observation or the info. True where allowed."""
@@ -91,7 +91,8 @@ class Translator:
         """One agent's, as its environment takes it."""
         continuous: Any = actions.continuous
         discrete: Any = actions.discrete
-        parts, number, branch = [], 0, 0
+        parts: list[Any] = []
+        number = branch = 0
         for leaf, bounds in zip(self._parts, self._bounds):
             size = math.prod(leaf.shape)
             if bounds is not None:
@@ -125,9 +126,9 @@ def _has_pixels(leaf: Any) -> bool:
     return is_bytes and not leaf.low.any() and bool((leaf.high == 255).all())
 
 
-def _as_image(path: Path, leaf: Any, smallest: int) -> _Image | None:
+def _as_image(path: Path, leaf: Any, smallest: int) -> _Sensor | None:
     shape, has_pixels = leaf.shape, _has_pixels(leaf)
-    if path[:1] == (MASK,) or not isinstance(leaf, spaces.Box) or len(shape) not in ((2, 3, 4) if has_pixels else (3,)):
+    if not isinstance(leaf, spaces.Box) or len(shape) not in ((2, 3, 4) if has_pixels else (3,)):
         return None
     axes = list(range(len(shape)))
     if len(shape) > 2 and shape[-3] >= shape[-1]:  # channels last, perhaps in a stack of frames
@@ -138,7 +139,12 @@ def _as_image(path: Path, leaf: Any, smallest: int) -> _Image | None:
         return None
     name = "/".join(map(str, path)) or "camera"
     spec = ObservationSpec((math.prod(planes), height, width), name, "uint8" if has_pixels else "float32")
-    return _Image(path, shape, tuple(axes), spec)
+    return _Sensor(path, leaf, spec, tuple(axes))
+
+
+def _as_vector(path: Path, leaf: Any) -> _Sensor:
+    spec = ObservationSpec((int(spaces.flatdim(leaf)),), "/".join(map(str, path)) or "vector")
+    return _Sensor(path, leaf, spec, None, 1 / 255 if _has_pixels(leaf) else 1.0)
 
 
 def _bounds(box: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
@@ -160,9 +166,8 @@ def _part(observation: Any, path: Path, who: str) -> np.ndarray:
     return part
 
 
-def _numbers(value: np.ndarray, path: Path, leaf: Any, scale: float, who: str) -> np.ndarray:
-    if value.size != math.prod(leaf.shape):
-        raise RunError(f"{describe(path)} of {who} has shape {value.shape}, but its space has {leaf.shape}.")
+def _numbers(value: np.ndarray, sensor: _Sensor, who: str) -> np.ndarray:
+    path, leaf, _, _, scale = sensor
     if type(leaf) is spaces.Box or not isinstance(leaf, (spaces.Discrete, spaces.MultiDiscrete)):
         numbers = value.astype(np.float32).ravel()
         return numbers if scale == 1 else numbers * np.float32(scale)
@@ -186,8 +191,7 @@ def _flat_mask(given: Any, space: Any) -> np.ndarray:
         parts = [_flat_mask(given.get(key), child) for key, child in children(space)]
     elif isinstance(given, (tuple, list)) and any(part is None or hasattr(part, "__len__") for part in given):
         inner = [child for _, child in children(space)] or [spaces.Discrete(count) for count in option_counts(space)]
-        inner = inner if len(inner) == len(given) else [None] * len(given)
-        parts = [_flat_mask(part, child) for part, child in zip(given, inner)]
+        parts = [_flat_mask(part, inner[place] if place < len(inner) else None) for place, part in enumerate(given)]
     else:
         return np.array(given, bool).ravel()
     return np.concatenate(parts) if parts else np.zeros(0, bool)

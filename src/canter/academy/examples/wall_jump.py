@@ -12,17 +12,16 @@ from canter.academy.window import load_pygame
 
 KEYS = {"left": (0, 1), "right": (0, 2), "space": (1, 1)}
 """For a `PlayerBrain`."""
-LENGTH, WALL, GOAL = 16.0, 12.0, 15.0
+LENGTH, WALL, GOAL = 12.0, 8.0, 10.0
 """Places along the floor. The wall is 1 thick, from `WALL` on."""
 WIDTH = 0.6
 CRATE = 1.2
 RUN_SPEED, PUSH_SPEED, JUMP_SPEED, GRAVITY = 4.0, 2.5, 9.0, 25.0
 """A jump is 1.53 high, so the crate is needed for any wall above that."""
-JUMP_COST = 0.02
 
 
 class Jumper(Agent):
-    """Each episode has a small or a big wall, and the brain for it. The goal is worth 1, less time and jumps.
+    """Each episode has a small or a big wall, and the brain for it. The goal is worth 1, less 0.05 for each second.
 
     Places are those of left edges, and heights those of undersides.
     """
@@ -34,8 +33,8 @@ class Jumper(Agent):
         is_big = self.rng.random() < 0.5
         self.give_brain(self.academy.big_wall if is_big else self.academy.small_wall)
         self.wall = self.reset_parameters["big_wall_height" if is_big else "small_wall_height"]
-        self.crate = float(self.rng.uniform(3, WALL - CRATE))
-        self.x, self.y = float(self.rng.uniform(0, self.crate - WIDTH)), 0.0
+        self.crate = float(self.rng.uniform(2, WALL - CRATE))
+        self.x, self.y = float(self.crate - self.rng.uniform(WIDTH, 2)), 0.0
         self.rise, self.is_standing = 0.0, True
 
     def collect_observations(self) -> None:
@@ -49,7 +48,6 @@ class Jumper(Agent):
         seconds = self.academy.fixed_delta_time
         if jump and self.is_standing:
             self.rise = JUMP_SPEED
-            self.add_reward(-JUMP_COST)
         self.run((0, -1, 1)[run], seconds)
         self.fall(seconds)
         self.add_reward(-0.5 / self.max_step)
@@ -92,12 +90,12 @@ class WallJump(Academy):
 
     def render(self) -> Any:
         """The first six jumpers. Those with the brain for the big wall are purple."""
-        pygame, jumpers, scale = load_pygame(), self.agents[:6], 20
+        pygame, jumpers, scale = load_pygame(), self.agents[:6], 26
         columns = min(2, len(jumpers))
-        screen = pygame.Surface((345 * columns, 110 * math.ceil(len(jumpers) / columns)))
+        screen = pygame.Surface((345 * columns, 135 * math.ceil(len(jumpers) / columns)))
         screen.fill("#f4f1ea")
         for index, jumper in enumerate(jumpers):
-            left, floor = 12 + 345 * (index % columns), 96 + 110 * (index // columns)
+            left, floor = 12 + 345 * (index % columns), 118 + 135 * (index // columns)
             for colour, x, y, width, height in (
                 ("#b9b4a8", 0, -0.25, LENGTH, 0.25),
                 ("#3fa34d", GOAL, -0.25, LENGTH - GOAL, 0.25),

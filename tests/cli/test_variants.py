@@ -17,6 +17,7 @@ from canter.experiment.playing import open_player
 from canter.experiment.saved import find_saved
 from canter.experiment.settings import differences
 from canter.experiment.training import build_model, make_model, resolve_settings, revised, save_model
+from canter.experiment.tuning.built_in import Task, built_in_ranges
 from canter.experiment.variants import VARIANTS, family_of_env, resolved_variant, task_of_env
 from tests.cli.test_resume import result_of, signalled
 
@@ -194,3 +195,11 @@ def test_the_mlagents_variant_trains_on_its_own_networks_and_schedules(canter):
     assert (model.clip_range(1), model.clip_range(0), model.ent_coef(0), model.max_grad_norm) == (0.3, 0.2, 1e-5, None)
     assert "each end of clip_range must be a number above 0" in canter(f"{line} --set clip_range=lin_1_to_-1").refusal
     assert 'networks="mlagents", which is not set' in canter(f"train ppo CartPole-v1 {sizes}").refusal
+
+
+def test_a_search_under_the_mlagents_variant_keeps_its_networks():
+    settings = settled(variant="mlagents")
+    ranges = built_in_ranges(Task.of(settings, ()))
+    of_the_policy = {key for key in ranges if key.startswith("policy_kwargs") or "sde" in key}
+    assert of_the_policy == {"policy_kwargs.hidden_units", "policy_kwargs.log_std_init"}
+    assert revised(settings, {"policy_kwargs": {"hidden_units": 32}}).options["networks"] == "mlagents"

@@ -8,6 +8,9 @@ from torch import nn
 from canter.experiment.errors import RunError, described
 from canter.store.errors import ArchiveError
 
+_UNSEEN_IN_SHAPES = ("normalize", "shared_critic", "goals")
+"""These may change what weights of the same shapes compute."""
+
 
 def take_weights(model: Any, path: Path, resume: bool) -> Any:
     """Gives `model` the file's networks and, to `resume`, its optimizers and counters. Returns the file's own model."""
@@ -32,8 +35,7 @@ def _difference(saved: Any, model: Any) -> str | None:
             return f"its model {verb} {getattr(saved, name)}, and this brain {verb} {getattr(model, name)}"
     old, new = saved.policy_kwargs, model.policy_kwargs
     if type(saved.policy) is type(model.policy) and _shapes(saved.policy) == _shapes(model.policy):
-        # These two change what the same weights compute.
-        changed = [key for key in ("normalize", "shared_critic") if bool(old.get(key)) != bool(new.get(key))]
+        changed = [key for key in _UNSEEN_IN_SHAPES if (old.get(key) or None) != (new.get(key) or None)]
         if not changed:
             return None
     elif type(saved.policy).__name__.startswith("MLAgents"):

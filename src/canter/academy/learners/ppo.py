@@ -51,7 +51,6 @@ class PPOLearner(Learner):
             raise RunError(f"Cannot set up PPO: {described(error)}.") from error
         model.policy.set_training_mode(False)
         self.memory_size = memory.memory_size if memory else 0
-        self._buffer_size = settings.hyperparameters.buffer_size
         self._experience = Experience(
             model, spec, extrinsic_signal(settings).strength, memory.sequence_length if memory else 1, report
         )
@@ -75,7 +74,7 @@ class PPOLearner(Learner):
 
     def update(self, progress: float) -> None:
         experience, model = self._experience, self.model
-        if experience.rows <= self._buffer_size or experience.rows < model.batch_size:
+        if experience.rows <= model.n_steps or experience.rows < model.batch_size:
             experience.keep_up()
             return
         model._set_progress(1.0 - progress)

@@ -124,7 +124,14 @@ class Experience:
         actions, log_probs = np.split(whole.notes[:, :-1], 2, axis=1)
         if self._model.ratio == "joint":
             log_probs = log_probs.sum(1)
-        columns = whole.observations, actions, whole.values, log_probs, advantages.mean(1), advantages + whole.values
+        columns: Any = (
+            whole.observations,
+            actions,
+            whole.values,
+            log_probs,
+            advantages.mean(1),
+            advantages + whole.values,
+        )
         if whole.memories is not None:
             return SegmentBuffer(self._model, _in_windows(RolloutBufferSamples(*columns), whole, self._window))
         kind: Any = RolloutBufferSamples if whole.masks is None else MaskableRolloutBufferSamples
@@ -146,8 +153,8 @@ def _in_windows(rows: RolloutBufferSamples, whole: _Valued, window: int) -> Any:
     rows, masks = map_leaves(lambda column: None if column is None else column[index], (rows, whole.masks))
     memories: Any = whole.memories
     states = RNNStates(*[tuple(part.swapaxes(0, 1) for part in memory_to_state(memories[:, who])) for who in (0, 1)])
-    columns = *rows._replace(advantages=rows.advantages * mask), states, np.zeros_like(mask), mask
-    return PaddedSequenceSamples(*columns) if masks is None else PaddedMaskedSequenceSamples(*columns, masks)
+    columns: Any = *rows._replace(advantages=rows.advantages * mask), states, np.zeros_like(mask), mask
+    return PaddedSequenceSamples(*columns) if masks is None else PaddedMaskedSequenceSamples._make((*columns, masks))
 
 
 @built_in

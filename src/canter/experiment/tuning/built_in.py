@@ -29,6 +29,8 @@ _SWITCH = Choice([False, True])
 _SCHEDULED = ("constant", "lin")
 _BOUND_BY_BUDGET = ("n_steps", "n_delta", "n_top", "learning_starts", "target_update_interval")
 """These ranges are not widened to take in the base settings, which may be meant for a far longer run."""
+_NOT_OF_MLAGENTS = ("net_arch", "activation_fn", "lstm_hidden_size", "enable_critic_lstm", "use_sde", "sde_sample_freq")
+"""To give one of these would be to choose other networks."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,6 +76,9 @@ def overlap(key: str, other: str) -> bool:
 
 def built_in_ranges(task: Task) -> Ranges:
     ranges = _SPACES[task.base.algorithm](task)
+    if task["networks"] == "mlagents":
+        ranges = {key: one for key, one in ranges.items() if key.rpartition(".")[2] not in _NOT_OF_MLAGENTS}
+        ranges["policy_kwargs.hidden_units"] = Span("pow2", 32, 256)
     ranges = {key: one for key, one in ranges.items() if task.is_free(key)}
     return {key: one if key in _BOUND_BY_BUDGET else one.including(task[key]) for key, one in ranges.items()}
 

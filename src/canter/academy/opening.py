@@ -34,11 +34,13 @@ def open_world(settings: RunSettings, log_folder: Path | None = None) -> World:
     """The world that `env_settings.env_path` names, or without that the Unity editor's.
 
     It is a Unity build; `module:name` or `file.py:name` for a world, a PettingZoo or Gymnasium environment, or a class
-    or function that makes one; or a Gymnasium id. Naming a module imports it.
+    or function that makes one; or a Gymnasium or PettingZoo id. Naming a module imports it.
 
     :param log_folder: for the logs of Unity's players.
     """
     typed = settings.env_settings.env_path
+    if typed is not None and typed.endswith(".py") and not os.access(typed, os.X_OK):
+        raise RunError(f"--env needs a name in {typed} too, as in {typed}:MyAcademy.")
     if typed is None or is_build(typed):
         return UnityWorld.from_settings(settings, log_folder)
     if named := _NAMED.fullmatch(typed := typed.strip()):
@@ -50,15 +52,15 @@ def open_world(settings: RunSettings, log_folder: Path | None = None) -> World:
         except RunError:
             raise RunError(f"{named['module']} has no {named['name']}. {_offer(module, named['name'])}") from None
         typed = named["name"]
-    if typed.endswith(".py") and os.path.isfile(typed):
-        raise RunError(f"--env needs a name in {typed} too, as in {typed}:MyAcademy.")
     try:
         env_id = bare_id(resolve_env(typed))
     except RunError as error:
+        if maker := _from_pettingzoo(typed):
+            return _python_world(maker, typed, settings)
         if os.path.exists(typed) or _LIKE_A_BUILD.fullmatch(typed):
             find_build(typed)
         cause = str(error).partition(" For one of your own")[0]
-        kinds = "--env takes a Unity build, module:Class, file.py:Class, a Gymnasium id, or module:Id-v0."
+        kinds = "--env takes a Unity build, module:Class, file.py:Class, a Gymnasium or PettingZoo id, or module:Id-v0."
         raise RunError(f"{cause} {kinds}") from error
 
     import gymnasium
@@ -84,7 +86,7 @@ def _python_world(given: Any, name: str, settings: RunSettings) -> World:
         if env.num_envs > 1 or env.env_args:
             option = "--num-envs" if env.num_envs > 1 else "--env-args"
             raise RunError(f"{option} needs a class or a function to call, and {name} is ready-made.")
-        worlds = [_as_world(given, name)]
+        world = _as_world([given], name)
     else:
         arguments = _arguments(env.env_args)
         if env.seed >= 0:
@@ -98,10 +100,10 @@ def _python_world(given: Any, name: str, settings: RunSettings) -> World:
                 undo.callback(getattr(each, "close", int))
             if len(set(map(id, made))) < len(made):
                 raise RunError(f"--num-envs needs a new environment from each call, and {name} gives the same one.")
-            worlds = [_as_world(each, name) for each in made]
+            world = _as_world(made, name)
             undo.pop_all()
-    _apply_engine_settings(worlds[0], name, settings)
-    return worlds[0] if len(worlds) == 1 else Copies(worlds)
+    _apply_engine_settings(world.worlds[0] if isinstance(world, Copies) else world, name, settings)
+    return world
 
 
 def _arguments(env_args: tuple[str, ...]) -> dict[str, Any]:
@@ -120,32 +122,42 @@ def _made(maker: Callable[..., Any], arguments: dict[str, Any], name: str) -> An
         raise RunError(f"Cannot make {name}: {_cause(error)}.") from error
 
 
-def _as_world(made: Any, name: str) -> World:
-    if isinstance(made, World):
-        return made
-    if any(base.__module__.startswith("pettingzoo.") for base in type(made).__mro__) or hasattr(
-        made, "possible_agents"
-    ):
-        from canter.academy.adapters.pettingzoo import PettingZooWorld
-
-        return PettingZooWorld(made)
-
+def _as_world(made: list[Any], name: str) -> World:
     import gymnasium
 
-    if isinstance(made, gymnasium.Env):
+    if isinstance(first := made[0], gymnasium.Env):
         from canter.academy.adapters.gymnasium import GymnasiumWorld
 
-        return GymnasiumWorld(made)
-    raise RunError(f"{name} gives {shown(made)}, and not an Academy, or a PettingZoo or Gymnasium environment.")
+        return GymnasiumWorld(iter(made).__next__, len(made))
+    if not isinstance(first, World):
+        # Spaces that are methods are what tells PettingZoo's environments, and their wrappers, from all others.
+        if not callable(getattr(first, "observation_space", None)):
+            raise RunError(
+                f"{name} gives {shown(first)}, and not an Academy, or a PettingZoo or Gymnasium environment."
+            )
+
+        from canter.academy.adapters.pettingzoo import PettingZooWorld
+
+        made = [PettingZooWorld(each) for each in made]
+    return made[0] if len(made) == 1 else Copies(made)
+
+
+def _from_pettingzoo(env_id: str) -> Callable[..., Any] | None:
+    """Its later releases have a registry. The parallel form of a game is the quicker."""
+    if "/" not in env_id or importlib.util.find_spec("pettingzoo") is None:
+        return None
+    library = importlib.import_module("pettingzoo")
+    kinds = [kind for kind in ("parallel", "aec") if env_id in getattr(library, f"{kind}_registry", ())]
+    return functools.partial(library.make, kinds[0], env_id) if kinds else None
 
 
 def _apply_engine_settings(world: World, name: str, settings: RunSettings) -> None:
     """A `time_scale` below the default, as from `--slow`, asks to watch."""
-    engine, used = settings.engine_settings, _FOR_ANY_WORLD
+    engine, used = settings.engine_settings, list(_FOR_ANY_WORLD)
     is_slow = engine.time_scale < EngineSettings.time_scale and not engine.no_graphics
     if is_slow and getattr(world, "can_render", False):
         world.show(engine.time_scale)  # type: ignore[attr-defined]
-        used += _OF_WATCHING  # type: ignore[assignment]
+        used += _OF_WATCHING
     unused = [
         field.name
         for given, usual in ((settings.env_settings, EnvSettings()), (engine, EngineSettings()))

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from canter.academy.settings.schema import BehaviorSettings, RunSettings, SettingsWarning
+from canter.academy.training.folder import Save
 from canter.experiment.errors import RunError
 from canter.training.resume.settings import differences
 
@@ -38,6 +39,15 @@ def name_changes(whose: str, then: dict[str, Any], now: dict[str, str]) -> None:
     if changed := differences(then, now):
         message = f"The settings of {whose} have changed since it was saved: {'; '.join(changed)}."
         warnings.warn(message, SettingsWarning, stacklevel=2)
+
+
+def name_run_changes(save: Save, settings: RunSettings, lessons: dict[str, int]) -> None:
+    """Users of ML-Agents change a lesson by editing the status file."""
+    name_changes("the run", save.status.settings, run_facts(settings))
+    for name, number in lessons.items() if settings.checkpoint_settings.lesson is None else ():
+        if isinstance(entry := save.outline.get(name), dict) and entry.get("lesson_num", number) != number:
+            message = f"{name} goes on in lesson {number}, whatever its lesson_num says. To change that, use --lesson."
+            warnings.warn(message, SettingsWarning, stacklevel=2)
 
 
 def _flat(key: str, value: Any) -> Iterator[tuple[str, str]]:

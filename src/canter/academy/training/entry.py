@@ -15,6 +15,7 @@ from canter.academy.settings.schema import RunSettings, SettingsWarning
 from canter.academy.training.folder import ResultsFolder, Save
 from canter.academy.training.results import Result
 from canter.academy.training.sources import donor_of
+from canter.academy.training.starting import importing_pytorch, without_dynamo
 from canter.experiment.errors import RunError
 from canter.experiment.text import printable
 
@@ -79,12 +80,14 @@ def _learn_once(settings: RunSettings, world: Any, verbose: int) -> Result:
             save = folder.find_save() if asked.resume and folder.has_saves() else None
         settings = _with_seed(settings, save)
         log_folder = None if asked.inference else folder.run_logs
-        opened = open_world(settings, log_folder) if world is None else adopt_world(world, settings)
-        if world is None or is_maker(world):
-            stack.enter_context(opened)
+        with importing_pytorch():
+            opened = open_world(settings, log_folder) if world is None else adopt_world(world, settings)
+            if world is None or is_maker(world):
+                stack.enter_context(opened)
 
-        from canter.academy.training.run import Run
+            from canter.academy.training.run import Run
 
+        stack.enter_context(without_dynamo())
         return Run(settings, opened, folder, save, _say if verbose else lambda line: None).go()
 
 
@@ -106,11 +109,15 @@ def _check_start(settings: RunSettings, folder: ResultsFolder) -> None:
             "another --run-id."
         )
     donor = donor_of(asked)
-    behaviors = [*settings.behaviors.values(), *filter(None, [settings.default_settings])]
-    sources = [Path(each.init_path).expanduser() for each in behaviors if each.init_path]
+    sources = _init_paths(settings)
     for source in [*sources, donor.path] if donor else sources:
         if source.resolve().is_relative_to(folder.path.resolve()):
             raise RunError(f"The run cannot start from {source}, which it would replace. Choose another --run-id.")
+
+
+def _init_paths(settings: RunSettings) -> list[Path]:
+    behaviors = [*settings.behaviors.values(), settings.default_settings]
+    return [Path(each.init_path).expanduser() for each in behaviors if each is not None and each.init_path]
 
 
 def _save_to_run(settings: RunSettings, folder: ResultsFolder) -> Save | None:
@@ -120,7 +127,7 @@ def _save_to_run(settings: RunSettings, folder: ResultsFolder) -> Save | None:
         warnings.warn("--force has no effect in inference, which writes nothing.", SettingsWarning, stacklevel=3)
     if asked.resume and not folder.has_saves():
         raise RunError(f"Cannot load the models. {folder.missing_run()}")
-    has_source = donor_of(asked) is not None or any(each.init_path for each in settings.behaviors.values())
+    has_source = donor_of(asked) is not None or _init_paths(settings)
     return folder.find_save() if asked.resume or (folder.has_saves() and not has_source) else None
 
 

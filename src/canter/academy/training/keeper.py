@@ -59,6 +59,8 @@ class Keeper:
             member.log.write_settings(text, status.steps)
             if save is not None:
                 folder.publish(save, status)
+                if status.steps in status.checkpoints:
+                    self._export(member, folder.numbered(status, status.steps, "onnx"))
 
     def keep_best(self, member: Member) -> None:
         """It joins the next save, so that it is never ahead of the logs."""

@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Callable
+from pathlib import Path
 
 from canter.academy.learners.base import Learner, Report, Segment
 from canter.academy.records import Actions, Decisions
 from canter.academy.settings.schema import BehaviorSettings
 from canter.academy.training.checks import RecordCheck
 from canter.academy.training.experience import Experience, Harvest
+from canter.academy.training.folder import MODEL
+from canter.academy.training.results import BrainResult
 from canter.academy.training.status import Best, BrainStatus
 from canter.academy.training.summaries import BrainLog, Tally
 
@@ -96,6 +99,18 @@ class Member:
         status = self.status
         status.checkpoints = sorted({*status.checkpoints, status.steps})[-max(self.settings.keep_checkpoints, 0) :]
         self.next_checkpoint = _after(status.steps, self.settings.checkpoint_interval)
+
+    def result(self, folder: Path, onnx_file: Path | None) -> BrainResult:
+        return BrainResult(
+            model=None if self.learner is None else self.learner.model,
+            steps=self.status.steps,
+            episodes=self.status.episodes,
+            mean_reward=self.mean_reward(),
+            best_reward=None if self.status.best is None else self.status.best.reward,
+            reached_target=self.reached_target,
+            model_file=folder / self.status.stem / MODEL if self.trains else None,
+            onnx_file=onnx_file,
+        )
 
     # Scores. Those of different lessons cannot be compared.
 

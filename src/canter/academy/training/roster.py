@@ -3,6 +3,7 @@
 import dataclasses
 import warnings
 import zlib
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -54,6 +55,18 @@ class Roster:
         status = BrainStatus(stem, spec, is_watched=not is_controlled)
         member = self.members[name] = self._member(name, status, self._saved_model(name), is_saved=False)
         return member
+
+    def name_absent(self, of_lessons: Iterable[str], say: Callable[[str], None]) -> None:
+        """Early in a run. They may yet come, unless a brain that has the default settings makes a slip likely."""
+        listed = self._settings.behaviors
+        if absent := sorted({*listed, *of_lessons} - self.members.keys()):
+            say(f"No agent of {', '.join(absent)} has asked for a decision yet.")
+            if any(name not in listed for name, member in self.members.items() if member.learner is not None):
+                self.warn_of_absent()
+
+    def warn_of_absent(self) -> None:
+        listed = self._settings.behaviors
+        self._settings.check_brains([name for name, each in self.members.items() if each.learner or name in listed])
 
     def _saved_model(self, name: str) -> Path | None:
         saved = None if self._save is None else self._save.status.brains.get(name)

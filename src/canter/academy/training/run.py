@@ -13,12 +13,12 @@ import numpy as np
 from canter import replay
 from canter.academy.curriculum import Change, Curriculum
 from canter.academy.records import Actions, Records
-from canter.academy.settings.schema import RunSettings, SettingsWarning
-from canter.academy.training.changes import name_changes, run_facts
-from canter.academy.training.folder import MODEL, ResultsFolder, Save
+from canter.academy.settings.schema import RunSettings
+from canter.academy.training.changes import name_run_changes, run_facts
+from canter.academy.training.folder import ResultsFolder, Save
 from canter.academy.training.keeper import Keeper
 from canter.academy.training.members import Member
-from canter.academy.training.results import BrainResult, Result
+from canter.academy.training.results import Result
 from canter.academy.training.roster import Roster
 from canter.academy.training.status import Status
 from canter.academy.training.summaries import summary_line
@@ -29,7 +29,6 @@ from canter.experiment.errors import RunError, described
 from canter.training.engine import set_random_seed
 from canter.training.resume.signals import DeferredSignals
 
-_EXCHANGES_PER_SEAL = 2048
 _LONGEST_IDLE, _IDLE_BY_CLOCK = 100_000, 1000
 """Exchanges in a row in which no brain that has steps to go decides. After the second figure `timeout_wait` counts."""
 
@@ -59,11 +58,12 @@ class Run:
         self._busy_exchange = self._exchanges
         self._timers = dict.fromkeys(("env_step", "decide", "update", "save"), 0.0)
         self._records: Records = {}
+        self._summarized: list[str] = []
         self._onnx_files: dict[str, Any] = {}
         self._signals = DeferredSignals(lambda: not self._is_at_rest)
         self._is_at_rest = True
         """Whether the models and the counts agree, so that an exception may be raised now and the run be saved."""
-        self._has_begun = self._is_over = self._needs_save = self._has_warned = False
+        self._has_begun = self._is_over = self._needs_save = self._has_summary = False
         self._worker: ThreadPoolExecutor | None = None
         self._update: Future[None] | None = None
         self._seals = not getattr(world, "runs_user_code", True)
@@ -76,7 +76,6 @@ class Run:
                 self._begin()
                 collect(self, self, self._turns(), None)
             except BaseException as error:
-                replay.unseal()
                 if not (self._rescue() and isinstance(error, PlayerStopped)):
                     raise
                 self._say(str(error))
@@ -87,7 +86,7 @@ class Run:
     def _begin(self) -> None:
         seed = self._seed
         if self._resumed is not None:
-            self._compare_with(self._resumed)
+            name_run_changes(self._resumed, self._settings, self._lessons())
             self._roster.restore()
         if self._exchanges:  # or the episodes of the start would come again
             seed = int(np.random.SeedSequence([seed, self._exchanges]).generate_state(1)[0] >> 2)
@@ -108,18 +107,6 @@ class Run:
         if self._resumed is None:
             self._save()
 
-    def _compare_with(self, save: Save) -> None:
-        name_changes("the run", save.status.settings, run_facts(self._settings))
-        for name, number in self._lessons().items():
-            entry = save.outline.get(name)
-            if isinstance(entry, dict) and entry.get("lesson_num", number) != number and not self._is_moved:
-                message = f"The lesson_num of {name} in training_status.json is not read. To change it, use --lesson."
-                warnings.warn(message, SettingsWarning, stacklevel=2)
-
-    @property
-    def _is_moved(self) -> bool:
-        return self._settings.checkpoint_settings.lesson is not None
-
     def _turns(self) -> Iterator[int]:
         for index in itertools.count():
             if self._signals.pending is not None:
@@ -133,7 +120,7 @@ class Run:
     # One exchange, in the order in which the loop asks.
 
     def decide(self, index: int) -> tuple[dict[str, Actions], Variables]:
-        if self._seals and index % _EXCHANGES_PER_SEAL == 0:
+        if self._seals and not replay.is_sealed():  # until the next update or save
             replay.seal()
         began, actions = perf_counter(), {}
         for name, record in self._records.items():
@@ -147,6 +134,7 @@ class Run:
     def step(self, actions: dict[str, Actions]) -> tuple[Records, None, None, None]:
         if late := [member for member in self._members.values() if member.due]:
             self._worker = self._worker or ThreadPoolExecutor(1, "canter-update")
+            replay.unseal()
             self._update = self._worker.submit(_learn, late)
         self._rest()
         began, records = perf_counter(), self._world.step(actions)
@@ -195,9 +183,7 @@ class Run:
                 member.status.steps += 1
         self._absorb(step["new_obs"])
         if self._has_lessons and not self._is_over:
-            progress = {name: member.progress for name, member in self._members.items() if member.trains}
-            if change := self._curriculum.advance(progress):
-                self._begin_lesson(change)
+            self._check_lessons()
         if self._needs_save and not self._is_over:
             self._save()
 
@@ -239,6 +225,7 @@ class Run:
 
     def _learn(self, member: Member) -> None:
         began = perf_counter()
+        replay.unseal()
         member.learn()
         self._timers["update"] += perf_counter() - began
 
@@ -293,19 +280,21 @@ class Run:
             member.log.write(values, step, seconds, member.mean_reward())
         state = "Training" if member.trains else "Watched" if member.learner is None else "Not Training"
         self._say(summary_line(member.name, step, seconds, values, state))
-        if member.trains:
-            for line in self._curriculum.waiting(member.name):
-                self._say(line)
+        if member.trains and self._has_lessons:
+            self._summarized.append(member.name)
         if self._keeper is not None and member.becomes_best():
             self._keeper.keep_best(member)
-        if member.learner is not None and not self._has_warned:
-            self._warn_of_absent()
+        if member.learner is not None and not self._has_summary:
+            self._has_summary = True
+            self._roster.name_absent(self._curriculum.brains, self._say)
 
-    def _warn_of_absent(self) -> None:
-        self._has_warned = True
-        self._settings.check_brains(self._members)
-        if self._keeper is not None:
-            self._curriculum.check_brains([name for name, member in self._members.items() if member.trains])
+    def _check_lessons(self) -> None:
+        progress = {name: member.progress for name, member in self._members.items() if member.trains}
+        if change := self._curriculum.advance(progress):
+            self._begin_lesson(change)
+        while self._summarized:
+            for line in self._curriculum.waiting(self._summarized.pop(0)):
+                self._say(line)
 
     def _begin_lesson(self, change: Change) -> None:
         for member in self._members.values():
@@ -331,11 +320,8 @@ class Run:
             return
         for member in self._members.values():
             self._learn(member)
-        began, was_sealed = perf_counter(), replay.is_sealed()
-        replay.unseal()
+        began = perf_counter()
         self._keeper.save([each for each in self._members.values() if each.log], self._status, self._lessons())
-        if was_sealed:
-            replay.seal()
         self._timers["save"] += perf_counter() - began
 
     def _status(self, number: int) -> Status:
@@ -356,7 +342,6 @@ class Run:
 
     def _end(self) -> None:
         self._is_at_rest = False
-        replay.unseal()
         for member in self._members.values():
             if member.trains:
                 member.pass_checkpoint()
@@ -366,8 +351,9 @@ class Run:
         if self._keeper is not None:
             self._onnx_files = {name: self._keeper.deliver(each) for name, each in self._members.items() if each.trains}
             self._keeper.write_timers(perf_counter() - self._began, self._timers)
-        if not self._has_warned:
-            self._warn_of_absent()
+        self._roster.warn_of_absent()
+        if self._keeper is not None:
+            self._curriculum.check_brains([name for name, member in self._members.items() if member.trains])
 
     def _rescue(self) -> bool:
         """Saves a run that an exception is ending, unless that has left an update or the counts half done."""
@@ -386,6 +372,7 @@ class Run:
         return True
 
     def _close(self) -> None:
+        replay.unseal()
         if self._worker is not None:
             self._worker.shutdown()
         for member in self._members.values():
@@ -393,20 +380,8 @@ class Run:
                 member.log.close()
 
     def _result(self) -> Result:
-        def of(member: Member) -> BrainResult:
-            status = member.status
-            return BrainResult(
-                model=None if member.learner is None else member.learner.model,
-                steps=status.steps,
-                episodes=status.episodes,
-                mean_reward=member.mean_reward(),
-                best_reward=None if status.best is None else status.best.reward,
-                reached_target=member.reached_target,
-                model_file=self._folder.path / status.stem / MODEL if member.trains else None,
-                onnx_file=self._onnx_files.get(member.name),
-            )
-
-        brains = {name: of(member) for name, member in self._members.items()}
+        members = self._members.items()
+        brains = {name: member.result(self._folder.path, self._onnx_files.get(name)) for name, member in members}
         return Result(self._folder.path, self._seed, brains, self._lessons(), self._seconds())
 
 

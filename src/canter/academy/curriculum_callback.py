@@ -66,7 +66,7 @@ class CurriculumCallback(BaseCallback):
         self._target: _Target | None = None
         self._drawn: Parameters | None = None
         self._returns = np.zeros(0)
-        self._reports = 0
+        self._is_due, self._reports = True, 0
 
     def _init_callback(self) -> None:
         if not hasattr(self.model, "collect_rollouts"):
@@ -79,21 +79,22 @@ class CurriculumCallback(BaseCallback):
             state, self.curriculum = self.curriculum.state(), Curriculum(self._settings, seed)
             self.curriculum.restore(state)
             self._drawn = Parameters(self.curriculum.parameters)
-        if self._target is None or self._target.env is not model.env or model.num_timesteps == 0:
-            self._reports = 0
-            model.set_env(model.env)  # the episodes that `learn` has just begun know nothing of the lesson
+        if model.num_timesteps == 0:
+            self._is_due, self._reports = True, 0
+
+    def _on_episodes_lost(self) -> None:
+        self._is_due = True
 
     def _on_rollout_start(self) -> None:
-        if self.model._last_obs is None:  # so every episode is about to start anew
-            is_first = self._target is None
+        if self._target is None:
+            self._target = _Target(self.model.env)
+            self._say(self.curriculum.describe())
+        if self._is_due or self._target.env is not self.model.env:
             self._enter()
-            self._say(self.curriculum.describe() if is_first else ())
 
     def _on_step(self) -> bool:
         model, curriculum = self.model, self.curriculum
-        if self._target is None:  # a resumed run, whose environments have their values
-            self._target = _Target(model.env)
-        elif self._target.env is not model.env:  # another callback has replaced it
+        if self._target is None or self._target.env is not model.env:  # another callback has replaced it
             self._enter()
             return True
         ended = self._count_returns(self._target)
@@ -102,8 +103,7 @@ class CurriculumCallback(BaseCallback):
             self._say(change.lines)
             self._hand_to_all()
             if change.reset:
-                self._returns[:] = 0
-                model.set_env(model.env)
+                self._restart_episodes()
         elif ended and self._drawn is not None:
             self._target.redraw(self._drawn, ended)
         if ended:
@@ -117,10 +117,17 @@ class CurriculumCallback(BaseCallback):
         self._record()
 
     def _enter(self) -> None:
+        """The episodes that have just begun know nothing of the lesson, and are started again."""
         if self._target is None or self._target.env is not self.model.env:
             self._target = _Target(self.model.env)
-        self._returns = np.zeros(self.model.env.num_envs)
+        self._is_due = False
         self._hand_to_all()
+        self._restart_episodes()
+
+    def _restart_episodes(self) -> None:
+        """The loop then stores those under way as cut short."""
+        self._returns = np.zeros(self.model.env.num_envs)
+        self.model.set_env(self.model.env)
 
     def _hand_to_all(self) -> None:
         assert self._target is not None and self._drawn is not None

@@ -1,5 +1,6 @@
 """`canter learn`, which takes the config files and the flags of `mlagents-learn`, old and new."""
 
+import sys
 import traceback
 import warnings
 from collections.abc import Sequence
@@ -130,5 +131,6 @@ def _show(settings: "RunSettings") -> None:
         *curriculum.describe(),
         *curriculum.waiting(),
     ]
-    for line in settings_as_yaml(settings, "\n".join(notes)).split("\n")[:-1]:
-        say(line)
+    is_utf8 = (sys.stdout.encoding or "utf-8").lower().replace("-", "") == "utf8"  # as a file must be, to be read back
+    for line in settings_as_yaml(settings, "\n".join(notes), escaped=not is_utf8).split("\n")[:-1]:
+        say(line if is_utf8 else line.encode("ascii", "backslashreplace").decode())

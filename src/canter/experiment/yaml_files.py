@@ -293,11 +293,12 @@ class _RowDumper(_Dumper):
 _RowDumper.add_representer(list, _RowDumper.represent_list)
 
 
-def yaml_text(data: Mapping[str, Any], heading: str, *, rows: bool = False) -> str:
-    """`heading` becomes a comment. `rows` puts each list of numbers on one line."""
+def yaml_text(data: Mapping[str, Any], heading: str, *, rows: bool = False, escaped: bool = False) -> str:
+    """`heading` becomes a comment. `rows` puts each list of numbers on one line, and `escaped` keeps values ASCII."""
     lines = ("".join(char if char.isprintable() else "?" for char in line) for line in heading.splitlines())
     comment = "".join(f"# {line}".rstrip() + "\n" for line in lines)
-    return comment + yaml.dump(dict(data), Dumper=_RowDumper if rows else _Dumper, sort_keys=False, allow_unicode=True)
+    dumper = _RowDumper if rows else _Dumper
+    return comment + yaml.dump(dict(data), Dumper=dumper, sort_keys=False, allow_unicode=not escaped)
 
 
 def write_yaml(path: Path, data: Mapping[str, Any], heading: str) -> None:

@@ -94,7 +94,8 @@ def convert(item: Item, kind: Any, key: str = "") -> Any:
     if origin is Mapping:
         return {name: convert(each, parts[1]) for name, each in item.named().items()}
     if item.value is None:
-        raise item.error(f"{item.name} has no value.")
+        is_entry = bool(item.path) and isinstance(item.path[-1], int)
+        raise item.error(f"{'an entry of ' * is_entry}{item.name} has no value.")
     if origin is tuple:
         return tuple(convert(each, parts[0]) for each in item.listed())
     if origin is Literal:

@@ -1,6 +1,7 @@
 """The flat `trainer_config.yaml` of ML-Agents 0.3 to 0.16, put into today's shape. Values keep their lines."""
 
 import dataclasses
+import math
 from typing import Any
 
 from canter.academy.settings.behaviors import NEEDED, TRAINERS, hyperparameter_names
@@ -100,7 +101,7 @@ def _warn_of_unused(own: dict[str, Block], sections: dict[str, "_Section"]) -> N
     for name, entries in own.items():
         for key, item in entries.items():
             heirs = [each for each in sections.values() if each.entries.get(key) is item]
-            is_filler = name == DEFAULT and (_MEMORY | _CURIOSITY).get(key) == item.value
+            is_filler = name == DEFAULT and as_number(item.value) == (_MEMORY | _CURIOSITY).get(key, math.nan)
             if not is_filler and all(key in each.unused for each in heirs):
                 item.unused(sections[name].unused[key])
 

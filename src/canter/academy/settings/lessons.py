@@ -175,6 +175,7 @@ def _json_fault(error: json.JSONDecodeError) -> str:
     causes = {
         "it is empty.": not error.doc.strip(),
         "JSON allows no comma before a closing bracket.": re.match(r".?,\s*[]}]", before[-1:] + rest),
+        "it has a Markdown code fence. Delete that.": rest.startswith("```"),
         "JSON allows no comments.": rest.startswith(("//", "/*", "#")),
         'JSON needs straight double quotes, ".': rest[:1] and rest[0] in f"'{CURLY_QUOTES}",
         "it has a no-break space, as from a web page. Use plain spaces.": rest.startswith("\xa0"),

@@ -27,9 +27,9 @@ def settings_as_data(settings: RunSettings) -> dict[str, Any]:
     return data | {name: _plain(getattr(settings, name)) for name in names}
 
 
-def settings_as_yaml(settings: RunSettings, heading: str = "") -> str:
-    """`heading` becomes a comment."""
-    return yaml_text(settings_as_data(settings), heading, rows=True)
+def settings_as_yaml(settings: RunSettings, heading: str = "", *, escaped: bool = False) -> str:
+    """`heading` becomes a comment. `escaped` spells every name in ASCII."""
+    return yaml_text(settings_as_data(settings), heading, rows=True, escaped=escaped)
 
 
 def behavior_as_data(behavior: BehaviorSettings) -> dict[str, Any]:

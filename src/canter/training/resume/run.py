@@ -254,6 +254,9 @@ class _CheckpointedRun(Run):
             restore_global_generators(state["generators"])
         if not goes_on:
             model.set_env(model.env)
+            for callback in self.snapshots.callbacks.named.values():
+                if hasattr(callback, "_on_episodes_lost"):  # one that has set something in the environments
+                    callback._on_episodes_lost()
         if model.verbose >= 1:
             print(f"Resuming from step {head['step']:,}, in {self.resumed.path}")
         self._plan(head["iteration"], 0.0)

@@ -56,7 +56,10 @@ def test_a_length_of_zero_keeps_a_return_only_today():
 
 
 def test_progress_is_smoothed_only_in_the_old_rule_and_waits_for_episodes_in_both():
-    new, early = today(x=lessons(measure="progress", threshold=0.5, min_lesson_length=1)), old("progress", smoothing=True)
+    new, early = (
+        today(x=lessons(measure="progress", threshold=0.5, min_lesson_length=1)),
+        old("progress", smoothing=True),
+    )
     assert [bool(moves(new, returns, 0.6)) for returns in ([], [0])] == [False, True]
     assert [bool(moves(early, returns, 0.6)) for returns in ([], [0], [])] == [False, False, True]
 
@@ -94,9 +97,13 @@ def test_a_brain_that_does_not_train_holds_its_lessons_back_and_is_named():
 def test_it_says_what_it_waits_for():
     curriculum = today(x=lessons(threshold=0.9, min_lesson_length=2))
     moves(curriculum, [0.4])
-    assert curriculum.waiting() == ["x: lesson 1 (L1) waits for 1 more episode of A, and a mean reward above 0.9 (now 0.4)."]
+    assert curriculum.waiting() == [
+        "x: lesson 1 (L1) waits for 1 more episode of A, and a mean reward above 0.9 (now 0.4)."
+    ]
     moves(curriculum, [1.2])
-    assert curriculum.waiting("A") == ["x: lesson 1 (L1) waits for a mean reward of A above 0.9 (now 0.8, smoothed 0.6)."]
+    assert curriculum.waiting("A") == [
+        "x: lesson 1 (L1) waits for a mean reward of A above 0.9 (now 0.8, smoothed 0.6)."
+    ]
     assert curriculum.waiting("B") == []
 
 
@@ -113,14 +120,18 @@ def test_a_stored_state_has_the_lesson_the_smoothing_and_the_returns():
     assert moves(curriculum, [2]) and curriculum.numbers == {"x": 2}  # 0.25 * 0.5 + 0.75 * 2 = 1.625
 
 
-@pytest.mark.parametrize(("curriculum", "cause"), [(today(0, x=lessons()), "--lesson"), (today(x=lessons(1)), "no such")])
+@pytest.mark.parametrize(
+    ("curriculum", "cause"), [(today(0, x=lessons()), "--lesson"), (today(x=lessons(1)), "no such")]
+)
 def test_a_lesson_that_cannot_be_restored_is_told(curriculum, cause):
     with pytest.warns(SettingsWarning, match=f"had reached lesson 1.*{cause}"):
         curriculum.restore(json.loads(STATE_FORMAT_1))
     assert curriculum.parameters["x"].value == 0
 
 
-@pytest.mark.parametrize("damage", [{"format": 2}, {"lessons": []}, {"returns": [{}]}, {"lessons": {"a": {"number": "x"}}}])
+@pytest.mark.parametrize(
+    "damage", [{"format": 2}, {"lessons": []}, {"returns": [{}]}, {"lessons": {"a": {"number": "x"}}}]
+)
 def test_a_damaged_state_is_refused(damage):
     with pytest.raises(RunError, match="cannot be read"):
         today(x=lessons()).restore(json.loads(STATE_FORMAT_1) | damage)

@@ -154,7 +154,9 @@ def test_debug_shows_the_settings_and_a_traceback(canter):
 
 
 def test_check_loads_nothing_heavy_and_survives_a_narrow_pipe(tmp_path):
-    (config := tmp_path / "c.yaml").write_text("behaviors: {Zoë 球: {}}\nenvironment_parameters: {é: 1}", encoding="utf-8")
+    (config := tmp_path / "c.yaml").write_text(
+        "behaviors: {Zoë 球: {}}\nenvironment_parameters: {é: 1}", encoding="utf-8"
+    )
     code = "import sys; from canter.cli import main; main(); assert not {'torch', 'numpy'} & set(sys.modules)"
     command = [sys.executable, "-c", code, "learn", config, "--check"]
     printed = subprocess.run(command, capture_output=True, check=True, env=os.environ | {"PYTHONIOENCODING": "cp1252"})

@@ -13,7 +13,12 @@ SIGNALS = "reward_signals: {extrinsic: {gamma: 0.9}}"
 def test_gaps_are_filled_with_the_old_defaults(load):
     settings = load("A: {use_recurrent: true, use_curiosity: true, gamma: 0.9}", train=True)
     a = settings.behavior("A")
-    assert (a.max_steps, a.summary_freq, a.checkpoint_interval, a.hyperparameters) == (50000, 1000, 50000, PPOSettings())
+    assert (a.max_steps, a.summary_freq, a.checkpoint_interval, a.hyperparameters) == (
+        50000,
+        1000,
+        50000,
+        PPOSettings(),
+    )
     assert a.network_settings.memory == MemorySettings(64, 256)
     assert (a.reward_signals["curiosity"].strength, a.reward_signals["curiosity"].gamma) == (0.01, 0.9)
     assert (settings.default_settings, load.said) == (None, [])
@@ -140,7 +145,7 @@ def test_a_folder_as_windows_finder_and_unity_leave_it(load, folder):
     ("text", "cause"),
     [
         (curriculum(measure=None), "needs measure"),
-        (curriculum(measure="rewards"), "line 2: .*Did you mean reward"),
+        (curriculum(measure="rewards"), "line 2: .*Choose from reward, progress"),
         (curriculum(thresholds=[1, 2]), "line 10: mass needs 3 values"),
         (curriculum(thresholds=[float("nan")]), "line 3: .*finite"),
         (curriculum(parameters={}), "empty"),

@@ -32,11 +32,11 @@ def lesson(criteria):
 
 def test_an_unlisted_behavior_needs_defaults_or_no_file(load):
     assert load(None).behavior("Any") == BehaviorSettings()
-    with pytest.raises(RunError, match="'ball': it lists Ball. Rename Ball"):
+    with pytest.raises(RunError, match=r"'ball': it lists Ball\. Rename Ball"):
         load(ball("")).behavior("ball")
     settings = load(ball("") + "default_settings: {max_steps: 1e6}")
     assert settings.behavior("ball").max_steps == 1_000_000
-    with pytest.warns(SettingsWarning, match="Ball are unused.*ball has the default settings: is Ball meant"):
+    with pytest.warns(SettingsWarning, match=r"Ball are unused.*ball has the default settings: is Ball meant"):
         settings.check_brains(["ball?team=0"])
 
 
@@ -186,7 +186,11 @@ def test_what_ml_agents_records_of_a_run_is_read_without_a_word(load):
         (parameter("{sampler_type: gaussian, sampler_parameters: {st_dev: -1}}"), 6, "at least 0"),
         (parameter("{sampler_type: multirangeuniform, sampler_parameters: {intervals: [[1]]}}"), 6, "lowest, highest"),
         (parameter("{curriculum: []}"), 6, "no lessons"),
-        (parameter("\n    curriculum:\n    - value: 1\n    - value: 2"), 8, "lesson 0 of mass needs completion_criteria"),
+        (
+            parameter("\n    curriculum:\n    - value: 1\n    - value: 2"),
+            8,
+            "lesson 0 of mass needs completion_criteria",
+        ),
         (lesson("threshold: 1"), 6, "needs behavior"),
         (lesson("behavior: Bal"), 6, "Did you mean Ball?"),
         (lesson("behavior: Ball, measure: progress, threshold: 25"), 6, "from 0 to 1"),

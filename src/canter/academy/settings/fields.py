@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from canter.academy.settings.hints import unknown_key
 from canter.academy.settings.items import Block, Item
-from canter.experiment.errors import RunError, folded, suggestion
+from canter.experiment.errors import RunError, folded
 from canter.experiment.values import as_count, as_number, as_switch, number_advice
 
 T = TypeVar("T")
@@ -114,7 +114,7 @@ def choice(item: Item, words: Iterable[str]) -> str:
     words = list(words)
     word = "none" if item.value is None else folded(item.value) if isinstance(item.value, str) else ""
     if word not in words:
-        raise item.error(f"{item.name} cannot be {item}. {suggestion(word, words)}")
+        raise item.error(f"{item.name} cannot be {item}. Choose from {', '.join(words)}.")
     return word
 
 

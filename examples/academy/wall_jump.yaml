@@ -11,9 +11,9 @@ default_settings:
     normalize: true
     hidden_units: 64
   time_horizon: 64
-  summary_freq: 20000
+  summary_freq: 10000
 behaviors:
   SmallWall:
-    max_steps: 80000
+    max_steps: 60000
   BigWall:
-    max_steps: 120000
+    max_steps: 80000

@@ -60,7 +60,7 @@ def test_a_big_wall_needs_the_crate(height, uses_crate, wins):
 
     heights = {"small_wall_height": height, "big_wall_height": height}
     scores = returns(run(ruled(wall_jump.WallJump(3), decide), 60, parameters=heights), "Rule")
-    assert len(scores) >= 3 and (scores > 0.7).all() if wins else scores == pytest.approx([-0.5] * 3)
+    assert len(scores) >= 3 and ((scores > 0.7) if wins else (scores < 0)).all()
 
 
 @pytest.mark.filterwarnings("error::canter.academy.settings.SettingsWarning")

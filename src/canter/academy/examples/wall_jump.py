@@ -21,8 +21,9 @@ RUN_SPEED, PUSH_SPEED, JUMP_SPEED, GRAVITY = 4.0, 2.5, 9.0, 25.0
 
 
 class Jumper(Agent):
-    """Each episode has a small or a big wall, and the brain for it. The goal is worth 1, less 0.05 for each second.
+    """Each episode has a small or a big wall, and the brain for it. 
 
+    The way to the goal is worth 0.5 and the goal 0.5 more, and each second costs 0.05.
     Places are those of left edges, and heights those of undersides.
     """
 
@@ -36,6 +37,7 @@ class Jumper(Agent):
         self.crate = float(self.rng.uniform(2, WALL - CRATE))
         self.x, self.y = float(self.crate - self.rng.uniform(WIDTH, 2)), 0.0
         self.rise, self.is_standing = 0.0, True
+        self.distance = GOAL - self.x
 
     def collect_observations(self) -> None:
         self.add_vector_obs([WALL - self.x, self.crate - self.x, WALL - CRATE - self.crate])
@@ -48,11 +50,12 @@ class Jumper(Agent):
         seconds = self.academy.fixed_delta_time
         if jump and self.is_standing:
             self.rise = JUMP_SPEED
+        before = self.x
         self.run((0, -1, 1)[run], seconds)
         self.fall(seconds)
-        self.add_reward(-0.5 / self.max_step)
+        self.add_reward(0.5 * (self.x - before) / self.distance - 0.05 * seconds)
         if self.x >= GOAL:
-            self.add_reward(1)
+            self.add_reward(0.5)
             self.done()
 
     def run(self, way: int, seconds: float) -> None:

@@ -52,7 +52,7 @@ class BaseSAC(OffPolicyActorCritic):
     """
 
     _schedule_names = ("ent_coef", "target_entropy", "ent_coef_learning_rate")
-    _assigned_options = (*OffPolicyActorCritic._assigned_options, "ent_coef_learning_rate", "branch_entropy_share")
+    _assigned_options = (*OffPolicyActorCritic._assigned_options, "ent_coef_learning_rate")
     branch_entropy_share: float = DISCRETE_ENTROPY_SHARE
     ent_coef_learning_rate: float | Schedule | None = None
     ent_coef: Any

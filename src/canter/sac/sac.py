@@ -39,7 +39,7 @@ class SAC(BaseSAC):
         "MLAgentsPolicy": MLAgentsSACPolicy,
     }
     coefficients = ("reward_strength",)
-    _assigned_options = (*BaseSAC._assigned_options, "reward_strength")
+    _assigned_options = (*BaseSAC._assigned_options, "reward_strength", "branch_entropy_share")
     _takes_mixed_actions = True
     reward_strength: float | Schedule | None = None
     _last_memory: Any = None

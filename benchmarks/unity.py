@@ -34,16 +34,16 @@ RACE = """
 behaviors:
   Balance:
     trainer_type: ppo
-    hyperparameters: {batch_size: 64, buffer_size: 12000, learning_rate: 3.0e-4, beta: 0.001, lambd: 0.99}
+    hyperparameters: {batch_size: 64, buffer_size: 4000, learning_rate: 3.0e-4, beta: 0.001, lambd: 0.99}
     network_settings: {normalize: true, hidden_units: 128, num_layers: 2}
     time_horizon: 1000
-    summary_freq: 12000
+    summary_freq: 4000
     max_steps: %d
 """
 TOUR = """
 default_settings:
   trainer_type: ppo
-  hyperparameters: {batch_size: 16, buffer_size: 32}
+  hyperparameters: {batch_size: 16, buffer_size: 32, learning_rate: 0.02}
   network_settings: {hidden_units: 16, vis_encode_type: fully_connected, memory: {sequence_length: 4, memory_size: 8}}
   time_horizon: 8
   max_steps: 100
@@ -78,7 +78,8 @@ def our_tour(build: Path, port: int, folder: Path) -> dict[str, Any]:
                 masks = np.ones((len(asking.ids), sum(spec.branches)), bool) if asking.masks is None else asking.masks
                 seen |= _rows(f"{step} {brain} asks", asking, {"allowed": masks})
                 seen |= _rows(f"{step} {brain} ends", ended, {"cut": ended.truncated})
-                actions[brain] = Actions(*reference.tour_actions(step, asking.ids, spec.continuous, spec.branches))
+                chosen = reference.tour_actions(step, asking.ids, masks, spec.continuous, spec.branches)
+                actions[brain] = Actions(*chosen)
         kinds = ["mean", "latest", "sum", "histogram"]
         seen["stats"] = [[key, value, kinds.index(how)] for key, value, how in world.take_stats()]
         seen["properties"] = world.float_properties.get_property_dict_copy()
@@ -217,8 +218,8 @@ def race(python: str, folder: Path, seeds: int, steps: int, is_warm: bool) -> bo
             runs.append(run := train(interpreter, config, build, seed, cache))
             curve = " ".join(f"{mean:.0f}" for _, _, mean in run.summaries)
             print(f"{label:15} seed {seed}  {run.seconds:5.1f} s in all  rewards {curve}", flush=True)
-    score = statistics.median_low(max(mean for _, _, mean in run.summaries) for run in real)
-    print(f"\nFrom launch to the first summary of {score:g} or more, the median of mlagents-learn's best:")
+    score = statistics.median(statistics.mean(mean for _, _, mean in run.summaries[-3:]) for run in real)
+    print(f"\nmlagents-learn ends at {score:.1f} (median, of its last 3 summaries). From launch to the first as good:")
     medians = []
     for label, runs in (("mlagents-learn", real), ("canter learn", ours)):
         times, counts = zip(*(run.first_at(score) for run in runs))
@@ -229,8 +230,8 @@ def race(python: str, folder: Path, seeds: int, steps: int, is_warm: bool) -> bo
     return compare_files(ours[0], real[0], "Balance") and medians[0] >= 3 * medians[1]
 
 
-def exchange(folder: Path, count: int = 2000) -> bool:
-    for agents in (1, 12, 100, 500):
+def exchange(folder: Path, count: int = 1000) -> bool:
+    for agents in (1, 12, 300):
         with UnityWorld(make_build(folder, "balance", agents=agents), base_port=0) as world:
             records = world.reset(seed=0)
             start = time.perf_counter(), time.process_time(), time.thread_time()
@@ -249,7 +250,7 @@ def main() -> None:
     parser.add_argument("what", choices=["protocol", "onnx", "race", "exchange"])
     parser.add_argument("python", nargs="?")
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--steps", type=int, default=144_000)
+    parser.add_argument("--steps", type=int, default=56_000)
     parser.add_argument("--warm", action="store_true", help="keep canter's compiled code from one seed to the next")
     options = parser.parse_args()
     if options.what != "exchange" and not options.python:

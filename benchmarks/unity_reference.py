@@ -20,9 +20,11 @@ ENGINE = {"width": 90, "height": 60, "quality_level": 2, "time_scale": 7.5}
 ENGINE |= {"target_frame_rate": -1, "capture_frame_rate": 30}
 
 
-def tour_actions(step: int, ids: np.ndarray, continuous: int, branches: tuple[int, ...]) -> tuple[np.ndarray, ...]:
+def tour_actions(step: int, ids: Any, allowed: Any, continuous: int, branches: tuple[int, ...]) -> tuple[Any, Any]:
     keys = step + 37 * np.asarray(ids, np.int64)[:, None]
-    return np.sin(keys + np.arange(continuous)).astype(np.float32), keys % np.array(branches)
+    options = keys % np.array(branches)
+    is_allowed = np.take_along_axis(allowed, options + np.cumsum([0, *branches[:-1]]), axis=1)
+    return np.sin(keys + np.arange(continuous)).astype(np.float32), options * is_allowed
 
 
 def keep_to_loopback() -> None:
@@ -87,10 +89,11 @@ def tour(build: str, port: int, folder: Path) -> None:
                 asking, ended = env.get_steps(name)
                 sensors = [[each.name, each.shape, each.observation_type.value] for each in spec.observation_specs]
                 seen[f"spec {brain}"] = [sensors, *spec.action_spec]
-                masks = {"allowed": ~np.concatenate(asking.action_mask, axis=1)} if len(asking) else {}
+                allowed = ~np.concatenate(asking.action_mask or [np.zeros((0, 1), bool)], axis=1)
+                masks = {"allowed": allowed}
                 for kind, steps, extra in (("asks", asking, masks), ("ends", ended, {"cut": ended.interrupted})):
                     seen |= {f"{step} {brain} {kind} {key}": row for key, row in _rows(steps, int(team), extra).items()}
-                env.set_actions(name, ActionTuple(*tour_actions(step, asking.agent_id, *spec.action_spec)))
+                env.set_actions(name, ActionTuple(*tour_actions(step, asking.agent_id, allowed, *spec.action_spec)))
     finally:
         env.close()
     seen["stats"] = [

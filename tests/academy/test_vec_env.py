@@ -4,11 +4,13 @@ from gymnasium import spaces
 
 from canter import PPO, MaskablePPO
 from canter.academy.adapters.gymnasium import GymnasiumWorld
+from canter.academy.unity import vectorised
 from canter.academy.vec_env import WorldVecEnv
+from canter.envs.adapt import as_vec_env
 from canter.envs.masks import final_mask, read_masks
 from canter.experiment.errors import RunError
 from tests.academy.unity.scripts import A, Script, agent, editor
-from tests.stand_in.player import PARAMETERS, Scene, floats
+from tests.stand_in.player import PARAMETERS, Scene, floats, png
 
 
 def test_endings_in_messages_of_their_own_belong_to_the_step():
@@ -20,8 +22,8 @@ def test_endings_in_messages_of_their_own_belong_to_the_step():
             agent(3, 30, reward=2, done=True, max_step=True),
             agent(1, 1, reward=0.5, group_reward=1),
             agent(2, 2, reward=7),
-        ]
-        + [agent(3, 3)],
+            agent(3, 3),
+        ],
     )
     with editor(scene) as world:
         env = WorldVecEnv(world)
@@ -110,6 +112,13 @@ def test_a_model_learns_in_unity_and_heeds_its_masks():
         model = MaskablePPO("MlpPolicy", env, n_steps=8, learning_rate=3e-3, seed=0).learn(512)
     assert scene.chosen == {0, 1}
     assert model.predict(np.array([[-1.0], [1.0]]), deterministic=True)[0].tolist() == [[0], [1]]
+
+
+def test_a_grid_with_many_channels_keeps_them_first(monkeypatch):
+    grid = dict(shape=[3, 2, 2], compression=1, files=png([[[1, 2, 3]] * 2] * 2))
+    with editor(Script([(A, dict(observations=[grid]))])) as world:
+        monkeypatch.setattr(vectorised, "UnityWorld", lambda *_, **__: world)
+        assert as_vec_env(vectorised.make_unity_vec_env()).reset()[0, :, 0, 0].tolist() == [1, 2, 3]
 
 
 def test_any_world_with_one_brain_will_do():

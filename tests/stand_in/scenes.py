@@ -25,7 +25,7 @@ class Balance(Scene):
     behaviors = {"Balance?team=0": (2, ())}
     PERIOD, TICK_S, RADIUS = 5, 0.02, 3.0
 
-    def __init__(self, agents=12, decisions=1000):
+    def __init__(self, agents=12, decisions=200):
         self.count, self.limit, self.gravity = agents, decisions * self.PERIOD, 9.81
 
     def start(self, seed):

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from canter.academy import learn
 from canter.academy.settings.schema import EngineSettings, EnvSettings, RunSettings
 from canter.academy.unity import UnityError, UnityWorld, find_build, is_build, make_unity_vec_env
 from canter.academy.unity import world as world_module
@@ -178,6 +179,20 @@ def test_a_vec_env_keeps_its_slots_through_a_new_seed_and_a_crash(tmp_path):
     assert (seen.tolist(), dones.tolist()) == ([[7, 0], [7, 0], [6, 2], [6, 2]], [True, True, False, False])
     assert infos[0]["TimeLimit.truncated"] and infos[0]["terminal_observation"].tolist() == [5, 1]
     assert infos[0]["episode"]["r"] == 1
+
+
+@launches
+def test_training_goes_on_through_a_crash(tmp_path):
+    build = make_build(tmp_path, "counter", fault="crash", at=5, seeds=[0])
+    behavior = dict(
+        trainer_type="ppo", hyperparameters=dict(batch_size=8, buffer_size=16), time_horizon=4, max_steps=60
+    )
+    with pytest.warns(UserWarning, match="Restarting"):
+        flags = dict(env=str(build), base_port=0, seed=0, results_dir=str(tmp_path))
+        result = learn({"behaviors": {"Counter": behavior}}, verbose=0, **flags)
+    assert result.brains["Counter"].steps >= 60 and (result.folder / "Counter.onnx").exists()
+    log = result.folder / "run_logs" / "Player-0.log"
+    assert (logged(log, "welcome")[0]["seed"], logged(log, "end")) == (1, ["goodbye"])
 
 
 OWNER = """

@@ -11,6 +11,7 @@ import grpc
 import numpy as np
 import pytest
 
+from canter.academy.actions import random_actions
 from canter.academy.records import Actions
 from canter.academy.samplers import Gaussian, MultiRangeUniform, Uniform
 from canter.academy.settings.schema import EnvSettings
@@ -37,7 +38,8 @@ def test_teams_are_one_brain_and_each_agent_gets_its_own_action():
         assert records["Runner"].decisions.groups.tolist() == [0, 0, 0, 2]
         for step in range(1, 8):
             actions, ids = zeros(world, records), records["Runner"].decisions.ids
-            actions["Runner"] = Actions(np.c_[ids / 512, ids * 0 + step / 8], np.c_[ids % 3, (ids + step) % 200])
+            options = random_actions(world.specs["Runner"], records["Runner"].decisions).discrete
+            actions["Runner"] = Actions(np.c_[ids / 512, ids * 0 + step / 8], options)
             given.update(zip(ids.tolist(), np.hstack(actions["Runner"][:2]).tolist()))
             records = world.step(actions)
             for rows in records["Runner"][:2]:
@@ -90,18 +92,18 @@ def test_a_player_of_release_1_is_served(layout, actions, received):
 
 
 def test_bad_actions_are_refused_before_anything_is_sent():
-    scene = Script([agent(0)], [agent(0)], behaviors={A: (1, (3,))})
+    scene = Script([agent(0, mask=[False, True, False])], [agent(0)], behaviors={A: (1, (3,))})
     with editor(scene) as world:
         with pytest.raises(UnityError, match="reset"):
             world.step({})
         world.reset()
         for actions, cause in [
-            ({}, r"continuous actions of shape \[1, 1\], and was given none"),
+            ({}, "no actions for A"),
             ({"a": Actions()}, "Did you mean A"),
-            ({"A": Actions([[0], [0]], [[0]])}, r"given shape \[2, 1\]"),
-            ({"A": Actions([[np.nan]], [[0]])}, "finite"),
-            ({"A": Actions([[0]], [[3]])}, r"below \(3,\)"),
-            ({"A": Actions([[0]], [[0.5]])}, "whole numbers"),
+            ({"A": Actions([[0], [0]], [[0]])}, r"not \(2, 1\)"),
+            ({"A": Actions([[np.nan]], [[0]])}, "got nan"),
+            ({"A": Actions([[0]], [[3]])}, "from 0 to 2"),
+            ({"A": Actions([[0]], [[1]])}, "mask forbids"),
             ({"A": Actions([[0]], [[0]], ("hello",))}, "texts"),
         ]:
             with pytest.raises(ValueError, match=cause):

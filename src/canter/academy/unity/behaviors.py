@@ -173,10 +173,17 @@ def _joined(pieces: list[Columns]) -> Columns:
         return filled[0]
     columns: list[Any] = []
     for name, column in zip(filled[0]._fields, zip(*filled)):
-        present = next((values for values in column if values is not None), None)
-        if present is None or name == "observations":
-            columns.append(present and tuple(map(np.concatenate, zip(*column))))
-            continue
-        blanks = (np.full((len(piece.ids), *present.shape[1:]), name == "masks", present.dtype) for piece in filled)
-        columns.append(np.concatenate([blank if values is None else values for values, blank in zip(column, blanks)]))
+        if name == "observations":
+            columns.append(tuple(map(np.concatenate, zip(*column))))
+        else:
+            columns.append(_stacked(column, [len(piece.ids) for piece in filled], blank=name == "masks"))
     return type(filled[0])(*columns)
+
+
+def _stacked(column: Sequence[np.ndarray | None], counts: list[int], blank: bool) -> np.ndarray | None:
+    if not (given := [values for values in column if values is not None]):
+        return None
+    if len(given) < len(column):
+        shape, dtype = given[0].shape[1:], given[0].dtype
+        given = [np.full((n, *shape), blank, dtype) if values is None else values for values, n in zip(column, counts)]
+    return np.concatenate(given)

@@ -1,6 +1,7 @@
 """One Unity player, a build or the editor: its process, its port, and where the conversation stands."""
 
 import queue
+import sys
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -31,6 +32,7 @@ class Player:
     :ivar behaviors: None until the present launch has connected.
     :ivar is_held: whether its last call has yet to be answered.
     :ivar outbox: side-channel frames for the next command.
+    :ivar generation: its restarts since the seed was set. With its old seed, it might crash in the same way.
     :ivar turn: what this launch adds to the run's seed.
     """
 
@@ -51,7 +53,7 @@ class Player:
         self.launch: Launch | None = None
         self.behaviors: Behaviors | None = None
         self.stage, self.is_held, self.wants_reset, self.outbox = Stage.CONNECTING, False, False, b""
-        self.has_played, self.turn = False, index
+        self.has_played, self.generation, self.turn = False, 0, index
         self.restarts: list[float] = []
         self._waited, self._looked = 0.0, time.monotonic()
 
@@ -59,7 +61,9 @@ class Player:
         """Each launch has a new server, so that a late call from the last one is not taken for its."""
         self.server = Server(port_of(self._settings, self.index), self._settings.host, self._inbox)
         self._waited, self._looked = 0.0, time.monotonic()
-        if self._executable is not None and family is not None:
+        if self._executable is None or family is None:
+            print(f"Listening on port {self.server.port}. Press Play in the Unity editor.", file=sys.stderr, flush=True)
+        else:
             extra = self._settings.env_args
             self.launch = Launch(self._executable, self.server.port, self._no_graphics, self._log, extra, family)
 
@@ -108,6 +112,7 @@ class Player:
         if 0 <= (most := settings.restarts_rate_limit_n) <= sum(now - then < period for then in self.restarts):
             raise UnityError(f"{problem} It is not restarted: --restarts-rate-limit-n allows {most} in {period:g} s.")
         self.restarts.append(now)
+        self.generation += 1
 
     def say_goodbye(self) -> None:
         if self.server is not None:

@@ -121,7 +121,7 @@ class Server:
 
 def _free_addresses(host: str | None, port: int) -> tuple[list[str], int]:
     """Tries them first, because gRPC does not say why it cannot listen."""
-    hosts = []
+    hosts: list[str] = []
     for each in _LOOPBACK if host is None else [host.strip("[]")]:
         try:
             with socket.socket(socket.AF_INET6 if ":" in each else socket.AF_INET) as probe:

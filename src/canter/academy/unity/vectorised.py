@@ -28,10 +28,14 @@ def make_unity_vec_env(
     world = UnityWorld(file_name, lockstep=True, **world_kwargs)
     try:
         from canter.academy.vec_env import WorldVecEnv
+        from canter.envs.reshape import VecTransposeImage
         from canter.envs.vec_monitor import VecMonitor  # which loads PyTorch, while the build loads its scene
 
         world.set_parameters(parameters or {})
-        return VecMonitor(WorldVecEnv(world, brain, seed=seed))
+        env = WorldVecEnv(world, brain, seed=seed)
+        # A model would take a small grid with many channels for an image with its channels last.
+        shapes = [each.shape for each in env.brain_spec.observations if each.dtype == "uint8"]
+        return VecMonitor(VecTransposeImage(env, skip=True) if any(s[0] > min(s) for s in shapes) else env)
     except BaseException:
         world.close()
         raise

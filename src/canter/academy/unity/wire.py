@@ -33,7 +33,7 @@ class Fields:
     def __init__(self, data: bytes) -> None:
         found: dict[int, list[Any]] = {}
         at, end = 0, len(data)
-        value: int | bytes
+        value: Any
         while at < end:
             if (tag := data[at]) < 0x80:
                 at += 1

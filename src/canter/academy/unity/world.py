@@ -2,11 +2,9 @@
 
 import dataclasses
 import itertools
-import math
 import os
 import queue
 import random
-import sys
 import time
 import warnings
 from collections.abc import Iterable, Mapping
@@ -16,7 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from canter.academy.records import Actions, BrainSpec, Records
+from canter.academy.actions import checked_answers
+from canter.academy.records import Actions, BrainSpec, Decisions, Records
 from canter.academy.samplers import Sampler
 from canter.academy.settings.schema import EngineSettings, EnvSettings, RunSettings
 from canter.academy.unity import messages
@@ -29,7 +28,6 @@ from canter.academy.unity.player import Player
 from canter.academy.unity.server import Call
 from canter.academy.unity.side_channels import FLOAT_PROPERTIES, FloatPropertiesChannel
 from canter.academy.world import Stat, World
-from canter.envs.faults import is_finite
 from canter.envs.processes import Family, at_end, wait_until
 from canter.experiment.errors import suggestion
 
@@ -71,6 +69,7 @@ class UnityWorld(World):
         self._lost: dict[str, list[int]] = {}
         self._asking: dict[Player, list[Part]] | None = None
         """What the last records were made of. None if the next call must be `reset`."""
+        self._asked: dict[str, Decisions] = {}
         self._next_look = 0.0
 
         executable = None if file_name is None else find_build(file_name)
@@ -87,8 +86,6 @@ class UnityWorld(World):
         except BaseException:
             self.close()
             raise
-        if executable is None:
-            print(f"Listening on port {self.ports[0]}. Press Play in the Unity editor.", file=sys.stderr, flush=True)
 
     @classmethod
     def from_settings(cls, settings: RunSettings, log_folder: str | os.PathLike[str] | None = None) -> "UnityWorld":
@@ -166,21 +163,22 @@ class UnityWorld(World):
             warnings.warn(f"The editor takes a seed only as Play begins, so {seed} is not used.", stacklevel=3)
             return
         self._mail.seed = seed
+        for player in self._players:
+            player.generation = 0
         _stop(connected)
 
     def _written(self, actions: Mapping[str, Actions], asking: dict[Player, list[Part]]) -> dict[Player, Any]:
         """Each player's actions by behavior. Nothing is sent unless all are sound."""
-        for brain in actions.keys() - self._specs.keys():
-            raise ValueError(f"Unity has no brain named {brain}. {suggestion(str(brain), self._specs)}")
         commands: dict[Player, dict[str, bytes]] = {player: {} for player in asking}
-        for brain, spec in self._specs.items():
-            parts = [(player, part) for player, all_ in asking.items() for part in all_ if part.behavior.brain == brain]
-            count = sum(len(part.decisions.ids) for _, part in parts)
-            rows, start = messages.write_actions(*_checked(actions.get(brain, Actions()), spec, count, brain)), 0
-            for player, part in parts:
-                if len(part.decisions.ids):
-                    end = start + len(part.decisions.ids)
-                    commands[player][part.behavior.name], start = part.behavior.write(rows[start:end]), end
+        for brain, (continuous, discrete, texts) in checked_answers(actions, self._asked, self._specs).items():
+            if texts and any(texts):
+                raise UnityError(f"The actions for {brain} have texts, which Unity's protocol cannot carry.")
+            none = np.zeros((len(self._asked[brain].ids), 0), np.int64)
+            rows = messages.write_actions(*(none if each is None else each for each in (continuous, discrete)))
+            for player, parts in asking.items():
+                for behavior, decisions, _ in parts:
+                    if behavior.brain == brain and (count := len(decisions.ids)):
+                        commands[player][behavior.name], rows = behavior.write(rows[:count]), rows[count:]
         return commands
 
     def _gather(self, everyone: bool) -> Records:
@@ -201,7 +199,13 @@ class UnityWorld(World):
         for part in itertools.chain.from_iterable(ready.values()):
             by_brain.setdefault(part.behavior.brain, []).append(part)
         self._asking, lost, self._lost = ready, self._lost, {}
-        return {brain: merged(self._specs[brain], parts, lost.get(brain, ())) for brain, parts in by_brain.items()}
+        records = {brain: merged(self._specs[brain], parts, lost.get(brain, ())) for brain, parts in by_brain.items()}
+        self._asked = {
+            brain: Decisions(asked.ids.copy(), (), asked.rewards, None if asked.masks is None else asked.masks.copy())
+            for brain, (asked, _, _) in records.items()
+            if len(asked.ids)
+        }
+        return records
 
     def _has_enough(self, everyone: bool) -> bool:
         held = [player.is_held for player in self._players]
@@ -232,7 +236,7 @@ class UnityWorld(World):
     def _greet(self, player: Player, output: messages.Output) -> None:
         if (hello := output.hello) is None:
             raise DamagedMessage("it does not begin with the handshake. Is it left over from an earlier run")
-        turn = player.index + len(self._players) * len(player.restarts)
+        turn = player.index + len(self._players) * player.generation
         player.answer(
             messages.welcome(hello, (self._mail.seed + turn) % 2**31, self._settings.num_areas), Stage.GREETED
         )
@@ -241,7 +245,7 @@ class UnityWorld(World):
             raise UnityError(
                 f"{player.name} speaks version {hello.communication_version!r} of the protocol (ML-Agents package "
                 f"{hello.package_version!r}), and canter speaks {messages.COMMUNICATION_VERSION}. The first numbers "
-                "must match, as they do for packages 1.0 to 4.0."
+                "must match."
             )
         player.behaviors = Behaviors(self._specs, next(self._launches), hello.package_version)
         player.behaviors.announce(output.announced)
@@ -305,13 +309,14 @@ def _split_settings(file_name: Any, given: dict[str, Any]) -> tuple[EnvSettings,
         raise TypeError(f"UnityWorld has no setting {name}. {suggestion(name, sorted(ours | engine))}")
     if isinstance(arguments := given.get("env_args") or (), str):
         raise TypeError(f"env_args is a list of arguments, such as {arguments.split()}.")
-    chosen = {name: given[name] for name in ours & given.keys()} | {"env_args": tuple(map(str, arguments))}
+    chosen = {name: given[name] for name in ours & given.keys()}
+    chosen["env_args"] = tuple(map(str, arguments))
     settings = EnvSettings(None if file_name is None else os.fspath(file_name), **chosen)
     drawing = EngineSettings(**{name: given[name] for name in engine & given.keys()})
     for name, least in (("num_envs", 1), ("num_areas", 1), ("worker_id", 0), ("base_port", 0)):
         if getattr(settings, name) < least:
             raise UnityError(f"{name} must be at least {least}, not {getattr(settings, name)}.")
-    if not 0 < settings.timeout_wait <= math.inf:
+    if not settings.timeout_wait > 0:
         raise UnityError(f"timeout_wait must be above 0, not {settings.timeout_wait}.")
     if file_name is None:
         if settings.num_envs > 1 or settings.worker_id:
@@ -320,26 +325,3 @@ def _split_settings(file_name: Any, given: dict[str, Any]) -> tuple[EnvSettings,
         for flag in filter(unused.get, unused):
             warnings.warn(f"{flag} is for a build that canter launches, and does nothing in the editor.", stacklevel=3)
     return settings, drawing
-
-
-def _checked(actions: Actions, spec: BrainSpec, count: int, brain: str) -> tuple[np.ndarray, np.ndarray]:
-    if actions.texts and any(actions.texts):
-        raise ValueError(f"The actions for {brain} have texts, which Unity's protocol cannot carry.")
-    arrays = []
-    for kind, given, width in (
-        ("continuous", actions[0], spec.continuous),
-        ("discrete", actions[1], len(spec.branches)),
-    ):
-        values = np.zeros(0) if given is None else np.asarray(given)
-        if not values.size and not count * width:
-            values = np.zeros((count, width), np.int64)
-        if values.shape != (count, width):
-            found = "none" if given is None else f"shape {list(values.shape)}"
-            raise ValueError(f"{brain} needs {kind} actions of shape {[count, width]}, and was given {found}.")
-        if not is_finite(values):
-            raise ValueError(f"The {kind} actions for {brain} are not all finite numbers.")
-        arrays.append(values)
-    continuous, discrete = arrays[0], arrays[1].astype(np.int64, copy=False)
-    if discrete.size and ((discrete != arrays[1]) | (discrete < 0) | (discrete >= spec.branches)).any():
-        raise ValueError(f"The discrete actions for {brain} must be whole numbers from 0 to below {spec.branches}.")
-    return continuous, discrete

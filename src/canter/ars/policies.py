@@ -10,7 +10,7 @@ from canter.envs.spaces import get_action_dim
 from canter.envs.structure import is_nested
 from canter.nets.extractors import CombinedExtractor, FlattenExtractor
 from canter.nets.layers import create_mlp
-from canter.nets.policies import BasePolicy
+from canter.nets.policies import BasePolicy, masking
 
 
 class ARSPolicy(BasePolicy):
@@ -57,7 +57,7 @@ class ARSPolicy(BasePolicy):
                 state_dict[f"{prefix}action_net.0.{name}"] = state_dict.pop(f"{prefix}action_net.{name}")
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
-    def forward(self, obs: Any, action_masks: Tensor | None = None) -> Tensor:
+    def forward(self, obs: Any, *, action_masks: Tensor | None = None) -> Tensor:
         """The actions for a batch of observations, among those that `action_masks` allows."""
         outputs, space = self.action_net(self.extract_features(obs, self.features_extractor)), self.action_space
         if not isinstance(space, spaces.Discrete):
@@ -65,8 +65,8 @@ class ARSPolicy(BasePolicy):
         best = torch.argmax(outputs if action_masks is None else outputs.masked_fill(~action_masks, -torch.inf), dim=1)
         return best + int(space.start) if space.start else best
 
-    def _predict(self, observation: Any, deterministic: bool = True, action_masks: Tensor | None = None) -> Tensor:
-        return self(observation, *[] if action_masks is None else [action_masks])
+    def _predict(self, observation: Any, deterministic: bool = True, *, action_masks: Tensor | None = None) -> Tensor:
+        return self(observation, **masking(action_masks))
 
 
 class ARSLinearPolicy(ARSPolicy):

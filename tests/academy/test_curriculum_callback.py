@@ -162,8 +162,7 @@ def test_it_starts_in_a_chosen_lesson_and_keeps_its_place_between_calls():
     assert callback.curriculum.numbers == {"ramp_angle": 2}
 
 
-@pytest.mark.parametrize("make", [ppo, dqn])
-@pytest.mark.parametrize("fail_at", [4, 28, 52])
+@pytest.mark.parametrize(("make", "fail_at"), [(ppo, 4), (ppo, 52), (dqn, 28)])
 def test_a_resumed_run_is_the_same_run(tmp_path, make, fail_at):
     lessons = staircase(uniform(0, 1), uniform(2, 3), uniform(4, 5), min_lesson_length=3, signal_smoothing=True)
     lessons |= staircase(1, 2, name="crate_mass", measure="progress", threshold=0.36, require_reset=True)

@@ -27,7 +27,7 @@ def _switch(flag: str, words: str) -> Any:
 def learn(
     context: typer.Context,
     config: Annotated[
-        _Text, typer.Argument(metavar="[CONFIG]", help="An ML-Agents config, flat or with `behaviors:`.")
+        _Text, typer.Argument(metavar="CONFIG", help="An ML-Agents config, flat or with `behaviors:`.")
     ] = None,
     *,
     check: Annotated[bool, _switch("--check", "Print the resolved settings as YAML, and run nothing.")] = False,

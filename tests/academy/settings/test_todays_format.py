@@ -240,6 +240,7 @@ BOMB = "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 
         ("- 1", "key: value"),
         ("#" * 300_000, "too large"),
         ("a: " + "[" * 5000, "nested"),
+        ("behaviors:\n" + "".join(f"  B{n}:\n" for n in range(129)), "over 128 behaviors"),
         (BOMB, "aliases expanded"),
         ("a: &a {b: *a}", "aliases expanded"),
         (b"behaviors:\n  Zo\xeb:", "line 2: .*not UTF-8"),

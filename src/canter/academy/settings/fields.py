@@ -55,9 +55,7 @@ _RANGES = {
 """Any other count is at least 1, and any other number is finite."""
 
 
-@functools.cache
-def field_types(cls: type) -> dict[str, Any]:
-    return typing.get_type_hints(cls)
+field_types: Callable[[type], dict[str, Any]] = functools.cache(typing.get_type_hints)
 
 
 def build(cls: type[T], parent: Item, entries: Block | None = None, *, lenient: bool = False, **ready: Any) -> T:

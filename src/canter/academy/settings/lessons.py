@@ -3,6 +3,7 @@
 import json
 import re
 from pathlib import Path
+from typing import Any
 
 from canter.academy.samplers import SAMPLERS, Constant, Sampler
 from canter.academy.settings.fields import build, choice, convert, field_types, refuse_unknown
@@ -59,7 +60,7 @@ class _LessonReader:
 
     def _criteria(self, block: Item) -> CompletionCriteria:
         entries = block.block()
-        ready = {} if "behavior" in entries or self._brain is None else {"behavior": self._brain}
+        ready: dict[str, Any] = {} if "behavior" in entries or self._brain is None else {"behavior": self._brain}
         criteria = build(CompletionCriteria, block, lenient=True, **ready)
         self.behaviors += [entries["behavior"].holding(criteria.behavior)] if "behavior" in entries else []
         if criteria.measure == "progress":

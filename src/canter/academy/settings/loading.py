@@ -26,6 +26,8 @@ from canter.experiment.yaml_files import read_yaml
 
 Config = str | os.PathLike[str] | Mapping[str, Any]
 
+_MOST_BEHAVIORS = 128
+"""Written out in full, as a run records them, they still fit the size of file that is read."""
 _RUN_BLOCKS = ("env_settings", "engine_settings", "checkpoint_settings", "torch_settings")
 
 
@@ -125,18 +127,25 @@ def _top_level(root: Item) -> Block:
 
 
 def _flat_behaviors(root: Item, given: Flags) -> tuple[BehaviorSettings | None, dict[str, BehaviorSettings]]:
+    _check_count(root)
     default, sections = flat.flat_sections(root, given.items.get("step_unit"))
     resolved = None if default is None else resolve_behavior(given.over_behavior(default))
     return resolved, {name: resolve_behavior(given.over_behavior(item)) for name, item in _by_name(sections).items()}
 
 
 def _behaviors(top: Block, given: Flags) -> tuple[BehaviorSettings | None, dict[str, BehaviorSettings]]:
-    sections = _by_name(top["behaviors"].named() if "behaviors" in top else {})
+    sections = _by_name(_check_count(top["behaviors"]) if "behaviors" in top else {})
     written, default = top.get("default_settings"), None
     if written is not None and written.value is not None:
         default = resolve_behavior(given.over_behavior(written))
         sections = {name: over_defaults(item, written, default) for name, item in sections.items()}
     return default, {name: resolve_behavior(given.over_behavior(item)) for name, item in sections.items()}
+
+
+def _check_count(behaviors: Item) -> Block:
+    if len(sections := behaviors.named()) > _MOST_BEHAVIORS:
+        raise behaviors.error(f"there are over {_MOST_BEHAVIORS} behaviors. Let the default settings serve most.")
+    return sections
 
 
 def _by_name(sections: Block) -> Block:

@@ -79,13 +79,13 @@ class Task(NamedTuple):
 
 
 TASKS = {
-    "continuous": Task(partial(Walk, 2), 20_000),
-    "branches": Task(partial(Walk, 0), 20_000),
-    "hybrid": Task(partial(Walk, 1), 20_000),
-    "memory": Task(partial(Recall, 8), 40_000, {"sequence_length": 16, "memory_size": 32}),
-    "memory-continuous": Task(partial(Recall, 8, True), 40_000, {"sequence_length": 16, "memory_size": 32}),
-    "memory-cut": Task(partial(Recall, 8), 40_000, {"sequence_length": 16, "memory_size": 32}, time_horizon=6),
-    "no-memory": Task(partial(Recall, 8), 40_000),
+    "continuous": Task(partial(Walk, 2), 6_000),
+    "branches": Task(partial(Walk, 0), 6_000),
+    "hybrid": Task(partial(Walk, 1), 6_000),
+    "memory": Task(partial(Recall, 8), 8_000, {"sequence_length": 16, "memory_size": 32}),
+    "memory-continuous": Task(partial(Recall, 8, True), 8_000, {"sequence_length": 16, "memory_size": 32}),
+    "memory-cut": Task(partial(Recall, 8), 8_000, {"sequence_length": 16, "memory_size": 32}, time_horizon=6),
+    "no-memory": Task(partial(Recall, 8), 8_000),
 }
 
 

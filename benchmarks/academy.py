@@ -1,12 +1,13 @@
 """Trains the examples and a PettingZoo game, from the repository's root: python -m benchmarks.academy [TASK...]
 
-Each is a process of the real `canter learn`, timed from its launch. `resume` kills the wall jump in its second lesson and
-resumes it. The exit status is 1 if any misses its score.
+Each is a process of the real `canter learn`, timed from its launch. `resume` kills the wall jump after its first lesson
+and resumes it. The exit status is 1 if any misses its score.
 """
 
 import argparse
 import csv
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -16,7 +17,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import yaml
 
 from canter.academy import random_actions
 from canter.academy.inference import load_decider
@@ -25,13 +25,6 @@ from canter.academy.settings import load_settings
 
 CONFIGS = Path(__file__).parents[1] / "examples" / "academy"
 GAME = "classic/tictactoe-v3"
-GAME_SETTINGS = {
-    "trainer_type": "ppo",
-    "hyperparameters": {"batch_size": 256, "buffer_size": 2048, "learning_rate": 2e-3, "beta": 0.03},
-    "network_settings": {"hidden_units": 64},
-    "max_steps": 100_000,
-    "summary_freq": 20_000,
-}
 
 
 def example(name: str, cls: str) -> list[str]:
@@ -70,12 +63,14 @@ class Task(NamedTuple):
 
 
 WALLS = [*example("wall_jump", "WallJump"), f"--curriculum={CONFIGS / 'wall_jump_curriculum'}"]
-WALL_GOALS = {"SmallWall": 0.7, "BigWall": 0.6}
+WALL_GOALS = {"SmallWall": 0.75, "BigWall": 0.75}
 TASKS = {
     "balls": Task(example("ball_balancer", "BallBalancer"), {"Ball": 90}),
-    "grid": Task(example("grid_world", "GridWorld"), {"Grid": 0.8}),
+    "grid": Task(example("grid_world", "GridWorld"), {"Grid": 0.85}),
     "walls": Task(WALLS, WALL_GOALS),
-    "tictactoe": Task(["game.yaml", f"--env={GAME}", "--num-envs=16"], {"player": 0.6}, against_chance),
+    "tictactoe": Task(
+        [str(CONFIGS / "tictactoe.yaml"), f"--env={GAME}", "--num-envs=16"], {"player": 0.8}, against_chance
+    ),
     "resume": Task(WALLS, WALL_GOALS),
 }
 
@@ -100,10 +95,14 @@ def kill_and_resume(command: list[str], run: Path) -> list[str]:
     return faults + ([] if steps == sorted(set(steps)) else ["the log has doubled rows"])
 
 
+def cpu_seconds() -> float:
+    return os.times().children_user + os.times().children_system
+
+
 def measure(name: str, seed: int, folder: Path) -> bool:
     task, run = TASKS[name], folder / "results" / f"{name}-{seed}"
     command = [sys.executable, "-m", "canter", "learn", *task.arguments, f"--run-id={run.name}", f"--seed={seed}"]
-    began, faults = time.perf_counter(), []
+    began, used, faults = time.perf_counter(), cpu_seconds(), []
     if name == "resume":
         faults = kill_and_resume(command, run)
     else:
@@ -114,7 +113,10 @@ def measure(name: str, seed: int, folder: Path) -> bool:
         last = len(json.loads((CONFIGS / "wall_jump_curriculum" / "BigWall.json").read_text())["thresholds"])
         faults += [f"BigWall ended in lesson {lesson_in(run)} of {last}"] if lesson_in(run) < last else []
     shown = ", ".join(f"{brain} {score:.3g}" for brain, score in scores.items())
-    print(f"| {name} | {seed} | {seconds:.0f} | {shown} | {'; '.join(faults) or 'ok'} |", flush=True)
+    print(
+        f"| {name} | {seed} | {seconds:.0f} | {cpu_seconds() - used:.0f} | {shown} | {'; '.join(faults) or 'ok'} |",
+        flush=True,
+    )
     return not faults
 
 
@@ -123,9 +125,8 @@ def main() -> int:
     parser.add_argument("tasks", nargs="*", help=f"of {', '.join(TASKS)}; all by default")
     parser.add_argument("--seeds", type=int, default=1)
     args = parser.parse_args()
-    print("| Task | Seed | Seconds | Score | |\n|---|--:|--:|---|---|")
+    print("| Task | Seed | Seconds | CPU seconds | Score | |\n|---|--:|--:|--:|---|---|")
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "game.yaml").write_text(yaml.safe_dump({"behaviors": {"player": GAME_SETTINGS}}))
         passed = [measure(name, seed, Path(folder)) for name in args.tasks or TASKS for seed in range(args.seeds)]
     return 0 if all(passed) else 1
 

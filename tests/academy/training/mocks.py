@@ -124,7 +124,7 @@ def taped(monkeypatch, tmp_path):
 def config(brains=("A",), parameters=None, **settings):
     usual = {"trainer_type": "ppo", "hyperparameters": {"batch_size": 2, "buffer_size": 2}}
     usual |= {"max_steps": 100, "summary_freq": 20}
-    return {"behaviors": {name: usual | settings for name in brains}, "environment_parameters": parameters or {}}
+    return {"behaviors": {name: {**usual, **settings} for name in brains}, "environment_parameters": parameters or {}}
 
 
 def lessons(*thresholds, **criteria):

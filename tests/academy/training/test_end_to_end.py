@@ -11,6 +11,7 @@ import yaml
 
 from canter import PPO, SAC
 from canter.academy import Academy, Agent, LearningBrain, learn
+from canter.academy.training import keeper
 from tests.academy.training.mocks import column, status_in
 
 NETWORK = {"hidden_units": 8, "num_layers": 1}
@@ -52,7 +53,9 @@ class Sealed(Guessing):
     runs_user_code = False
 
 
-def test_two_algorithms_learn_at_once_and_a_seed_gives_the_same_run(tmp_path):
+def test_two_algorithms_learn_at_once_and_a_seed_gives_the_same_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(keeper, "INTERVAL", 0.3)  # so that each run is saved at other moments
+    monkeypatch.setattr(keeper, "SHARE", 1)
     usual = {"network_settings": NETWORK, "max_steps": 800, "summary_freq": 200}
     settings = {"behaviors": {"A": ON_POLICY | usual, "B": OFF_POLICY | usual | {"threaded": True}}}
     first, same, other = (

@@ -21,7 +21,7 @@ RUN_SPEED, PUSH_SPEED, JUMP_SPEED, GRAVITY = 4.0, 2.5, 9.0, 25.0
 
 
 class Jumper(Agent):
-    """Each episode has a small or a big wall, and the brain for it. 
+    """Each episode has a small or a big wall, and the brain for it.
 
     The way to the goal is worth 0.5 and the goal 0.5 more, and each second costs 0.05.
     Places are those of left edges, and heights those of undersides.

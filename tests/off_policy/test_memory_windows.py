@@ -23,7 +23,7 @@ def remembering(env=None, network=None, **options):
     defaults = dict(buffer_size=60, learning_starts=8, batch_size=8, seed=0, backend="eager", device="cpu")
     defaults["replay_buffer_kwargs"] = {"sequence_length": 4}
     network = {"hidden_units": 8, "memory_size": 4} if network is None else network
-    return SAC("MLAgentsPolicy", env or drifts(VECTOR, PUSH), policy_kwargs=network, **defaults | options)
+    return SAC(MLAgentsSACPolicy, env or drifts(VECTOR, PUSH), policy_kwargs=network, **defaults | options)
 
 
 def numbered(steps, **options):

@@ -165,7 +165,7 @@ class MLAgentsSACPolicy(BaseSACPolicy):
     ) -> None:
         if use_sde:
             raise ValueError("ML-Agents' networks explore with independent Gaussians, so use_sde must be False.")
-        body: tuple[Any, ...] = [], nn.SiLU, Encoder, network, True
+        body: tuple[list[int], Any, Any, Any, bool] = [], nn.SiLU, Encoder, network, True
         super().__init__(
             observation_space, action_space, *body, optimizer_class, optimizer_kwargs, n_critics, False, False
         )

@@ -36,7 +36,6 @@ class SAC(BaseSAC):
         "MlpPolicy": MlpPolicy,
         "CnnPolicy": CnnPolicy,
         "MultiInputPolicy": MultiInputPolicy,
-        "MLAgentsPolicy": MLAgentsSACPolicy,
     }
     coefficients = ("reward_strength",)
     _assigned_options = (*BaseSAC._assigned_options, "reward_strength", "branch_entropy_share")

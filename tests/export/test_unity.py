@@ -15,6 +15,7 @@ from canter.common.vec_env import VecNormalize
 from canter.export import ExportError
 from canter.export.unity import export_unity
 from canter.nets.mlagents import MLAgentsPolicy, MLAgentsRecurrentPolicy
+from canter.sac.mlagents import MLAgentsSACPolicy
 from tests.export.test_export import IMAGE, TORQUES, VECTOR, Sampling, batch, build
 
 onnx = pytest.importorskip("onnx")
@@ -111,7 +112,7 @@ def test_a_file_has_the_inputs_outputs_and_constants_of_one_from_ml_agents(path)
     [
         lambda: brain(log_std_init=0.7),
         lambda: build("A2C", actions=HYBRID, policy_kwargs={"log_std_init": -1}),
-        lambda: SAC("MLAgentsPolicy", Sampling(VECTOR, HYBRID), buffer_size=10, seed=0, backend="eager"),
+        lambda: SAC(MLAgentsSACPolicy, Sampling(VECTOR, HYBRID), buffer_size=10, seed=0, backend="eager"),
     ],
     ids=["mlagents", "a2c", "sac"],
 )

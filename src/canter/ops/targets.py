@@ -62,9 +62,9 @@ def follow(network: nn.Module, target: nn.Module, tau: Tensor) -> None:
     """One Polyak step of a target network. Batch normalisation's statistics are averages already, and are copied."""
     if replay.is_recording():
         polyak_update(network.parameters(), target.parameters(), tau)
-    elif targets := list(target.parameters()):  # the same bits, sooner
+    elif targets := tuple(target.parameters()):  # the same bits, sooner
         with torch.no_grad():
-            torch._foreach_lerp_(targets, list(network.parameters()), float(tau))
+            torch._foreach_lerp_(targets, tuple(network.parameters()), float(tau))
     if not may_have_buffers(network):
         return
     with torch.no_grad():

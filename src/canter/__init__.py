@@ -8,7 +8,7 @@ from canter.legacy import guide_module, submodule
 from canter.version import __version__
 
 __all__ = ["A2C", "DDPG", "DQN", "PPO", "QRDQN", "SAC", "TD3", "TQC", "CrossQ", "Rainbow"]
-__all__ += ["ARS", "TRPO", "MaskablePPO", "RecurrentPPO"]
+__all__ += ["ARS", "TRPO", "MaskablePPO", "RecurrentPPO", "TD3BC"]
 __all__ += ["BadLossError", "BadStepError", "HerReplayBuffer", "ReplayError", "__version__", "get_system_info"]
 
 if TYPE_CHECKING:
@@ -29,12 +29,13 @@ if TYPE_CHECKING:
     from canter.sac import SAC
     from canter.store.system import get_system_info
     from canter.td3 import TD3
+    from canter.td3_bc import TD3BC
     from canter.tqc import TQC
     from canter.trpo import TRPO
 else:
     # Imported on first use: PyTorch takes seconds to load, and `canter --help` has no need of it.
     _HOMES = {name: name.lower() for name in __all__} | {"HerReplayBuffer": "her"}
-    _HOMES |= {"MaskablePPO": "ppo_mask", "RecurrentPPO": "ppo_recurrent"}
+    _HOMES |= {"MaskablePPO": "ppo_mask", "RecurrentPPO": "ppo_recurrent", "TD3BC": "td3_bc"}
     _HOMES |= {"ReplayError": "replay", "get_system_info": "store.system"}
     _HOMES |= {"BadLossError": "ops.gradients", "BadStepError": "envs.faults"}
 

@@ -1,12 +1,12 @@
 """Checking the actions that answer a world's decisions, and drawing some at random."""
 
-import itertools
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from canter.academy.records import Actions, BrainSpec, Decisions
+from canter.envs.brain_spec import branch_starts as branch_starts
 from canter.experiment.errors import RunError, described, shown, suggestion
 
 _LARGEST = 1 + 1e-5
@@ -112,11 +112,6 @@ def _options(table: np.ndarray, decisions: Decisions, branches: tuple[int, ...],
         if np.count_nonzero(allowed) != allowed.size:
             raise refuse(allowed, "which its mask forbids")
     return options
-
-
-def branch_starts(branches: tuple[int, ...]) -> list[int]:
-    """Where each branch begins in a mask."""
-    return [0, *itertools.accumulate(branches[:-1])]
 
 
 def random_actions(spec: BrainSpec, decisions: Decisions, rng: np.random.Generator | None = None) -> Actions:

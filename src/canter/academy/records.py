@@ -1,76 +1,12 @@
 """What a world and its brains tell each other. Every array has a row for each agent."""
 
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from gymnasium import spaces
 
-
-@dataclass(frozen=True)
-class ObservationSpec:
-    """One sensor.
-
-    :param shape: one axis is a vector, two a list of entities padded with rows of zeros, and three an image,
-        `[channel, height, width]`.
-    :param dtype: "uint8" is for images alone, where 255 stands for 1.0.
-    :param is_goal: whether it says what the agent is to do, and not how the world is.
-    """
-
-    shape: tuple[int, ...]
-    name: str = ""
-    dtype: Literal["float32", "uint8"] = "float32"
-    is_goal: bool = False
-
-    @property
-    def space(self) -> spaces.Box:
-        if self.dtype == "uint8":
-            return spaces.Box(0, 255, self.shape, np.uint8)
-        return spaces.Box(-np.inf, np.inf, self.shape, np.float32)
-
-
-@dataclass(frozen=True)
-class BrainSpec:
-    """What the agents of one brain see and do.
-
-    :param continuous: how many numbers an action has, each from -1 to 1.
-    :param branches: how many options each of its discrete choices has.
-    :param channels_last: whether the game feeds an ONNX file `[height, width, channel]` images. Records never do.
-    """
-
-    observations: tuple[ObservationSpec, ...]
-    continuous: int = 0
-    branches: tuple[int, ...] = ()
-    channels_last: bool = False
-
-    @property
-    def observation_space(self) -> spaces.Space:
-        """The one sensor's Box, or a Tuple of several."""
-        return _one_or_tuple([each.space for each in self.observations])
-
-    @property
-    def action_space(self) -> spaces.Space:
-        """A Box, a MultiDiscrete, or a Tuple of the two."""
-        parts: list[spaces.Space] = [spaces.Box(-1, 1, (self.continuous,), np.float32)] if self.continuous else []
-        return _one_or_tuple([*parts, spaces.MultiDiscrete(list(self.branches))] if self.branches else parts)
-
-    def as_observation(self, sensors: tuple[np.ndarray, ...]) -> Any:
-        """A record's arrays, as a model with `observation_space` takes them."""
-        return sensors[0] if len(sensors) == 1 else sensors
-
-
-def _one_or_tuple(parts: list[spaces.Space]) -> spaces.Space:
-    return parts[0] if len(parts) == 1 else spaces.Tuple(parts)
-
-
-class Actions(NamedTuple):
-    """One for each row of the `Decisions` that they answer. A kind that the brain lacks is None."""
-
-    continuous: np.ndarray | None = None
-    """float32 `[agent, continuous]`."""
-    discrete: np.ndarray | None = None
-    """int64 `[agent, branch]`."""
-    texts: tuple[str, ...] | None = None
+from canter.envs.brain_spec import Actions as Actions
+from canter.envs.brain_spec import BrainSpec as BrainSpec
+from canter.envs.brain_spec import ObservationSpec as ObservationSpec
 
 
 class Decisions(NamedTuple):

@@ -3,17 +3,12 @@
 import contextlib
 import difflib
 import re
-import reprlib
 import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-
-class RunError(ValueError):
-    """A run cannot be made or opened as asked. The message is all that the user needs to see."""
-
-    path: tuple[Any, ...] = ()
-    """The keys that lead to the value at fault, from which its line in a file is found."""
+from canter.errors import RunError as RunError
+from canter.errors import shown as shown
 
 
 @contextlib.contextmanager
@@ -48,13 +43,6 @@ def suggestion(word: str, names: Iterable[str]) -> str:
     names = list(names)
     match = nearest(word, names)
     return f"Did you mean {match}?" if match else f"Choose from {', '.join(names)}."
-
-
-def shown(value: Any) -> str:
-    """`repr`, kept short: a few lines of YAML can stand for a billion values."""
-    brief = reprlib.Repr()
-    brief.maxstring, brief.maxlevel = 80, 2
-    return brief.repr(value)
 
 
 def described(error: BaseException) -> str:

@@ -8,11 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from canter.academy.unity import UnityError, messages, wire
-from canter.academy.unity.agent_lists import AgentReader
+from canter.academy.unity import UnityError
 from canter.academy.unity.behaviors import Behaviors
 from canter.academy.unity.errors import DamagedMessage
-from canter.academy.unity.messages import ActionLayout
+from canter.envs.unity_protocol import messages, wire
+from canter.envs.unity_protocol.agent_lists import AgentReader
+from canter.envs.unity_protocol.messages import ActionLayout
 from tests.stand_in.player import _report, floats, png
 from tests.stand_in.scenes import Tour
 from tests.stand_in.schema import proto

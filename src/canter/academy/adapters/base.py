@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from canter.academy.actions import checked_answers
-from canter.academy.adapters.translation import Translator
 from canter.academy.parameters import Parameters, hand_over
 from canter.academy.records import BrainRecord, BrainSpec, Decisions, Endings, Records, no_decisions, no_endings
 from canter.academy.samplers import Sampler
 from canter.academy.subclassing import LARGEST_REWARD, finite_number, whole_number
 from canter.academy.world import World
+from canter.envs.translation import Translator
 from canter.experiment.errors import RunError
 
 
@@ -29,6 +29,7 @@ class Seat(NamedTuple):
     team: int
     translator: Translator
     label: str
+    group: int = 0
 
 
 class _Row(NamedTuple):
@@ -138,13 +139,14 @@ class Adapter(World):
         for brain, silent in self._silent.items():
             decisions, endings, _ = silent
             if rows := self._deciding.get(brain):
-                ids, observations, rewards, teams = _columns(rows)
+                ids, observations, rewards, teams, groups = _columns(rows)
                 masks = _masks(rows, sum(self._specs[brain].branches))
-                decisions = Decisions(ids, observations, rewards, masks, teams)
+                decisions = Decisions(ids, observations, rewards, masks, teams, groups)
                 self._asked[brain] = Decisions(ids.copy(), (), rewards, None if masks is None else masks.copy())
             if rows := self._ending.get(brain):
-                ids, observations, rewards, teams = _columns(rows)
-                endings = Endings(ids, observations, rewards, np.array([row.truncated for row in rows], bool), teams)
+                ids, observations, rewards, teams, groups = _columns(rows)
+                truncated = np.array([row.truncated for row in rows], bool)
+                endings = Endings(ids, observations, rewards, truncated, teams, groups)
             records[brain] = BrainRecord(decisions, endings, tuple(self._lost.get(brain, ())))
         self._askers, self._deciding, self._ending, self._lost = self._deciding, {}, {}, {}
         self._obstacle = None
@@ -157,14 +159,15 @@ def checked_reward(reward: Any, who: str) -> float:
     return finite_number(reward, f"The reward of {who}")
 
 
-def _columns(rows: list[_Row]) -> tuple[np.ndarray, tuple[np.ndarray, ...], np.ndarray, np.ndarray | None]:
+def _columns(rows: list[_Row]) -> tuple[np.ndarray, tuple[np.ndarray, ...], np.ndarray, Any, Any]:
     seats, sensors, rewards, _, _ = zip(*rows)
-    teams = [seat.team for seat in seats]
+    teams, groups = [seat.team for seat in seats], [seat.group for seat in seats]
     return (
         np.array([seat.id for seat in seats], np.int64),
         tuple(map(np.array, zip(*sensors))),
         np.array(rewards, np.float32),
         np.array(teams, np.int64) if any(teams) else None,
+        np.array(groups, np.int64) if any(groups) else None,
     )
 
 

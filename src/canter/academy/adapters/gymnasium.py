@@ -8,9 +8,9 @@ from typing import Any
 import gymnasium as gym
 
 from canter.academy.adapters.base import Adapter, Seat
-from canter.academy.adapters.translation import SMALLEST_IMAGE, Translator
 from canter.academy.subclassing import whole_number
 from canter.envs.masks import EXPECTED_METHOD_NAME
+from canter.envs.translation import SMALLEST_IMAGE, Translator
 from canter.experiment.environments import bare_id, resolve_env
 from canter.experiment.errors import RunError, shown
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from canter.academy.adapters.base import Adapter, Seat, checked_reward
-from canter.academy.adapters.translation import SMALLEST_IMAGE, Translator
 from canter.academy.subclassing import whole_number
+from canter.envs.translation import SMALLEST_IMAGE, Translator
 from canter.experiment.errors import RunError, shown, suggestion
 
 _MOST_IDLE_TURNS = 10_000
@@ -20,6 +20,8 @@ class PettingZooWorld(Adapter):
         By default "archer_0" and "archer_1" share "archer", if their spaces let them.
     :param teams: the number of each agent's team, in the same forms. By default each player of a turn-based game is
         a team, and otherwise those whose names differ only in a number are one.
+    :param groups: the number of each agent's group, in the same forms, or 0 for none. MA-POCA has the agents of a group
+        learn from each other's rewards. By default each team is a group, unless each player is a team.
     :param smallest_image: the height and width below which an array is flattened, and is not a camera.
     """
 
@@ -29,6 +31,7 @@ class PettingZooWorld(Adapter):
         *,
         brains: str | Mapping[Any, str] | Callable[[Any], str] | None = None,
         teams: int | Mapping[Any, int] | Callable[[Any], int] | None = None,
+        groups: int | Mapping[Any, int] | Callable[[Any], int] | None = None,
         smallest_image: int = SMALLEST_IMAGE,
     ) -> None:
         env = env() if callable(env) else env
@@ -39,6 +42,7 @@ class PettingZooWorld(Adapter):
         self.is_turn_based = callable(getattr(type(env), "agent_iter", None))
         self._has_rivals = self.is_turn_based and not getattr(env, "metadata", {}).get("is_parallelizable")
         self._brains, self._teams, self._smallest_image = brains, teams, smallest_image
+        self._groups = groups
         self._seats: dict[Any, Seat] = {}
         self._sides: dict[Any, int] = {}
         self._next_id = 0
@@ -49,7 +53,7 @@ class PettingZooWorld(Adapter):
         self._departed: dict[Any, Any] = {}
         """The last observation of each that has left this episode."""
         possible = list(getattr(env, "possible_agents", ()))
-        for option, given in ("brains", brains), ("teams", teams):
+        for option, given in ("brains", brains), ("teams", teams), ("groups", groups):
             for agent in given if isinstance(given, Mapping) and possible else ():
                 if agent not in possible:
                     advice = suggestion(str(agent), map(str, possible))
@@ -80,7 +84,13 @@ class PettingZooWorld(Adapter):
         team = _chosen(self._teams, agent)
         if team is None:
             team = self._sides.setdefault(agent if self._has_rivals else kind, len(self._sides))
-        seat = Seat(agent, self._next_id, brain, whole_number(team, f"The team of {agent}"), translator, str(agent))
+        team = whole_number(team, f"The team of {agent}")
+        if self._groups is None:
+            group = 0 if self._has_rivals and self._teams is None else team + 1
+        else:
+            group = _chosen(self._groups, agent)
+            group = 0 if group is None else whole_number(group, f"The group of {agent}")
+        seat = Seat(agent, self._next_id, brain, team, translator, str(agent), group)
         self._seats[agent] = seat
         self._next_id += 1
         return seat

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from canter.academy.records import BrainRecord, BrainSpec, Decisions, Endings
-from canter.academy.unity import messages
-from canter.academy.unity.agent_lists import AgentReader, Rows
 from canter.academy.unity.errors import DamagedMessage, UnityError
+from canter.envs.unity_protocol import messages
+from canter.envs.unity_protocol.agent_lists import AgentReader, Rows
 
 Columns = TypeVar("Columns", Decisions, Endings)
 _ID_BITS = 32

@@ -1,14 +1,7 @@
 """What can go wrong between canter and Unity."""
 
-from canter.experiment.errors import RunError
-
-
-class UnityError(RunError):
-    """A Unity player cannot be found, reached or understood."""
-
-
-class DamagedMessage(UnityError):
-    """Bytes that are not the message that they should be."""
+from canter.envs.unity_protocol.errors import DamagedMessage as DamagedMessage
+from canter.envs.unity_protocol.errors import UnityError as UnityError
 
 
 class PlayerStopped(UnityError):

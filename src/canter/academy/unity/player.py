@@ -7,13 +7,14 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from canter.academy.settings.schema import EnvSettings
-from canter.academy.unity import explanations, messages
+from canter.academy.unity import explanations
 from canter.academy.unity.behaviors import Behaviors
 from canter.academy.unity.builds import Launch
 from canter.academy.unity.errors import UnityError
 from canter.academy.unity.explanations import Stage
 from canter.academy.unity.server import Call, Server
 from canter.envs.processes import Family
+from canter.envs.unity_protocol import messages
 
 EDITOR_PORT = 5004
 _LONGEST_TICK_S = 1.0

@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from canter.academy.unity.errors import UnityError
-from canter.academy.unity.messages import GOODBYE
+from canter.envs.unity_protocol.messages import GOODBYE
 from canter.experiment.errors import described
 from canter.log.optional import require
 

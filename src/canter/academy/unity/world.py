@@ -18,7 +18,6 @@ from canter.academy.actions import checked_answers
 from canter.academy.records import Actions, BrainSpec, Decisions, Records
 from canter.academy.samplers import Sampler
 from canter.academy.settings.schema import EngineSettings, EnvSettings, RunSettings
-from canter.academy.unity import messages
 from canter.academy.unity.behaviors import Behaviors, Part, merged
 from canter.academy.unity.builds import find_build
 from canter.academy.unity.errors import DamagedMessage, PlayerStopped, UnityError
@@ -29,6 +28,7 @@ from canter.academy.unity.server import Call
 from canter.academy.unity.side_channels import FLOAT_PROPERTIES, FloatPropertiesChannel
 from canter.academy.world import Stat, World
 from canter.envs.processes import Family, at_end, wait_until
+from canter.envs.unity_protocol import messages
 from canter.experiment.errors import suggestion
 
 _TICK_S = 0.05

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from canter.academy.unity.errors import DamagedMessage
+from canter.envs.unity_protocol.errors import DamagedMessage
 from canter.log.optional import require
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from canter.academy.records import ObservationSpec
-from canter.academy.unity.errors import DamagedMessage
-from canter.academy.unity.images import PngReader, png_layout
-from canter.academy.unity.wire import Fields
+from canter.envs.brain_spec import ObservationSpec
+from canter.envs.unity_protocol.errors import DamagedMessage
+from canter.envs.unity_protocol.images import PngReader, png_layout
+from canter.envs.unity_protocol.wire import Fields
 
 MOST_VALUES = 1 << 26
 """In one observation."""

@@ -4,7 +4,7 @@ import struct
 from functools import lru_cache
 from typing import Any
 
-from canter.academy.unity.errors import DamagedMessage
+from canter.envs.unity_protocol.errors import DamagedMessage
 
 VARINT, FIXED64, SIZED, FIXED32 = 0, 1, 2, 5
 _WIDTHS = {FIXED64: 8, FIXED32: 4}

@@ -1,18 +1,17 @@
 """Between one agent's Gymnasium spaces and a brain's sensors, actions and masks."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
-from canter.academy.actions import branch_starts
-from canter.academy.records import Actions, BrainSpec, ObservationSpec
+from canter.envs.brain_spec import Actions, BrainSpec, ObservationSpec, branch_starts
 from canter.envs.masks import option_counts
 from canter.envs.spaces import ARRAY_SPACES
-from canter.envs.structure import Path, children, describe, is_nested, leaf_at, leaves, nest
-from canter.experiment.errors import RunError, shown
+from canter.envs.structure import Path, children, describe, is_nested, leaf_at, leaves, nest, stack
+from canter.errors import RunError, shown
 
 MASK = "action_mask"
 SMALLEST_IMAGE = 20
@@ -110,6 +109,55 @@ class Translator:
             branch += size
         return nest(self.action_space, parts) if self._is_nested else parts[0]
 
+    # Whole episodes, with a row for each step
+
+    def sensor_rows(self, observations: Any) -> list[np.ndarray]:
+        """What `sensors` gives for each of a batch of observations."""
+        columns = []
+        for sensor in self._sensors:
+            values = np.asarray(leaf_at(observations, sensor.path))
+            if sensor.axes:
+                turned = values.transpose(0, *(axis + 1 for axis in sensor.axes))
+                columns.append(np.ascontiguousarray(turned.reshape(-1, *sensor.spec.shape), sensor.spec.dtype))
+            else:
+                columns.append(np.array([_numbers(value, sensor, "a step") for value in values]))
+        return columns
+
+    def observation_rows(self, sensors: Sequence[np.ndarray], masks: np.ndarray | None) -> Any:
+        """The inverse of `sensor_rows`."""
+        parts = {sensor.path: _restored(values, sensor) for sensor, values in zip(self._sensors, sensors)}
+        rows, found = len(sensors[0]), []
+        for path, leaf in leaves(self.observation_space):
+            if path not in parts:
+                shape = (rows, *(leaf.shape or ()))
+                if path != (MASK,) or math.prod(shape) != rows * sum(self.spec.branches):
+                    raise RunError(f"{describe(path)} cannot be made from a brain's masks.")
+                parts[path] = np.ones(shape, leaf.dtype) if masks is None else masks.reshape(shape)
+            found.append(parts[path])
+        return nest(self.observation_space, found)
+
+    def action_rows(self, actions: Actions) -> Any:
+        """What `action` gives for each row."""
+        count = len(actions.discrete if actions.continuous is None else actions.continuous)  # type: ignore[arg-type]
+        return stack(self.action_space, [self.action(actions, row) for row in range(count)])
+
+    def brain_actions(self, actions: Any) -> Actions:
+        """The inverse of `action_rows`. A number past a bound, which the environment would clip, is clipped."""
+        numbers, choices = [], []
+        for (path, leaf), bounds in zip(_usable(self.action_space, "action"), self._bounds):
+            values = np.asarray(leaf_at(actions, path))
+            if bounds is None:
+                choices.append((values - getattr(leaf, "start", 0)).reshape(len(values), -1))
+                continue
+            scaled = (values.clip(leaf.low, leaf.high) - bounds[0]) / np.where(bounds[1] > 0, bounds[1], 1)
+            if np.abs(scaled).max() > 1 + 1e-6:
+                raise RunError(f"{describe(path, 'action')} has no bounds, and values past a brain's reach of 1.")
+            numbers.append(scaled.reshape(len(values), -1))
+        return Actions(
+            np.concatenate(numbers, axis=1).astype(np.float32) if numbers else None,
+            np.concatenate(choices, axis=1).astype(np.int64) if choices else None,
+        )
+
 
 def _usable(space: Any, root: str) -> list[tuple[Path, Any]]:
     for path, leaf in leaves(space):
@@ -179,6 +227,19 @@ def _numbers(value: np.ndarray, sensor: _Sensor, who: str) -> np.ndarray:
         code[offset + int(option) - start] = 1
         offset += count
     return code
+
+
+def _restored(values: np.ndarray, sensor: _Sensor) -> np.ndarray:
+    path, leaf, _, axes, scale = sensor
+    if axes:
+        turned = values.reshape(-1, *(leaf.shape[axis] for axis in axes))
+        return turned.transpose(0, *(np.argsort(axes) + 1))
+    if not isinstance(leaf, (spaces.Discrete, spaces.MultiDiscrete)):
+        return (values if scale == 1 else np.rint(values / scale)).reshape(-1, *leaf.shape)
+    codes = np.split(values, branch_starts(tuple(option_counts(leaf)))[1:], axis=1)
+    if not all(((code == 1).sum(1) == 1).all() and ((code != 0).sum(1) == 1).all() for code in codes):
+        raise RunError(f"{describe(path)} is {leaf}, and the sensor in its place is not one-hot.")
+    return np.stack([code.argmax(1) for code in codes], axis=1).reshape(-1, *leaf.shape) + leaf.start
 
 
 def _flat_mask(given: Any, space: Any) -> np.ndarray:

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from canter.academy.unity import wire
-from canter.academy.unity.errors import DamagedMessage
-from canter.academy.unity.wire import Fields
+from canter.envs.unity_protocol import wire
+from canter.envs.unity_protocol.errors import DamagedMessage
+from canter.envs.unity_protocol.wire import Fields
 
 COMMUNICATION_VERSION = "1.5.0"
 MOST_ACTIONS = 1 << 16

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from canter.academy.records import BrainSpec
-from canter.academy.unity import wire
-from canter.academy.unity.errors import DamagedMessage, UnityError
-from canter.academy.unity.messages import ActionLayout
-from canter.academy.unity.sensors import Sensor, has_channels_last, read_observation
-from canter.academy.unity.wire import Fields
+from canter.envs.brain_spec import BrainSpec
 from canter.envs.faults import is_finite
+from canter.envs.unity_protocol import wire
+from canter.envs.unity_protocol.errors import DamagedMessage, UnityError
+from canter.envs.unity_protocol.messages import ActionLayout
+from canter.envs.unity_protocol.sensors import Sensor, has_channels_last, read_observation
+from canter.envs.unity_protocol.wire import Fields
 
 _OBSERVATIONS = 13
 _ZERO = bytes(4)

@@ -1,0 +1,204 @@
+"""Recording a model or a function in a Gymnasium environment or a VecEnv."""
+
+import contextlib
+import copy
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from canter.data.tally import Tally
+from canter.demonstrations.dataset import Demonstrations
+from canter.demonstrations.episodes import Episode
+from canter.demonstrations.errors import DemonstrationError
+from canter.envs.adapt import as_vec_env
+from canter.envs.drivers import Claim
+from canter.envs.lookup import is_kind, vec_layers
+from canter.envs.masks import is_masking_supported, mask_size, read_masks
+from canter.envs.normalize import VecNormalize
+from canter.envs.reshape import VecTransposeImage
+from canter.envs.structure import map_space, stack, unstack
+
+
+class Take:
+    """An episode that is being recorded."""
+
+    def __init__(self) -> None:
+        self.observations: list[Any] = []
+        self.actions: list[Any] = []
+        self.rewards: list[float] = []
+        self.masks: list[np.ndarray | None] = []
+
+    def add(self, observation: Any, action: Any, reward: float, mask: np.ndarray | None) -> None:
+        self.observations.append(observation)
+        self.actions.append(action)
+        self.masks.append(mask)
+        self.rewards.append(reward)
+
+    def finished(self, last: Any, terminated: bool, seen: spaces.Space, done: spaces.Space) -> Episode:
+        """:param seen: the observation space, and `done` the action space."""
+
+        def rows(space: spaces.Space, values: list[Any]) -> Any:
+            return map_space(lambda _, *parts: np.array(parts), space, *values)
+
+        masks = None
+        if any(mask is not None and not mask.all() for mask in self.masks):
+            masks = np.array([np.ones(mask_size(done), bool) if mask is None else mask for mask in self.masks])
+        observations = rows(seen, [*self.observations, last])
+        return Episode(observations, rows(done, self.actions), np.array(self.rewards), terminated, masks)
+
+
+def check_amounts(n_episodes: int | None, max_steps: int | None) -> None:
+    for name, value in (("n_episodes", n_episodes), ("max_steps", max_steps)):
+        if value is not None and (isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1):
+            raise DemonstrationError(f"{name} must be a whole number of at least 1, not {value!r}.")
+
+
+@contextlib.contextmanager
+def keeping(episodes: list[Episode]) -> Iterator[None]:
+    """Ctrl-C, or a window that is closed, ends the block. It goes further only if there is nothing to keep."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        if not episodes:
+            raise
+        warnings.warn(f"The recording was stopped. Finished episodes are kept: {len(episodes)}.", stacklevel=4)
+
+
+def record(
+    actor: Any,
+    env: Any,
+    n_episodes: int | None = 10,
+    *,
+    deterministic: bool = True,
+    seed: int | None = None,
+    max_steps: int | None = None,
+    on_episode: Callable[[Episode], Any] | None = None,
+) -> Demonstrations:
+    """Plays whole episodes and returns them. Ctrl-C returns those that are finished.
+
+    :param actor: a model or policy, a `Keyboard`, or a function from one observation to its action.
+    :param env: a Gymnasium id, environment or vector environment, or a VecEnv. Under a `VecNormalize`, which is held
+        still, the actor sees scaled observations and the raw ones are stored. Without one, a model's own is applied.
+    :param n_episodes: shared out among the environments beforehand. None goes on until it is stopped.
+    :param deterministic: for a model, take the likeliest action.
+    :param max_steps: stop after so many steps in all. The episodes then under way are kept, as truncated.
+    :param on_episode: called with each episode as it ends.
+    """
+    check_amounts(n_episodes, max_steps)
+    if not (hasattr(actor, "predict") or callable(actor)):
+        raise TypeError(f"A demonstrator is a model, a Keyboard or a function of an observation, not {actor!r}.")
+    episodes: list[Episode] = []
+    with contextlib.ExitStack() as opened:
+        if hasattr(actor, "attached"):
+            env = opened.enter_context(actor.attached(env))
+        vec_env = as_vec_env(env, monitor_wrapper=False)
+        if vec_env is not env and isinstance(vec_env, VecTransposeImage):
+            vec_env = vec_env.venv
+        if isinstance(env, str):
+            opened.callback(vec_env.close)
+        raw = _RawView(vec_env, actor)
+        if seed is not None:
+            vec_env.seed(seed)
+        Claim(vec_env)
+        with keeping(episodes):
+            for episode in _play(actor, raw, n_episodes, max_steps, deterministic):
+                episodes.append(episode)
+                if on_episode is not None:
+                    on_episode(episode)
+    layout: Any = "brain" if raw.is_a_brains else "gymnasium"
+    return Demonstrations(raw.observation_space, vec_env.action_space, episodes, name="the recording", layout=layout)
+
+
+class _RawView:
+    """The VecEnv under a `VecNormalize`, whose statistics are applied for the actor alone and never change."""
+
+    def __init__(self, env: Any, actor: Any) -> None:
+        self.env, layers = env, vec_layers(env)
+        self.observation_space = env.observation_space
+        self._normalizer: Any = None
+        places = [index for index, layer in enumerate(layers) if is_kind(layer, VecNormalize)]
+        if places:
+            if len(places) > 1 or not all(is_kind(layer, VecTransposeImage) for layer in layers[: places[0]]):
+                raise DemonstrationError(
+                    "Raw observations cannot be had from under this environment's wrappers. Make its VecNormalize "
+                    "the outermost one, and the only one."
+                )
+            self._normalizer = layers[places[0]]
+            self.env = self._normalizer.venv
+            self.observation_space = self.env.observation_space
+        elif hasattr(actor, "get_vec_normalize_env"):
+            self._normalizer = actor.get_vec_normalize_env()
+        spec = getattr(layers[-1], "brain_spec", None)
+        self.is_a_brains = spec is not None and spec.observation_space == self.observation_space
+
+    def scaled(self, observations: Any) -> Any:
+        """A copy, which the actor may change."""
+        copied = copy.deepcopy(observations)
+        return copied if self._normalizer is None else self._normalizer.normalize_obs(copied)
+
+
+def _play(
+    actor: Any, view: _RawView, n_episodes: int | None, max_steps: int | None, deterministic: bool
+) -> Iterator[Episode]:
+    env = view.env
+    count, seen, done = env.num_envs, env.observation_space, env.action_space
+    tally = Tally(count, 2**62 if n_episodes is None else n_episodes, monitored=False)
+    takes, steps_left = [Take() for _ in range(count)], max_steps or 2**62
+    observations, states, starts = copy.deepcopy(env.reset()), None, np.ones(count, bool)
+    is_masked = bool(getattr(actor, "use_masking", False))
+    has_masks = is_masked or (mask_size(done) > 0 and _tells_masks(env))
+    step: dict[str, Any] = {}
+    while steps_left and (waiting := tally.waiting()):
+        masks = read_masks(env, step) if has_masks else None
+        given = view.scaled(observations)
+        if hasattr(actor, "predict"):
+            more = {"action_masks": masks} if is_masked else {}
+            actions, states = actor.predict(given, states, starts, deterministic=deterministic, **more)
+        else:
+            actions = _stacked(done, [actor(one) for one in unstack(seen, given, count)])
+        taken, before = unstack(done, copy.deepcopy(actions), count), unstack(seen, observations, count)
+        observations, rewards, dones, infos = env.step(actions)
+        observations, starts, step = copy.deepcopy(observations), np.array(dones), {"dones": dones, "infos": infos}
+        latest = unstack(seen, observations, count)
+        for index in waiting[:steps_left]:
+            takes[index].add(before[index], taken[index], rewards[index], None if masks is None else masks[index])
+            steps_left -= 1
+            if dones[index]:
+                info = infos[index]
+                tally.end_episode(index, info)
+                last = info.get("terminal_observation", latest[index])
+                yield takes[index].finished(last, not info.get("TimeLimit.truncated"), seen, done)
+                takes[index] = Take()
+            else:
+                before[index] = latest[index]
+    for index, take in enumerate(takes):
+        if take.rewards:
+            yield take.finished(before[index], False, seen, done)
+
+
+def _tells_masks(env: Any) -> bool:
+    infos = getattr(vec_layers(env)[-1], "reset_infos", None)
+    return is_masking_supported(env) or (bool(infos) and all("action_mask" in info for info in infos or ()))
+
+
+def _stacked(space: spaces.Space, actions: list[Any]) -> Any:
+    """A function's actions, as the space has them. Numbers are clipped to their Box, as a model's are."""
+
+    def shaped(leaf: Any, value: Any) -> np.ndarray:
+        array = np.asarray(value, np.float64).reshape(leaf.shape)
+        if isinstance(leaf, spaces.Box) and np.isfinite(array).all():
+            return array.clip(leaf.low, leaf.high)
+        if not np.isfinite(array).all() or (array % 1).any() or not leaf.contains(array.astype(leaf.dtype)):
+            raise ValueError
+        return array
+
+    checked = []
+    for action in actions:
+        try:
+            checked.append(map_space(shaped, space, action))
+        except (ValueError, TypeError, LookupError):
+            raise DemonstrationError(f"The demonstrator chose {action!r}, which is not an action of {space}.") from None
+    return stack(space, checked)

@@ -1,0 +1,1 @@
+"""ML-Agents' messages, which a Unity player sends and a `.demo` file stores."""

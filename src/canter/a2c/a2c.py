@@ -66,6 +66,7 @@ class A2C(OnPolicyAlgorithm):
         *,
         use_masking: bool = False,
         backend: replay.Backend | None = None,
+        reward_signals: Any = None,
     ) -> None:
         super().__init__(
             policy,
@@ -91,6 +92,7 @@ class A2C(OnPolicyAlgorithm):
             supported_action_spaces=ACTION_SPACES,
             use_masking=use_masking,
             backend=backend,
+            reward_signals=reward_signals,
         )
         self.normalize_advantage = normalize_advantage
         if use_rms_prop and "optimizer_class" not in self.policy_kwargs:

@@ -26,7 +26,7 @@ _OF_ROLLOUTS = ("truncation", "bootstrap_obs", "recompute_advantage", "return_sc
 class BasePPO(OnPolicyAlgorithm):
     """Holds the options in which implementations differ. `PPO` lists them."""
 
-    _assigned_after_loading = ("variant", "networks", *SHAPING)
+    _assigned_after_loading = ("variant", "networks", "reward_signals", *SHAPING)
     _return_moments = NO_RETURNS_YET
     _steps_left_out: float = 0
     """Those that `learn` was asked for, and that do not fill a rollout, if `update_count` leaves them out."""

@@ -113,6 +113,7 @@ class PPO(BasePPO):
         *,
         use_masking: bool = False,
         backend: replay.Backend | None = None,
+        reward_signals: Any = None,
         variant: options.Variant | None = None,
         value_loss_scale: float = 1.0,
         value_clip: options.ValueClip | None = None,
@@ -168,6 +169,7 @@ class PPO(BasePPO):
             supported_action_spaces=ACTION_SPACES,
             use_masking=use_masking,
             backend=backend,
+            reward_signals=reward_signals,
         )
         self.batch_size = check_count("batch_size", batch_size)
         self.n_epochs = check_count("n_epochs", n_epochs)
@@ -322,5 +324,7 @@ def _value_loss(values: Tensor, batch: RolloutBufferSamples, hyper: Hyper, weigh
         errors = larger_value_error(values, batch.returns, batch.old_values, clip)
     else:
         errors = value_error(values, batch.returns, batch.old_values, None if hyper.value_clip == "none" else clip)
+    if weights is not None and len(errors) > len(weights):  # a value for each reward signal
+        errors = errors.reshape(len(weights), -1).mean(1)
     loss = batch_mean(errors, weights)
     return loss if hyper.value_loss_scale is None else hyper.value_loss_scale * loss

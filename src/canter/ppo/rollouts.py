@@ -18,7 +18,6 @@ from canter.envs.spaces import get_action_dim
 from canter.envs.structure import map_space
 from canter.nets.observations import as_batch
 from canter.nets.recurrent import paired
-from canter.ops.schedules import value_at
 from canter.replay.tree import leaves_of, map_leaves
 from canter.training.informed_rollouts import InformedRollout
 from canter.training.rollouts import Rollout
@@ -64,6 +63,7 @@ class VariedRollout(Rollout):
         self.horizon = model.time_horizon
         self._widen_log_probs()
         self.bootstraps, self.looks_ahead = model.truncation == "bootstrap", model.bootstrap_obs == "next"
+        self.bootstraps |= self.signals is not None and self.signals.endless
         self.recomputes, self.scales = model.recompute_advantage, model.return_scaling
         self.cuts: list[_Cut] = []
         self.final_values: list[float] = []
@@ -120,7 +120,7 @@ class VariedRollout(Rollout):
 
     def _estimate_advantages(self, values: np.ndarray, dones: np.ndarray) -> np.ndarray:
         self.starts, self.dones = self.buffer.episode_starts, np.array(dones)
-        self.gamma = value_at(self.model.gamma, self.model._current_progress_remaining)
+        self.gamma = self._gamma()
         if self.recomputes:
             self.last_obs = self._as_rows(self.state["_last_obs"])
         return self._estimate(values, np.array(self.final_values, np.float32))

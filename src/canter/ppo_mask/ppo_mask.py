@@ -60,6 +60,7 @@ class MaskablePPO(PPO):
         _init_setup_model: bool = True,
         *,
         backend: replay.Backend | None = None,
+        reward_signals: Any = None,
         **options: Any,
     ) -> None:
         arguments = {name: value for name, value in locals().items() if name not in ("self", "__class__", "options")}

@@ -52,6 +52,7 @@ class RecurrentPPO(PPO):
         *,
         use_masking: bool = False,
         backend: replay.Backend | None = None,
+        reward_signals: Any = None,
         **options: Any,
     ) -> None:
         arguments = {name: value for name, value in locals().items() if name not in ("self", "__class__", "options")}

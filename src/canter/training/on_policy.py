@@ -23,7 +23,7 @@ from canter.ops.losses import batch_mean
 from canter.ops.returns import explained_variance
 from canter.ops.schedules import Schedule, value_at
 from canter.replay.tree import map_leaves
-from canter.training.base import BaseAlgorithm
+from canter.signals.critic import SignalCritic
 from canter.training.callbacks import BaseCallback, MaybeCallback
 from canter.training.engine import is_small
 from canter.training.hyper import Hyper, check_count, discount_value
@@ -32,6 +32,7 @@ from canter.training.minibatches import Fit, Loss, fit
 from canter.training.resume import Folder
 from canter.training.rollouts import Rollout
 from canter.training.sealing import on_policy_is_sealed
+from canter.training.signalled import Signalled
 
 Self = TypeVar("Self", bound="OnPolicyAlgorithm")
 _SHARED_STATISTICS = ("entropy_loss", "loss", "extra_loss")
@@ -49,7 +50,7 @@ class Evaluation(NamedTuple):
     """Estimated as `-log_prob` where the distribution has no formula for it."""
 
 
-class OnPolicyAlgorithm(BaseAlgorithm):
+class OnPolicyAlgorithm(Signalled):
     """The arguments not listed here are `BaseAlgorithm`'s. Each coefficient may be a schedule, like the learning rate.
 
     :param n_steps: steps of each environment in one rollout.
@@ -60,6 +61,7 @@ class OnPolicyAlgorithm(BaseAlgorithm):
     :param max_grad_norm: gradients are scaled down to this joint norm.
     :param rollout_buffer_class: built with `rollout_buffer_kwargs`; the default suits the observation space.
     :param use_masking: take only the actions that the environment allows, and learn from their probabilities alone.
+    :param reward_signals: what to learn from, if not just the environment's reward: see `canter.signals`.
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
@@ -73,6 +75,8 @@ class OnPolicyAlgorithm(BaseAlgorithm):
     _statistics: ClassVar[tuple[str, ...]] = ()
     """The names of what `_policy_and_value_losses` reports."""
     rollout_buffer: Any
+    signal_critic: Any = None
+    """Estimates each reward signal but the first, which the policy's own critic does."""
     use_masking = False
     _last_told: dict[str, Any] | None = None
     """What the latest step since a reset said about action masks."""
@@ -107,6 +111,7 @@ class OnPolicyAlgorithm(BaseAlgorithm):
         *,
         use_masking: bool = False,
         backend: replay.Backend | None = None,
+        reward_signals: Any = None,
     ) -> None:
         super().__init__(
             policy,
@@ -132,6 +137,7 @@ class OnPolicyAlgorithm(BaseAlgorithm):
         self.vf_coef = vf_coef
         self.max_grad_norm = max_grad_norm
         self.use_masking = use_masking
+        self.reward_signals = reward_signals
         self.rollout_buffer_class: Any = rollout_buffer_class
         self.rollout_buffer_kwargs = dict(rollout_buffer_kwargs or {})
         if _init_setup_model:
@@ -150,6 +156,8 @@ class OnPolicyAlgorithm(BaseAlgorithm):
         self._maybe_recommend_cpu()
         self._forget()
         self._make_buffer()
+        self._make_signals()
+        self._signals_changed()
 
     def _make_policy(self) -> BasePolicy:
         # The maskable policies, canter's and sb3-contrib's, are for discrete actions and do not know the argument.
@@ -221,6 +229,33 @@ class OnPolicyAlgorithm(BaseAlgorithm):
             setattr(buffer, name, discount_value(name, value, self._current_progress_remaining))
         return value
 
+    # Reward signals
+
+    def _signals_changed(self) -> None:
+        others = () if self.signals is None or self._has_head_for_each_signal() else self.signals.names[1:]
+        if not others:
+            vars(self).pop("signal_critic", None)
+        elif self.signal_critic is None or self.signal_critic.names != others:
+            self.signal_critic = SignalCritic(others, self.observation_space, self.device)
+
+    def _has_head_for_each_signal(self) -> bool:
+        return len(vars(self.policy).get("value_heads") or ()) > 1
+
+    def _signal_parts(self) -> list[str]:
+        return super()._signal_parts() + ["signal_critic", "signal_critic.optimizer"] * (self.signal_critic is not None)
+
+    def _signal_passes(self) -> tuple[int, int | None]:
+        """The epochs and the minibatch size with which the signals learn from each rollout."""
+        return getattr(self, "n_epochs", 1), getattr(self, "batch_size", None)
+
+    def _before_learning(self) -> None:
+        if self._has_head_for_each_signal():
+            raise ValueError(
+                "This policy has a value head for each of several reward signals, which only `canter learn` trains. "
+                "Go on with its --resume or --initialize-from."
+            )
+        super()._before_learning()
+
     # Collecting
 
     def _forget(self) -> None:
@@ -233,7 +268,7 @@ class OnPolicyAlgorithm(BaseAlgorithm):
         self._forget()
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_last_lstm_states"]
+        return [*super()._excluded_save_params(), "_last_lstm_states", "signal_critic"]
 
     def _act(self, obs: Any, masks: Tensor | None = None, *memory: Tensor) -> tuple[Tensor, ...]:
         """Actions, values and log-likelihoods. `memory` is the episode starts and the states' parts, which move on."""
@@ -380,8 +415,13 @@ class OnPolicyAlgorithm(BaseAlgorithm):
         if self._last_obs is None:  # a callback has called `set_env`
             self._start_episodes()
         self._refresh_buffer()  # an overriding `collect_rollouts` does not
+        signals, self._runtime.has_signalled = self.signals, False
         if not self._collect(callback):
             return False
+        if signals is not None and self.signals is not None and not self._runtime.has_signalled:
+            raise TypeError(
+                f"{type(self).__name__} collects rollouts in its own way, so it cannot have reward_signals."
+            )
         self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
         if log_interval and iteration % log_interval == 0:
             self.dump_logs(iteration)

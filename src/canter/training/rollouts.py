@@ -23,6 +23,7 @@ from canter.ops.schedules import value_at
 from canter.replay.tree import map_leaves
 from canter.training.callbacks import is_silent, lasting_locals
 from canter.training.sealing import rollout_is_sealed
+from canter.training.signal_rollouts import SignalRollout
 
 if TYPE_CHECKING:
     from canter.training.on_policy import OnPolicyAlgorithm
@@ -56,6 +57,7 @@ class Rollout:
         """While nobody can look at the buffer, the steps that are to go into it all at once."""
         self.further: Variables = {}
         """Keywords for the buffer's `add`."""
+        self.signals = None if model.signals is None else SignalRollout(model)
 
     def _plan(self) -> tuple[replay.Shortcut, bool, bool, bool]:
         buffer = self.buffer
@@ -80,6 +82,8 @@ class Rollout:
         callback.on_rollout_start()
         if self.state["_last_obs"] is None:
             self._enter_environment(0)
+        elif self.signals is not None:
+            self.signals.enter(self.env, self.state["_last_obs"])
 
         silent = is_silent(callback)
         if not silent and (lasting := lasting_locals(callback)) is not None:
@@ -104,17 +108,30 @@ class Rollout:
             if seals:
                 replay.unseal()
 
+        if self.signals is not None:
+            self.signals.reward(self.buffer)
         values = self._estimate_advantages(values, self.state["_last_episode_starts"])
         if self.shows_steps:
             self._show(self.last_step | {"values": values, "n_steps": self.steps})
         callback.on_rollout_end()
+        if self.signals is not None:
+            model._runtime.timed(self.signals.learn)()
+            model._runtime.has_signalled = True
         return True
+
+    def _gamma(self) -> float:
+        """The discount of the policy's critic."""
+        own = None if self.signals is None else self.signals.gamma
+        return value_at(self.model.gamma, self.model._current_progress_remaining) if own is None else own
 
     def _estimate_advantages(self, values: np.ndarray, dones: np.ndarray) -> np.ndarray:
         """From the values of the observations after the last step. Returns what the buffer was told that they are."""
         is_stock = not overridden(self.buffer, "compute_returns_and_advantage")
         last_values = values if is_stock else self._to_tensor(values)
-        self.buffer.compute_returns_and_advantage(last_values=last_values, dones=dones)
+        if self.signals is None:
+            self.buffer.compute_returns_and_advantage(last_values=last_values, dones=dones)
+        else:
+            self.signals.estimate_advantages(self.buffer, last_values, dones)
         return values
 
     def _reset_noise(self) -> None:
@@ -149,6 +166,8 @@ class Rollout:
         model._start_episodes()
         self.env, self.reuses_arrays = model.env, may_reuse_arrays(model.env)
         self.watch, self.lasting["env"] = model._runtime.safeguards.watch(model, model.env), model.env
+        if self.signals is not None:
+            self.signals.enter(model.env, self.state["_last_obs"], anew=model.n_envs != self.n_envs)
         if model.n_envs == self.n_envs:
             return taken
         self.n_envs = self.buffer.n_envs = model.n_envs
@@ -232,9 +251,8 @@ class Rollout:
         """An episode that was cut short, and not over, was still worth the value of where it had got to."""
         finals = {i: infos[i].get("terminal_observation") for i in ended if infos[i].get("TimeLimit.truncated")}
         if finals := {index: final for index, final in finals.items() if final is not None}:
-            gamma = value_at(self.model.gamma, self.model._current_progress_remaining)
             rewards = np.array(rewards, np.float32)
-            rewards[list(finals)] += gamma * self._worth(finals)
+            rewards[list(finals)] += self._gamma() * self._worth(finals)
         return rewards
 
     def _add_deferred(self) -> None:
@@ -246,6 +264,8 @@ class Rollout:
         state = self.state
         rewards, dones, infos = step["rewards"], step["dones"], step["infos"]
         self.model._update_info_buffer(infos, dones)
+        if self.signals is not None:
+            rewards, infos = self.signals.add(step)
         if ended := finished(dones):
             rewards = self._with_bootstrap(rewards, ended, infos)
         actions, values, log_probs = step["actions"], step["values"], step["log_probs"]

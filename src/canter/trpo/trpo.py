@@ -93,6 +93,7 @@ class TRPO(OnPolicyAlgorithm):
         _init_setup_model: bool = True,
         *,
         backend: replay.Backend | None = None,
+        reward_signals: Any = None,
     ) -> None:
         super().__init__(
             policy,
@@ -117,6 +118,7 @@ class TRPO(OnPolicyAlgorithm):
             _init_setup_model=False,
             supported_action_spaces=ACTION_SPACES,
             backend=backend,
+            reward_signals=reward_signals,
         )
         self.batch_size = batch_size
         self.cg_max_steps = cg_max_steps
@@ -147,6 +149,9 @@ class TRPO(OnPolicyAlgorithm):
             raise TypeError("canter's TRPO does not call `_compute_actor_grad`. Override `train` to change its update.")
         if not is_stock_method(self.extra_loss):
             raise TypeError("TRPO descends no loss that `extra_loss` could add to. PPO and A2C take one.")
+
+    def _signal_passes(self) -> tuple[int, int | None]:
+        return max(self.n_critic_updates, 1), self.batch_size
 
     def hessian_vector_product(
         self, params: list[nn.Parameter], grad_kl: Tensor, vector: Tensor, retain_graph: bool = True

@@ -262,9 +262,9 @@ def test_a_file_that_does_not_fit_is_refused_and_changes_nothing(tmp_path):
     assert np.array_equal(weights(learner.model), before)
 
 
-def test_another_reward_signal_is_refused():
+def test_gail_without_demonstrations_is_refused():
     settings = dataclasses.replace(learner_for("continuous").settings, reward_signals={"gail": SignalSettings()})
-    with pytest.raises(RunError, match="reward_signals has gail"):
+    with pytest.raises(RunError, match="gail needs a demo_path"):
         PPOLearner(SPECS["continuous"], settings, print)
 
 

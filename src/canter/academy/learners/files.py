@@ -1,5 +1,7 @@
 """Going on from a saved model, under the settings of the present run."""
 
+import copy
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -12,21 +14,56 @@ _UNSEEN_IN_SHAPES = ("normalize", "shared_critic", "goals")
 """These may change what weights of the same shapes compute."""
 
 
-def take_weights(model: Any, path: Path, resume: bool) -> Any:
+def take_weights(model: Any, path: Path, resume: bool, match_heads: Any = None) -> Any:
     """Gives `model` the file's networks and, to `resume`, its optimizers and counters. Returns the file's own model."""
     try:
         saved = type(model).load(path, device=model.device)
     except (OSError, ArchiveError, ValueError) as error:
         raise RunError(f"Cannot go on from {path}: {described(error)}.") from error
-    if problem := _difference(saved, model):
+    if resume and (then := _signal_names(saved)) != (now := _signal_names(model)):
+        raise RunError(
+            f"Cannot go on from {path}: its reward_signals are {then}, and these settings have {now}. "
+            "To change them, start a new run with --initialize-from."
+        )
+    if not resume:
+        _match_value_heads(saved.policy, model.policy) if match_heads is None else match_heads(saved, model)
+    if problem := _difference(saved, model) or _take_signals(saved, model, resume):
         raise RunError(f"Cannot go on from {path}: {problem}.")
     if resume:
-        model.set_parameters(saved.get_parameters())
+        states = {name: state for name, state in saved.get_parameters().items() if not name.startswith("signal")}
+        model.set_parameters(model.get_parameters() | states)
         model.num_timesteps, model._n_updates = saved.num_timesteps, saved._n_updates
         model._seed_own_generators(model.seed)
     else:
         model.policy.load_state_dict(saved.policy.state_dict())
     return saved
+
+
+def _match_value_heads(saved: Any, policy: Any) -> None:
+    """Gives the saved policy the new one's heads, with its own weights for each reward signal that both have."""
+    old, new = (getattr(each, "value_heads", None) for each in (saved, policy))
+    if old is None or new is None or old == new or saved.value_net.in_features != policy.value_net.in_features:
+        return
+    heads = copy.deepcopy(policy.value_net)
+    for name in set(old) & set(new):
+        for own, theirs in zip(heads.parameters(), saved.value_net.parameters()):
+            own.detach()[new.index(name)] = theirs.detach()[old.index(name)]
+    saved.value_net = heads
+
+
+def _take_signals(saved: Any, model: Any, resume: bool) -> str | None:
+    """Copies the networks of the reward signals, or says why a run cannot resume with these."""
+    old, new = (getattr(each, "signals", None) for each in (saved, model))
+    if old is not None and new is not None and (unfit := new.take_over(old, with_optimizer=resume)):
+        problem = f"the networks of its reward signal {unfit[0]} differ from those of these settings"
+        if resume:
+            return f"{problem}. Use the settings that it was trained with, or --initialize-from in a new run"
+        warnings.warn(f"The saved model is used, but {problem}, which start afresh.", stacklevel=3)
+    return None
+
+
+def _signal_names(model: Any) -> str:
+    return " and ".join(getattr(model, "reward_signals", None) or ["extrinsic"])
 
 
 def _difference(saved: Any, model: Any) -> str | None:

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from canter.academy.networks import network_arguments
 from canter.academy.records import BrainSpec
 from canter.academy.settings.schema import BehaviorSettings, ScheduleName, SignalSettings
 from canter.experiment.errors import RunError
@@ -21,6 +22,20 @@ def extrinsic_signal(settings: BehaviorSettings) -> SignalSettings:
         names = ", ".join(settings.reward_signals) or "nothing"
         raise RunError(f"reward_signals has {names}, and canter learns from extrinsic alone.")
     return settings.reward_signals["extrinsic"]
+
+
+def signal_arguments(settings: BehaviorSettings, spec: BrainSpec) -> dict[str, dict[str, Any]]:
+    """A model's `reward_signals`."""
+    if not settings.reward_signals:
+        raise RunError("reward_signals is empty, which leaves nothing to learn from.")
+    arguments = {}
+    for name, signal in settings.reward_signals.items():
+        own = {key: value for key, value in vars(signal).items() if key != "network_settings"}
+        if name != "extrinsic":
+            own["network_settings"] = network = network_arguments(signal.network_settings, spec)
+            network.pop("memory_size", None)  # reading the config has warned of it
+        arguments[name] = own
+    return arguments
 
 
 def model_for(algorithm: Any, spec: BrainSpec, policy: Any, **options: Any) -> Any:

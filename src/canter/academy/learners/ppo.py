@@ -11,7 +11,7 @@ from torch import Tensor
 from canter import replay
 from canter.academy.learners.base import Choice, Learner, Report, Segment
 from canter.academy.learners.files import take_weights
-from canter.academy.learners.meaning import LAST_LEARNING_RATE, extrinsic_signal, model_for, scheduled
+from canter.academy.learners.meaning import LAST_LEARNING_RATE, model_for, scheduled, signal_arguments
 from canter.academy.learners.padding import PaddedCalls
 from canter.academy.learners.segments import Experience
 from canter.academy.networks import network_arguments
@@ -23,6 +23,7 @@ from canter.nets.mlagents import MLAgentsPolicy, MLAgentsRecurrentPolicy, memory
 from canter.ops.gradients import BadLossError
 from canter.ppo import PPO
 from canter.ppo.variants import preset
+from canter.signals.settings import KINDS
 from canter.training.autograd_modes import able_to_train
 
 LAST_EPSILON, LAST_BETA = 0.1, 1e-5
@@ -31,6 +32,10 @@ _SCHEDULED = {"Policy/Epsilon": "clip_range", "Policy/Beta": "ent_coef"}
 
 class PPOLearner(Learner):
     """Learns each time that finished segments exceed `buffer_size`. Unfinished ones go into the next update."""
+
+    _algorithm: Any = PPO
+    _experience_class: Any = Experience
+    _policies: Any = MLAgentsPolicy, MLAgentsRecurrentPolicy
 
     def __init__(
         self,
@@ -43,17 +48,15 @@ class PPOLearner(Learner):
     ) -> None:
         self.spec, self.settings, self._report = spec, settings, report
         network, memory = settings.network_settings, settings.network_settings.memory
-        policy = MLAgentsRecurrentPolicy if memory else MLAgentsPolicy
+        policy = self._policies[memory is not None]
         options = _options(spec, settings) | {"seed": seed, "device": device, "backend": backend}
         try:
-            self.model = model = model_for(PPO, spec, policy, **options)
+            self.model = model = model_for(self._algorithm, spec, policy, **options)
         except ValueError as error:
             raise RunError(f"Cannot set up PPO: {described(error)}.") from error
         model.policy.set_training_mode(False)
         self.memory_size = memory.memory_size if memory else 0
-        self._experience = Experience(
-            model, spec, extrinsic_signal(settings).strength, memory.sequence_length if memory else 1, report
-        )
+        self._experience = self._experience_class(model, spec, memory.sequence_length if memory else 1, report)
         step = model._runtime.step("act", _decide, noise=model._runtime.noise)
         self._decide = PaddedCalls(step, model.policy, spec.continuous, network.deterministic)
         self._options = sum(spec.branches)
@@ -82,6 +85,7 @@ class PPOLearner(Learner):
         try:
             with able_to_train(model.policy):
                 model.train()
+                experience.fit_signals()
         except BadLossError as error:
             raise RunError(str(error)) from error
         finally:
@@ -107,6 +111,10 @@ def _options(spec: BrainSpec, settings: BehaviorSettings) -> dict[str, Any]:
     own = settings.hyperparameters
     if not isinstance(own, PPOSettings):
         raise RunError(f"PPO cannot learn with the hyperparameters of {settings.trainer_type}.")
+    signals = signal_arguments(settings, spec)
+    names = [name for name in KINDS if name in signals]
+    gamma = signals[names[0]].pop("gamma")
+    network = network_arguments(settings.network_settings, spec) | {"shared_critic": own.shared_critic}
     return preset("mlagents", "mujoco") | {
         "variant": "mlagents",
         "n_steps": own.buffer_size,
@@ -115,11 +123,12 @@ def _options(spec: BrainSpec, settings: BehaviorSettings) -> dict[str, Any]:
         "learning_rate": scheduled(own.learning_rate_schedule, own.learning_rate, LAST_LEARNING_RATE),
         "clip_range": scheduled(own.epsilon_schedule, own.epsilon, LAST_EPSILON),
         "ent_coef": scheduled(own.beta_schedule, own.beta, LAST_BETA),
-        "gamma": float(extrinsic_signal(settings).gamma),
+        "gamma": float(gamma),
+        "reward_signals": signals,
         "gae_lambda": float(own.lambd),
         "time_horizon": settings.time_horizon,
         "pixel_divisor": None,
-        "policy_kwargs": network_arguments(settings.network_settings, spec) | {"shared_critic": own.shared_critic},
+        "policy_kwargs": network | ({} if names == ["extrinsic"] else {"value_heads": names}),
     }
 
 

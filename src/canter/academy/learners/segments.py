@@ -6,6 +6,7 @@ import numpy as np
 
 from canter.academy.learners.base import Report, Segment
 from canter.academy.learners.critics import advantages_of, remembered_values_of, values_of
+from canter.academy.learners.signals import SignalReports, give_demonstrations, trail_of
 from canter.academy.records import BrainSpec
 from canter.data.buffers import BaseBuffer, built_in
 from canter.data.rollout import RolloutBuffer
@@ -15,12 +16,13 @@ from canter.data.samples import (
     PaddedSequenceSamples,
     RolloutBufferSamples,
 )
-from canter.nets.mlagents import memory_to_state
 from canter.nets.recurrent import RNNStates
-from canter.replay.tree import leaves_of, map_leaves, with_leaves
+from canter.replay.tree import map_leaves
+from canter.signals.records import Trail, joined, joined_trails
 
 _MOST_WAITING = 512
 """Rows. The critic is the same until the next update, so they wait only to be valued in fewer calls."""
+_REWARDED_AT_ONCE = 64
 _NORMALIZER_LAG = 1 / 200
 """The share of all steps that a normaliser may be behind by. Telling it of each segment costs more than learning."""
 
@@ -47,22 +49,25 @@ class Experience:
     :ivar rows: how many there are, counting the padding of each segment's last window.
     """
 
-    def __init__(self, model: Any, spec: BrainSpec, strength: float, window: int, report: Report) -> None:
+    def __init__(self, model: Any, spec: BrainSpec, window: int, report: Report) -> None:
         self._model, self._spec, self._window, self._report = model, spec, window, report
-        self._strengths = np.array([strength], np.float32)
+        self._signal_reports = SignalReports(model.signals, report)
         self.clear()
 
     def clear(self) -> None:
         self.rows = self._waiting_rows = 0
         self._waiting: list[Segment] = []
         self._valued: list[_Valued] = []
+        self._trails: list[Trail] = []
+        """The same steps, for the reward signals that learn."""
         self._critic_memories: dict[int, np.ndarray] = {}
 
     @property
     def _gammas(self) -> np.ndarray:
-        return np.array([self._model.gamma], np.float32)
+        return self._model.signals.gammas(self._model.gamma)
 
     def add(self, segment: Segment) -> None:
+        give_demonstrations(self._model.signals, self._spec)
         steps = len(segment.rewards)
         self._waiting.append(segment)
         self._waiting_rows += steps
@@ -79,22 +84,55 @@ class Experience:
         model, spec = self._model, self._spec
         lengths = np.array([len(segment.rewards) for segment in segments])
         afters = (lengths + 1).cumsum() - 1
-        acted = np.ones(afters[-1] + 1, bool)
-        acted[afters] = False
-        seen = spec.as_observation(tuple(map(np.concatenate, zip(*[each.observations for each in segments]))))
-        observations = map_leaves(lambda leaf: leaf[acted], seen)
+        notes = np.concatenate([segment.notes[0] for segment in segments])
+        trail = trail_of(spec, segments, self._as_taken(notes))
+        seen, acted, observations = trail.observations, trail.rows, trail.seen(trail.rows)
         if model.policy.normalize:
             model.policy.update_normalization(observations)
-        values, memories = self._remember(segments) if model.policy.is_recurrent else (values_of(model, seen), None)
+        values, memories = self._estimate(segments, seen)
 
-        rewards = np.concatenate([segment.rewards for segment in segments], dtype=np.float32)[:, None] * self._strengths
-        terminated = np.array([[segment.terminated] for segment in segments])
+        rewards = self._rewards(segments, trail, observations)
+        terminated = np.array([[self._is_worthless_after(segment)] for segment in segments]) & ~model.signals.endless
         rewards[lengths.cumsum() - 1] += self._gammas * np.where(terminated, 0, values[afters])
         masks = np.concatenate([segment.masks for segment in segments])[acted] if spec.branches else None
-        notes, values = np.concatenate([segment.notes[0] for segment in segments]), values[acted]
+        values = values[acted]
         self._valued.append(_Valued(observations, masks, notes, rewards, values, lengths, memories))
         self._report("Policy/Entropy", float(notes[:, -1].sum()) / len(notes))
-        self._report("Policy/Extrinsic Value Estimate", float(values[:, 0].sum()) / len(values))
+        self._signal_reports.values(values)
+
+    def _estimate(self, segments: list[Segment], seen: Any) -> tuple[np.ndarray, np.ndarray | None]:
+        """The values of all their observations, and `_Valued.memories`."""
+        return self._remember(segments) if self._model.policy.is_recurrent else (values_of(self._model, seen), None)
+
+    def _is_worthless_after(self, segment: Segment) -> bool:
+        return segment.terminated
+
+    def _as_learned(self, rows: Any) -> Any:
+        """A subclass's last word on a whole rollout."""
+        return rows
+
+    def _as_taken(self, notes: np.ndarray) -> np.ndarray:
+        """The actions as the agents got them, which is how demonstrations have them."""
+        count, limit = self._spec.continuous, self._model.policy.action_limit
+        actions = notes[:, : count + len(self._spec.branches)].copy()
+        actions[:, :count] = actions[:, :count].clip(-limit, limit) / limit
+        return actions
+
+    def _rewards(self, segments: list[Segment], trail: Trail, observations: Any) -> np.ndarray:
+        model, signals = self._model, self._model.signals
+        if signals.learns:
+            signals.observe(observations)
+            self._trails.append(trail)
+        rewards = signals.rewards_along(model._runtime, trail, model.device, _REWARDED_AT_ONCE)
+        self._signal_reports.rewards(segments, rewards)
+        return rewards
+
+    def fit_signals(self) -> None:
+        """Has the reward signals learn from what `as_buffer` has handed over."""
+        model, trails, self._trails = self._model, self._trails, []
+        if trails:
+            manner = model.n_epochs, model.batch_size, model.device
+            self._signal_reports.losses(model.signals.fit(model._runtime, joined_trails(trails), *manner))
 
     def _remember(self, segments: list[Segment]) -> tuple[np.ndarray, np.ndarray]:
         """The values of all their observations, and `_Valued.memories`."""
@@ -117,7 +155,7 @@ class Experience:
         """Hands all of it over. Only the critic's memories stay."""
         if self._waiting:
             self._value_waiting()
-        whole, self._valued, self.rows = _joined(self._valued), [], 0
+        whole, self._valued, self.rows = joined(self._valued), [], 0
         ends = np.zeros((len(whole.values), 1), np.float32)
         ends[whole.lengths.cumsum() - 1] = 1
         advantages = advantages_of(self._model, whole.rewards, whole.values, ends, self._gammas)
@@ -132,15 +170,11 @@ class Experience:
             advantages.mean(1),
             advantages + whole.values,
         )
+        columns = self._as_learned(RolloutBufferSamples(*columns))
         if whole.memories is not None:
-            return SegmentBuffer(self._model, _in_windows(RolloutBufferSamples(*columns), whole, self._window))
+            return SegmentBuffer(self._model, _in_windows(columns, whole, self._window))
         kind: Any = RolloutBufferSamples if whole.masks is None else MaskableRolloutBufferSamples
         return SegmentBuffer(self._model, kind._make((*columns, whole.masks)[: len(kind._fields)]))
-
-
-def _joined(parts: list[_Valued]) -> _Valued:
-    columns = zip(*map(leaves_of, parts))
-    return with_leaves(parts[0], [None if column[0] is None else np.concatenate(column) for column in columns])
 
 
 def _in_windows(rows: RolloutBufferSamples, whole: _Valued, window: int) -> Any:
@@ -152,7 +186,7 @@ def _in_windows(rows: RolloutBufferSamples, whole: _Valued, window: int) -> Any:
     mask, index = (index <= lasts).astype(np.float32), np.minimum(index, lasts)
     rows, masks = map_leaves(lambda column: None if column is None else column[index], (rows, whole.masks))
     memories: Any = whole.memories
-    states = RNNStates(*[tuple(part.swapaxes(0, 1) for part in memory_to_state(memories[:, who])) for who in (0, 1)])
+    states = RNNStates(*[tuple(np.split(layers, 2, axis=2)) for layers in (memories[:, :1], memories[:, 1:])])
     columns: Any = *rows._replace(advantages=rows.advantages * mask), states, np.zeros_like(mask), mask
     return PaddedSequenceSamples(*columns) if masks is None else PaddedMaskedSequenceSamples._make((*columns, masks))
 

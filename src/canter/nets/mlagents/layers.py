@@ -21,6 +21,13 @@ def linear(fan_in: int, fan_out: int, gain: float = 1.0, init: Literal["kaiming"
     return layer
 
 
+def value_layer(fan_in: int, heads: int) -> nn.Linear:
+    """An output for each reward signal, each with the first weights of a layer of its own."""
+    layer = linear(fan_in, heads, init="xavier")
+    layer.weight.detach().mul_(math.sqrt((fan_in + heads) / (fan_in + 1)))
+    return layer
+
+
 def swish_layers(fan_in: int, width: int, count: int) -> nn.Sequential:
     layers = nn.Sequential()
     for place in range(count):

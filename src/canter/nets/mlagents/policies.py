@@ -1,5 +1,6 @@
 """PPO's policies on ML-Agents' networks."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 from canter.envs.structure import leaves
 from canter.nets.actor_critic import ActorCriticPolicy
 from canter.nets.mlagents.body import Encoder, update_normalizers
-from canter.nets.mlagents.layers import linear, lstm
+from canter.nets.mlagents.layers import linear, lstm, value_layer
 from canter.nets.model import first_rate
 from canter.nets.recurrent import RecurrentActorCriticPolicy, RNNStates
 from canter.ops.recurrence import State
@@ -34,6 +35,7 @@ class MLAgentsPolicy(ActorCriticPolicy):
     A continuous action is Gaussian, and the environment gets it clipped to [-3, 3], which is stretched to its Box.
 
     :param shared_critic: the critic is one more head on the actor's network.
+    :param value_heads: the reward signals that the critic has an output for, if not just the extrinsic one.
     :param log_std_init: the first log standard deviation of continuous actions.
     :param normalize_images: divide uint8 images by 255.
     :param optimizer_class: built from the parameters, the learning rate and `optimizer_kwargs`.
@@ -41,8 +43,10 @@ class MLAgentsPolicy(ActorCriticPolicy):
 
     _row_wise = True
     action_limit = 3.0
+    value_heads: tuple[str, ...]
     _kept_arguments: ClassVar[tuple[str, ...]] = (
         "shared_critic",
+        "value_heads",
         "log_std_init",
         "optimizer_class",
         "optimizer_kwargs",
@@ -55,6 +59,7 @@ class MLAgentsPolicy(ActorCriticPolicy):
         lr_schedule: Schedule,
         *,
         shared_critic: bool = False,
+        value_heads: Sequence[str] = ("extrinsic",),
         log_std_init: float = 0.0,
         use_sde: bool = False,
         normalize_images: bool = True,
@@ -68,6 +73,7 @@ class MLAgentsPolicy(ActorCriticPolicy):
             raise TypeError(
                 f"{type(self).__name__} takes no {', '.join(unknown)}. Its network is set by {', '.join(_NETWORK)}."
             )
+        vars(self)["value_heads"] = tuple(value_heads)  # which `_build` reads
         super().__init__(
             observation_space,
             action_space,
@@ -99,7 +105,7 @@ class MLAgentsPolicy(ActorCriticPolicy):
         with torch.no_grad():
             self.action_net.weight.copy_(torch.cat([head.weight for head in heads]))
             self.action_net.bias.zero_()
-        self.value_net = linear(width, 1, init="xavier")
+        self.value_net = value_layer(self.mlp_extractor.latent_dim_vf, len(self.value_heads))
         self.optimizer = self._make_optimizer(self.parameters(), lr_schedule)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:

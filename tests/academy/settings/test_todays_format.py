@@ -60,7 +60,7 @@ def test_every_block_resolves_with_its_own_defaults(load):
     assert behavior.behavioral_cloning == BehavioralCloningSettings("b.demo", 1, 0, 0)
     assert behavior.self_play == SelfPlaySettings(30, 150, 2000, 10, 0.5, 1200)
     assert not_yet_trainable(behavior) == [
-        *("trainer_type: poca", "reward_signals.rnd", "reward_signals.gail", "behavioral_cloning", "self_play")
+        *("trainer_type: poca", "reward_signals.rnd", "reward_signals.gail", "behavioral_cloning")
     ]
     assert load.said == []
 

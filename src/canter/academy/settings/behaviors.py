@@ -39,9 +39,7 @@ _SIGNALS: dict[str, type[SignalSettings]] = {
 
 def not_yet_trainable(behavior: BehaviorSettings) -> list[str]:
     """What the behavior asks for that canter reads, and cannot train."""
-    asked = [] if behavior.trainer_type in ("ppo", "sac") else [f"trainer_type: {behavior.trainer_type}"]
-    asked += [f"reward_signals.{name}" for name in behavior.reward_signals if name != "extrinsic"]
-    return asked + [name for name in ("behavioral_cloning", "self_play") if getattr(behavior, name) is not None]
+    return [f"reward_signals.{name}" for name in behavior.reward_signals if name != "extrinsic"]
 
 
 def hyperparameter_names(trainer: str) -> list[str]:

@@ -10,6 +10,7 @@ from typing import Any
 
 import yaml
 
+from canter.academy.self_play.league import League
 from canter.academy.settings import behavior_as_data, settings_as_yaml
 from canter.academy.settings.schema import RunSettings
 from canter.academy.training.folder import BEST, LOG, MODEL, ResultsFolder, Save, write_file
@@ -68,8 +69,12 @@ class Keeper:
         (folder := self._folder.pending / member.status.stem).mkdir(parents=True, exist_ok=True)
         member.learner.save(folder / BEST)
 
-    def save(self, members: Collection[Member], status_of: Callable[[int], Status], lessons: dict[str, int]) -> None:
+    def save(
+        self, members: Collection[Member], status_of: Callable[[int], Status], lessons: dict[str, int], league: League
+    ) -> None:
         began, folder = time.perf_counter(), self._folder.new_save()
+        if league.sides:
+            league.save(folder)
         outline: dict[str, Any] = {name: {"lesson_num": number} for name, number in lessons.items()}
         for member in members:
             (own := folder / member.status.stem).mkdir()
@@ -96,7 +101,8 @@ class Keeper:
             return {"steps": step, "file_path": onnx, "auxillary_file_paths": [model]}  # ML-Agents' spelling
 
         entries = [entry(step) for step in member.status.checkpoints]
-        return {"checkpoints": entries} | ({"final_checkpoint": entries[-1]} if entries else {})
+        rating = {} if member.side is None else {"elo": member.side.pool.latest.rating}
+        return {"checkpoints": entries} | rating | ({"final_checkpoint": entries[-1]} if entries else {})
 
     def deliver(self, member: Member) -> Path | None:
         """After the last save: the ONNX files of the last model and of the best. Returns the first, if it was made."""

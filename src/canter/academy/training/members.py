@@ -3,9 +3,11 @@
 import math
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from canter.academy.learners.base import Learner, Report, Segment
 from canter.academy.records import Actions, Decisions
+from canter.academy.self_play.sides import Side
 from canter.academy.settings.schema import BehaviorSettings
 from canter.academy.training.checks import RecordCheck
 from canter.academy.training.experience import Experience, Harvest
@@ -36,10 +38,15 @@ class Member:
         self.name, self.status, self.settings, self.tally = name, status, settings, Tally()
         self.learner = None if make_learner is None else make_learner(self.tally.report)
         self.trains = trains and self.learner is not None
+        self.student: Any = self.learner if self.trains and hasattr(self.learner, "watch") else None
+        """The learner, if it imitates, and so learns from each exchange and not from segments."""
         memory_size = 0 if self.learner is None else self.learner.memory_size
-        self.experience = Experience(status.spec, settings.time_horizon, memory_size, keeps=self.trains)
+        with_mates = self.trains and self.learner is not None and self.learner.wants_mates
+        self.experience = Experience(status.spec, settings.time_horizon, memory_size, self.trains, with_mates)
         self.check = RecordCheck(name, status.spec)
         self.log: BrainLog | None = None
+        self.side: Side | None = None
+        """With self-play. Then all else here is of the learning team alone."""
         self.counts_exchanges = settings.step_unit == "exchanges"
         self.is_finished = self.reached_target = self.has_group = False
         self.due: list[Segment] = []
@@ -54,7 +61,15 @@ class Member:
     def progress(self) -> float:
         return min(self.status.steps / max(self.settings.max_steps, 1), 1.0)
 
+    @property
+    def is_waiting(self) -> bool:
+        """For a team of its own to be the one that learns."""
+        return self.side is not None and not self.side.is_learning
+
     def decide(self, decisions: Decisions) -> Actions:
+        return self._decide(decisions) if self.side is None else self.side.decide(self._decide)
+
+    def _decide(self, decisions: Decisions) -> Actions:
         assert self.learner is not None
         choice = self.learner.decide(decisions.observations, decisions.masks, self.experience.memory())
         self.experience.note(choice)
@@ -75,6 +90,10 @@ class Member:
             status.episodes_in_lesson += len(episodes)
             status.recent += [episode.reward for episode in episodes]
             del status.recent[: -self._window]
+            if self.side is not None:
+                returns = self.side.returns.setdefault(self.side.learning_team, [])
+                returns += [episode.reward for episode in episodes]
+                del returns[: -self._window]
 
     def learn(self) -> None:
         if self.due and self.learner is not None:
@@ -82,6 +101,13 @@ class Member:
             for segment in due:
                 self.learner.take(segment)
             self.learner.update(self.progress)
+
+    def drop_episodes(self) -> None:
+        self.experience.drop_all()
+        if self.student is not None:
+            self.student.forget_episodes()
+        if self.side is not None:
+            self.side.drop_games()
 
     def finish(self) -> None:
         """Its agents still act, for the sake of the others."""
@@ -108,6 +134,7 @@ class Member:
             mean_reward=self.mean_reward(),
             best_reward=None if self.status.best is None else self.status.best.reward,
             reached_target=self.reached_target,
+            elo=None if self.side is None else self.side.pool.latest.rating,
             model_file=folder / self.status.stem / MODEL if self.trains else None,
             onnx_file=onnx_file,
         )
@@ -122,6 +149,8 @@ class Member:
         if not self.is_finished:
             self.status.episodes_in_lesson = 0
             self.status.lesson_changes += 1
+            if self.side is not None:
+                self.side.returns.clear()
 
     def meets_target(self) -> bool:
         target, count = self.settings.target_reward, self.settings.target_episodes
@@ -133,15 +162,24 @@ class Member:
         status, count = self.status, min(self.status.episodes_in_lesson, RECENT)
         if not (self.trains and count) or (mean := self.mean_reward(count)) is None:
             return False
-        now = Best(mean, status.steps, count, status.lesson_changes)
+        now = Best(mean, status.steps, count, status.lesson_changes, self._merit())
         if status.best is not None and _rank(now) < _rank(status.best):
             return False
         status.best = now
         return True
 
+    def _merit(self) -> float | None:
+        """Returns against changing opponents cannot be compared. A rating can, if it was won from the brain's own past.
+        One that was won from another brain says which has the easier part, so there the latest model is the best.
+        """
+        if self.side is None or not self.side.has_rivals:
+            return None
+        return self.side.pool.latest.rating if len(self.side.teams) > 1 else float(self.status.steps)
 
-def _rank(best: Best) -> tuple[int, bool, float]:
-    return best.lesson_changes, best.episodes >= _TELLING, best.reward
+
+def _rank(best: Best) -> tuple[int, bool, bool, float]:
+    has_merit = best.merit is not None
+    return best.lesson_changes, best.episodes >= _TELLING, has_merit, best.reward if best.merit is None else best.merit
 
 
 def _after(steps: int, period: int) -> float:

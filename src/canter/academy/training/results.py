@@ -11,6 +11,7 @@ class BrainResult:
     :param steps: in the unit of its `max_steps`.
     :param mean_reward: of its last 100 episodes.
     :param best_reward: that of the model in `best.zip`.
+    :param elo: its rating, if it trained with `self_play`.
     """
 
     model: Any = field(repr=False)
@@ -21,6 +22,7 @@ class BrainResult:
     reached_target: bool
     model_file: Path | None
     onnx_file: Path | None
+    elo: float | None = None
 
 
 @dataclass(frozen=True)

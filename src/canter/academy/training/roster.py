@@ -12,6 +12,7 @@ import torch
 from canter.academy.learners import learner_class
 from canter.academy.learners.base import Learner, Report
 from canter.academy.records import BrainSpec
+from canter.academy.self_play.sides import Side
 from canter.academy.settings import not_yet_trainable
 from canter.academy.settings.schema import BehaviorSettings, RunSettings, SettingsWarning
 from canter.academy.training.changes import behavior_facts, name_changes
@@ -90,16 +91,25 @@ class Roster:
         seed = int(np.random.SeedSequence(entropy).generate_state(1)[0] >> 2)
 
         def make_learner(report: Report) -> Learner:
+            cls = learner_class(settings, self._trains)
             try:
                 with global_generators_kept():  # a model seeds them, and the world may be drawing from them
-                    learner = learner_class(settings)(status.spec, settings, report, seed=seed, device=self._device)
+                    learner = cls(status.spec, settings, report, seed=seed, device=self._device)
                     if source is not None:
                         learner.load(source, resume=is_saved)
             except RunError as error:
                 raise RunError(f"{name}: {error}") from error
             return learner
 
-        return Member(name, status, settings, make_learner, self._trains)
+        def make_ghost(number: int) -> Learner:
+            plain = dataclasses.replace(settings, behavioral_cloning=None)
+            with global_generators_kept():
+                return learner_class(plain)(status.spec, plain, _unheard, seed=seed + number, device=self._device)
+
+        member = Member(name, status, settings, make_learner, self._trains)
+        if settings.self_play is not None and member.learner is not None and self._trains:
+            member.side = Side(settings.self_play, member.learner, make_ghost)
+        return member
 
     def _watching(self, name: str) -> BehaviorSettings:
         """Only the period of its summaries matters."""
@@ -116,6 +126,10 @@ def check_trainable(name: str, settings: BehaviorSettings, trains: bool) -> None
         settings = BehaviorSettings(trainer_type=settings.trainer_type)
     if lacking := not_yet_trainable(settings):
         raise RunError(f"canter cannot train with {', '.join(lacking)} yet. Take that out of the settings of {name}.")
+
+
+def _unheard(tag: str, value: float) -> None:
+    """An opponent has nothing to log."""
 
 
 def _shapes(spec: BrainSpec) -> str:

@@ -19,6 +19,7 @@ from canter.academy.training.folder import ResultsFolder, Save
 from canter.academy.training.keeper import Keeper
 from canter.academy.training.members import Member
 from canter.academy.training.results import Result
+from canter.academy.training.rivalry import Rivalry
 from canter.academy.training.roster import Roster
 from canter.academy.training.status import Status
 from canter.academy.training.summaries import summary_line
@@ -47,6 +48,7 @@ class Run:
         self._seed, trains = settings.env_settings.seed, not settings.checkpoint_settings.inference
         self._roster, self._curriculum = Roster(settings, save), Curriculum(settings, self._seed)
         self._members, self._present = self._roster.members, dict[str, Member]()
+        self._rivalry = Rivalry(self._seed)
         self._keeper = Keeper(folder, settings, say) if trains else None
         self._resumed = save if trains else None
         if save is not None:
@@ -88,6 +90,7 @@ class Run:
         if self._resumed is not None:
             name_run_changes(self._resumed, self._settings, self._lessons())
             self._roster.restore()
+            self._rivalry.restore(self._members.values(), self._resumed.folder)
         if self._exchanges:  # or the episodes of the start would come again
             seed = int(np.random.SeedSequence([seed, self._exchanges]).generate_state(1)[0] >> 2)
         set_random_seed(seed)
@@ -126,7 +129,7 @@ class Run:
         for name, record in self._records.items():
             if len(record.decisions.ids) and (member := self._present[name]).learner is not None:
                 actions[name] = member.decide(record.decisions)
-                if not member.is_finished:
+                if not member.is_finished and (member.side is None or member.side.asks_learner):
                     self._busy_exchange, self._busy_time = self._exchanges, began
         self._timers["decide"] += perf_counter() - began
         return actions, {}
@@ -178,12 +181,15 @@ class Run:
         if self._keeper is not None and perf_counter() >= self._keeper.due_time:
             self._save()  # here no update is owed, so the clock has no say in the results
         self._exchanges += 1
+        self._rivalry.league.fixtures.clock += 1
         for member in self._members.values():
-            if member.counts_exchanges and not member.is_finished:
+            if member.counts_exchanges and not (member.is_finished or member.is_waiting):
                 member.status.steps += 1
         self._absorb(step["new_obs"])
         if self._has_lessons and not self._is_over:
             self._check_lessons()
+        if self._rivalry.members and not self._is_over and self._rivalry.keep_up():
+            self._reset_world(None)
         if self._needs_save and not self._is_over:
             self._save()
 
@@ -191,13 +197,17 @@ class Run:
         self._records, members = records, self._members.values()
         for name, record in records.items():
             if (member := self._present.get(name)) is not None:
-                member.experience.add(record)
+                member.experience.add(record if member.side is None else self._rivalry.own_part(member, record))
         for member in members:
             self._harvest(member)
         for stat in self._world.take_stats():
             for member in members:
                 member.tally.add_stat(stat)
         for member in members:
+            if member.student is not None and not member.is_finished:
+                began = perf_counter()
+                member.student.watch(records, member.progress)
+                self._timers["update"] += perf_counter() - began
             if member.due and not member.settings.threaded:
                 self._learn(member)
             if not member.is_finished:
@@ -235,9 +245,12 @@ class Run:
         is_new = name not in self._members
         replay.unseal()
         member = self._roster.admit(name, self._world.specs[name], self._world.is_controlled(name))
+        if member.student is not None:
+            member.student.meet(self._world, name)
         if is_new and self._has_begun and self._keeper is not None:
             self._keeper.open_log(member)
         self._present[name] = member
+        self._rivalry.join(member)
         role = "is watched" if member.learner is None else "trains" if member.trains else "runs"
         self._say(f"{name} {role}" + ("." if member.learner is None else f" with {member.settings.trainer_type}."))
         return member
@@ -247,7 +260,9 @@ class Run:
         if idle < _LONGEST_IDLE and perf_counter() - self._busy_time < self._settings.env_settings.timeout_wait:
             return
         waiting = [each for each in self._members.values() if each.learner is not None and not each.is_finished]
-        if any(member.counts_exchanges for member in waiting):  # it will come to its end all the same
+        if any(
+            member.counts_exchanges and not member.is_waiting for member in waiting
+        ):  # it will come to its end all the same
             return
         if waiting:
             names = ", ".join(member.name for member in waiting)
@@ -256,7 +271,9 @@ class Run:
         raise RunError(f"No agent of a controlled brain has asked for a decision in {idle:,} exchanges.{watched}")
 
     def _check_target(self, member: Member) -> None:
-        if not member.reached_target and member.meets_target() and not self._curriculum.waiting(member.name):
+        if member.reached_target or not member.meets_target() or self._curriculum.waiting(member.name):
+            return
+        if self._rivalry.bears_out_target(member):
             member.reached_target = True
             self._say(f"{member.name} has reached its target reward of {member.settings.target_reward:g}.")
 
@@ -280,6 +297,7 @@ class Run:
             member.log.write(values, step, seconds, member.mean_reward())
         state = "Training" if member.trains else "Watched" if member.learner is None else "Not Training"
         self._say(summary_line(member.name, step, seconds, values, state))
+        self._rivalry.warn_if_alone()
         if member.trains and self._has_lessons:
             self._summarized.append(member.name)
         if self._keeper is not None and member.becomes_best():
@@ -302,14 +320,18 @@ class Run:
         self._save()
         for line in change.lines:
             self._say(line)
-        self._rest()
-        if not change.reset:
-            self._world.set_parameters(change.parameters)
-            self._is_at_rest = False
+        if change.reset:
+            self._reset_world(change.parameters)
             return
+        self._rest()
+        self._world.set_parameters(change.parameters)
+        self._is_at_rest = False
+
+    def _reset_world(self, parameters: Any) -> None:
+        self._rest()
         for member in self._members.values():
-            member.experience.drop_all()
-        records = self._world.reset(parameters=change.parameters)
+            member.drop_episodes()
+        records = self._world.reset(parameters=parameters)
         self.passes(records)
         self._is_at_rest = False
         self._absorb(records)
@@ -321,7 +343,8 @@ class Run:
         for member in self._members.values():
             self._learn(member)
         began = perf_counter()
-        self._keeper.save([each for each in self._members.values() if each.log], self._status, self._lessons())
+        logged = [each for each in self._members.values() if each.log]
+        self._keeper.save(logged, self._status, self._lessons(), self._rivalry.league)
         self._timers["save"] += perf_counter() - began
 
     def _status(self, number: int) -> Status:

@@ -16,6 +16,8 @@ from canter.version import __version__
 VERSION = 1
 _KEY = "canter"
 _LARGEST = 64 << 20
+_OPTIONAL = ("merit",)
+"""Keys that the first files of this version lack."""
 
 
 class DamagedSave(RunError):
@@ -30,6 +32,8 @@ class Best:
     """How many it is the mean of."""
     lesson_changes: int
     """How many the brain had seen."""
+    merit: float | None = None
+    """What it is ranked by in self-play, in place of `reward`."""
 
 
 @dataclass
@@ -105,7 +109,8 @@ def _typed(value: Any, kind: Any, name: str) -> Any:
     if origin is types.UnionType:
         return None if value is None else _typed(value, inner[0], name)
     if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
-        return kind(**{key: _typed(value[key], hint, key) for key, hint in typing.get_type_hints(kind).items()})
+        hints = {key: hint for key, hint in typing.get_type_hints(kind).items() if key in value or key not in _OPTIONAL}
+        return kind(**{key: _typed(value[key], hint, key) for key, hint in hints.items()})
     if origin is dict and isinstance(value, dict):
         return {key: _typed(item, inner[1], name) for key, item in value.items()}
     if origin in (list, tuple) and isinstance(value, list):

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from canter.academy.self_play.league import ELO
 from canter.academy.training.experience import Episode
 from canter.academy.world import Stat
 from canter.experiment.aggregate import RETURN_KEYS
@@ -55,10 +56,11 @@ class Tally:
         for episode in episodes:
             self._returns.append(episode.reward)
             self.report("Environment/Episode Length", episode.length)
-            if has_group:
+            if has_group and not episode.is_outlived:
                 self.report("Environment/Group Cumulative Reward", episode.group_reward)
             if strength is not None:
-                self.report("Policy/Extrinsic Reward", strength * (episode.reward + episode.group_reward))
+                earned = episode.reward + episode.group_reward + episode.mates_reward
+                self.report("Policy/Extrinsic Reward", strength * earned)
 
     def take(self) -> dict[str, Any]:
         """Floats, and an array for each histogram."""
@@ -81,7 +83,8 @@ def summary_line(brain: str, step: int, seconds: float, values: Mapping[str, Any
         if (shared := values.get("Environment/Group Cumulative Reward")) is not None:
             parts.append(f"Mean Group Reward: {shared:.3f}")
         parts.append(f"Std of Reward: {returns.std():.3f}")
-    return ". ".join([*parts, state]) + "."
+    rating = [f"ELO: {values[ELO]:.3f}"] if ELO in values else []
+    return ". ".join([*parts, state, *rating]) + "."
 
 
 class BrainLog:

@@ -1,0 +1,1 @@
+"""Learning a game against past copies of oneself (docs/self-play.md)."""

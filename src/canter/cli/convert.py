@@ -61,12 +61,12 @@ def _refuse_to_replace(path: Path) -> None:
 
 
 def _algorithm(source: Path, lineage: list[str]) -> Any:
-    from canter.experiment.algorithms import ALGORITHMS, algorithm_class
+    from canter.experiment.algorithms import saved_class
 
-    if not lineage or lineage[0] not in ALGORITHMS.values():  # its base would leave out what it adds
+    if not lineage or saved_class(lineage[0]) is None:  # its base would leave out what it adds
         name = lineage[0] if lineage else "an algorithm"
         raise RunError(f"{source} was saved by {name} that is not canter's. Load it with that class, and save it again")
-    return algorithm_class(lineage[0])
+    return saved_class(lineage[0])
 
 
 def _convert_model(model: Any, out: Path, to: Format, statistics: Path | None) -> None:

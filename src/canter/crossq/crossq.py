@@ -66,6 +66,8 @@ class CrossQ(DelayedActorCritic, BaseSAC):
         _init_setup_model: bool = True,
         *,
         prioritized_replay: bool = False,
+        reward_signals: Any = None,
+        reward_signal_steps_per_update: float | None = None,
         backend: replay.Backend | None = None,
     ) -> None:
         super().__init__(
@@ -95,6 +97,8 @@ class CrossQ(DelayedActorCritic, BaseSAC):
             seed=seed,
             device=device,
             prioritized_replay=prioritized_replay,
+            reward_signals=reward_signals,
+            reward_signal_steps_per_update=reward_signal_steps_per_update,
             backend=backend,
             target_update_interval=1,
             supported_action_spaces=(spaces.Box,),

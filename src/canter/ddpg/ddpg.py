@@ -47,6 +47,8 @@ class DDPG(TD3):
         stats_window_size: int = 100,
         prioritized_replay: bool = False,
         param_noise: bool | AdaptiveParamNoiseSpec | None = None,
+        reward_signals: Any = None,
+        reward_signal_steps_per_update: float | None = None,
         backend: replay.Backend | None = None,
     ) -> None:
         super().__init__(
@@ -73,6 +75,8 @@ class DDPG(TD3):
             stats_window_size=stats_window_size,
             prioritized_replay=prioritized_replay,
             param_noise=param_noise,
+            reward_signals=reward_signals,
+            reward_signal_steps_per_update=reward_signal_steps_per_update,
             backend=backend,
             policy_delay=1,
             target_policy_noise=0.1,

@@ -11,6 +11,7 @@ from canter.data.samples import Transitions
 from canter.dqn.base import BaseDQN, of_actions
 from canter.dqn.networks import exploring, is_categorical
 from canter.dqn.policies import CnnPolicy, DQNPolicy, MlpPolicy, MultiInputPolicy
+from canter.nets.critics import of_columns
 from canter.nets.policies import BasePolicy
 from canter.ops.losses import huber
 from canter.ops.schedules import Schedule
@@ -73,6 +74,8 @@ class DQN(BaseDQN):
         prioritized_replay: bool = False,
         use_masking: bool = False,
         param_noise: bool | AdaptiveParamNoiseSpec | None = None,
+        reward_signals: Any = None,
+        reward_signal_steps_per_update: float | None = None,
         backend: replay.Backend | None = None,
     ) -> None:
         super().__init__(
@@ -105,6 +108,8 @@ class DQN(BaseDQN):
             prioritized_replay=prioritized_replay,
             use_masking=use_masking,
             param_noise=param_noise,
+            reward_signals=reward_signals,
+            reward_signal_steps_per_update=reward_signal_steps_per_update,
             backend=backend,
         )
         if _init_setup_model:
@@ -134,11 +139,17 @@ class DQN(BaseDQN):
     def _target_network(self) -> Any:
         return self.q_net_target
 
+    @property
+    def _values_each_signal(self) -> bool:
+        return self.policy_kwargs.get("n_atoms", 1) == 1
+
     def estimate(self, batch: Transitions) -> Tensor:
         """Q-values, [batch, 1], or for a categorical network the log-probability of each atom, [batch, atom]."""
         network, columns = self.q_net, self._taken(batch)
         if is_categorical(network):
             return of_actions(network.log_probs(batch.observations, network.noisy), columns)
+        if batch.rewards.dim() == 3:  # with an axis for the reward signals
+            return of_columns(network.by_signal(batch.observations, network.noisy), columns.unsqueeze(1))
         return exploring(network, batch.observations).gather(1, columns.unsqueeze(1))
 
     def compute_target(self, batch: Transitions, hyper: Hyper) -> Tensor:
@@ -149,6 +160,9 @@ class DQN(BaseDQN):
             probs = of_actions(log_probs, self._next_actions(batch, network.mean_of(log_probs), hyper)).exp()
             support = network.support(probs)
             return categorical_projection(td_target(batch, support), probs, support)
+        if batch.rewards.dim() == 3:  # each signal values the one action that is best for them all
+            values = network.by_signal(batch.next_observations, network.noisy)
+            return td_target(batch, of_columns(values, self._next_actions(batch, values.mean(0), hyper).unsqueeze(1)))
         values = exploring(network, batch.next_observations)
         return td_target(batch, values.gather(1, self._next_actions(batch, values, hyper).unsqueeze(1)))
 

@@ -6,6 +6,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from canter.nets.critics import signal_count
 from canter.nets.extractors import BaseFeaturesExtractor
 from canter.nets.layers import create_mlp
 from canter.nets.noisy import NoisyLinear, run_layers
@@ -102,11 +103,13 @@ class QNetwork(BaseQNetwork):
 
     :param n_atoms: above 1, learn each return's distribution over this many values from `v_min` to `v_max`
         (Bellemare et al. 2017).
+    :param n_signals: how many reward signals it has values for. `forward` gives their mean.
     """
 
     _row_wise = True
     _kept_arguments = (*BaseQNetwork._kept_arguments, "n_atoms", "v_min", "v_max")
     q_net: Any
+    n_signals = 1
 
     def __init__(
         self,
@@ -124,13 +127,23 @@ class QNetwork(BaseQNetwork):
         n_atoms: int = 1,
         v_min: float = -10.0,
         v_max: float = 10.0,
+        n_signals: int = 1,
     ) -> None:
         if n_atoms < 1 or not v_min < v_max:
             raise ValueError(f"n_atoms must be positive and v_min below v_max, unlike {n_atoms}, {v_min} and {v_max}.")
+        if n_atoms > 1 and n_signals > 1:
+            raise ValueError("A categorical network has one distribution for each action, so n_signals must be 1.")
         parts = features_extractor, features_dim, net_arch, activation_fn, normalize_images
         super().__init__(observation_space, action_space, *parts, dueling, noisy, layer_norm)
-        self.n_atoms, self.v_min, self.v_max = n_atoms, v_min, v_max
-        self._add_streams("q_net", n_atoms)
+        self.n_atoms, self.v_min, self.v_max, self.n_signals = n_atoms, v_min, v_max, n_signals
+        self._add_streams("q_net", n_atoms * n_signals)
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        return super()._get_constructor_parameters() | signal_count(self.n_signals)
+
+    def by_signal(self, obs: Any, noisy: bool = False) -> Tensor:
+        """Each reward signal's Q-values, [signal, batch, action]."""
+        return self._outputs(self.q_net, obs, noisy).transpose(0, 1)
 
     def support(self, like: Tensor) -> Tensor:
         """The return that each atom stands for."""
@@ -147,6 +160,8 @@ class QNetwork(BaseQNetwork):
     def forward(self, obs: Any, *, noisy: bool = False) -> Tensor:
         if self.n_atoms > 1:
             return self.mean_of(self.log_probs(obs, noisy))
+        if self.n_signals > 1:
+            return self.by_signal(obs, noisy).mean(0)
         if self.dueling:
             return self._outputs(self.q_net, obs, noisy).squeeze(1)
         return run_layers(self.q_net, self.extract_features(obs, self.features_extractor), noisy)

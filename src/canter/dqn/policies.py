@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from canter.dqn.networks import QNetwork, expected
 from canter.legacy import guide_module
+from canter.nets.critics import signal_count
 from canter.nets.distributions import CategoricalDistribution, Distribution
 from canter.nets.extractors import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
 from canter.nets.model import default_extractor, first_rate, is_stock_extractor
@@ -96,13 +97,15 @@ class DQNPolicy(BaseQPolicy):
         n_atoms: int = 1,
         v_min: float = -10.0,
         v_max: float = 10.0,
+        n_signals: int = 1,
     ) -> None:
         extractor = features_extractor_class, features_extractor_kwargs, None
         super().__init__(
             observation_space, action_space, *extractor, normalize_images, optimizer_class, optimizer_kwargs
         )
         atoms = {} if n_atoms == 1 else {"n_atoms": n_atoms, "v_min": v_min, "v_max": v_max}
-        self._configure(net_arch, activation_fn, dueling=dueling, noisy=noisy, layer_norm=layer_norm, **atoms)
+        outputs = atoms | signal_count(n_signals)
+        self._configure(net_arch, activation_fn, dueling=dueling, noisy=noisy, layer_norm=layer_norm, **outputs)
         self._build(lr_schedule)
 
     def _build(self, lr_schedule: Schedule) -> None:

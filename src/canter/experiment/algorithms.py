@@ -9,6 +9,8 @@ _ON_POLICY = ("PPO", "MaskablePPO", "RecurrentPPO", "A2C", "TRPO", "ARS")
 _OFF_POLICY = ("DQN", "QRDQN", "Rainbow", "DDPG", "TD3", "SAC", "TQC", "CrossQ")
 ALGORITHMS = {name.lower(): name for name in _ON_POLICY + _OFF_POLICY}
 """The name of each one's class, by its usual spelling."""
+OFFLINE = ("TD3BC",)
+"""These learn from datasets, so no run names them. Their files open as any others do."""
 _OTHER_SPELLINGS = {"ppomask": "maskableppo", "ppolstm": "recurrentppo", "pporecurrent": "recurrentppo"}
 """The names of their packages, and the RL Zoo's."""
 
@@ -26,3 +28,8 @@ def algorithm_name(typed: str) -> str:
 
 def algorithm_class(typed: str) -> Any:
     return getattr(importlib.import_module("canter"), ALGORITHMS[algorithm_name(typed)])
+
+
+def saved_class(name: str) -> Any:
+    """The class of this name, as a model's file has it, or None if that is not one of canter's algorithms."""
+    return getattr(importlib.import_module("canter"), name) if name in (*ALGORITHMS.values(), *OFFLINE) else None

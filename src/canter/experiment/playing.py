@@ -14,7 +14,7 @@ from gymnasium import spaces
 
 from canter.envs.atari.limit import USUAL_LIMIT
 from canter.envs.structure import leaves
-from canter.experiment.algorithms import ALGORITHMS, algorithm_class
+from canter.experiment.algorithms import algorithm_class, saved_class
 from canter.experiment.config.entries import merged
 from canter.experiment.environments import bare_id, import_modules, is_atari, resolve_env
 from canter.experiment.errors import RunError, described, shown
@@ -91,7 +91,7 @@ def load_model(saved: Saved, *, trust: bool = False) -> Any:
         raise RunError(f"{saved.place} has no {saved.model_file.name}: it is still training, or was killed.")
     _load_code(saved, trust)
     with _explained(f"Cannot load {saved.place}"):
-        algorithm = algorithm_class(saved.run.settings.algorithm if saved.run else _algorithm_in(saved.model_file))
+        algorithm = algorithm_class(saved.run.settings.algorithm) if saved.run else _algorithm_in(saved.model_file)
         model = algorithm.load(saved.model_file, trust=trust, verbose=0)
         if saved.chosen_statistics is not None:
             adopt_statistics(model, saved.chosen_statistics)
@@ -157,17 +157,17 @@ def _stack(saved: Saved, model: Any, trust: bool) -> Stack:
     return Stack(without_window(settings), scope.letting_in(import_modules(saved.imports)))
 
 
-def _algorithm_in(file: Path) -> str:
+def _algorithm_in(file: Path) -> Any:
     """The algorithm that saved a file or, if that was a user's subclass, the nearest of ours that it derives from."""
     with open_archive(file, "model") as archive:
         lineage = archive.read(":algorithm")
     for name in lineage:
-        if name in ALGORITHMS.values():
+        if (algorithm := saved_class(name)) is not None:
             if name != lineage[0]:
                 warnings.warn(
                     f"{file} is from the subclass {shown(lineage[0])}, and acts here as a plain {name}.", stacklevel=2
                 )
-            return name
+            return algorithm
     raise RunError(f"it is not from any of canter's algorithms, but from {shown(lineage[0] if lineage else 'another')}")
 
 

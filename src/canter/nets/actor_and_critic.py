@@ -7,7 +7,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from canter.nets.critics import ContinuousCritic
+from canter.nets.critics import ContinuousCritic, signal_count
 from canter.nets.extractors import BaseFeaturesExtractor, LayeredExtractor
 from canter.nets.layers import NetArch, get_actor_critic_arch
 from canter.nets.model import first_rate
@@ -23,6 +23,7 @@ class ActorAndCritic(BasePolicy):
     :param share_features_extractor: the critic reads the actor's features, which the actor's loss alone trains.
         A `LayeredExtractor` is trained by the critic's instead.
     :param layer_norm: normalise each hidden layer before its activation.
+    :param n_signals: how many reward signals each critic has values for. A model passes this itself.
     """
 
     _kept_arguments: ClassVar[tuple[str, ...]] = (
@@ -34,6 +35,7 @@ class ActorAndCritic(BasePolicy):
     actor: Any
     critic: Any
     critic_target: Any
+    n_signals = 1
 
     def __init__(
         self,
@@ -49,6 +51,7 @@ class ActorAndCritic(BasePolicy):
         n_critics: int,
         share_features_extractor: bool,
         layer_norm: bool,
+        n_signals: int = 1,
     ) -> None:
         super().__init__(
             observation_space,
@@ -71,6 +74,8 @@ class ActorAndCritic(BasePolicy):
         self.critic_kwargs = dict(
             self.net_args, net_arch=critic_arch, n_critics=n_critics, share_features_extractor=share_features_extractor
         )
+        self.n_signals = n_signals
+        self.critic_kwargs |= signal_count(n_signals)
 
     @abstractmethod
     def make_actor(self, features_extractor: BaseFeaturesExtractor | None = None) -> Any:
@@ -107,7 +112,8 @@ class ActorAndCritic(BasePolicy):
         self.critic.optimizer = self._make_optimizer(own, lr_schedule)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
-        return super()._get_constructor_parameters() | {"lr_schedule": first_rate(self.actor.optimizer)}
+        rate = {"lr_schedule": first_rate(self.actor.optimizer)}
+        return super()._get_constructor_parameters() | rate | signal_count(self.n_signals)
 
     def forward(self, obs: Any, deterministic: bool = False) -> Tensor:
         return self._predict(obs, deterministic=deterministic)

@@ -13,6 +13,27 @@ from canter.nets.layers import create_mlp
 from canter.nets.model import BaseModel
 
 
+class BySignal(nn.Module):
+    """From [batch, signal * width] to [signal, batch, width], over which the formulas for one reward broadcast."""
+
+    def __init__(self, n_signals: int) -> None:
+        super().__init__()
+        self.n_signals = n_signals
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        return outputs.unflatten(1, (self.n_signals, -1)).transpose(0, 1)
+
+
+def signal_count(n_signals: int) -> dict[str, int]:
+    """The keyword for a network. There is none for one signal, so that Stable-Baselines3's signatures will do."""
+    return {"n_signals": n_signals} if n_signals > 1 else {}
+
+
+def of_columns(table: Tensor, columns: Tensor) -> Tensor:
+    """From [batch, action], or that for each signal, the entries that `columns`, [batch, 1], names."""
+    return table.gather(1, columns) if table.dim() == 2 else table.gather(2, columns.expand(len(table), -1, -1))
+
+
 class ContinuousCritic(BaseModel):
     """`n_critics` MLPs, `qf0`, `qf1` and so on, each from the features and a Box action in [-1, 1] to its value.
 
@@ -20,9 +41,11 @@ class ContinuousCritic(BaseModel):
     :param share_features_extractor: the extractor is the actor's, and no gradient reaches it from here, unless it is
         a `LayeredExtractor`.
     :param layer_norm: normalise each hidden layer before its activation.
+    :param n_signals: with more than one reward signal, each has its own values, along a new first axis.
     """
 
     features_extractor: BaseFeaturesExtractor
+    n_signals = 1
     _row_wise = True
     _kept_arguments: ClassVar[tuple[str, ...]] = (
         *("net_arch", "features_extractor", "features_dim", "activation_fn"),
@@ -42,6 +65,7 @@ class ContinuousCritic(BaseModel):
         share_features_extractor: bool = True,
         *,
         layer_norm: bool = False,
+        n_signals: int = 1,
     ) -> None:
         if n_critics < 1:
             raise ValueError(f"n_critics must be at least 1, not {n_critics}.")
@@ -50,13 +74,18 @@ class ContinuousCritic(BaseModel):
         )
         self.net_arch, self.features_dim, self.activation_fn = net_arch, features_dim, activation_fn
         self.n_critics, self.share_features_extractor, self.layer_norm = n_critics, share_features_extractor, layer_norm
+        self.n_signals = n_signals
         self.q_networks: list[nn.Module] = [self._make_network() for _ in range(n_critics)]
         for number, network in enumerate(self.q_networks):
             self.add_module(f"qf{number}", network)
 
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        return super()._get_constructor_parameters() | signal_count(self.n_signals)
+
     def _mlp(self, inputs: int, outputs: int, **options: Any) -> nn.Module:
-        layers = create_mlp(inputs, outputs, self.net_arch, self.activation_fn, layer_norm=self.layer_norm, **options)
-        return nn.Sequential(*layers)
+        sizes = inputs, outputs * self.n_signals, self.net_arch
+        layers = create_mlp(*sizes, self.activation_fn, layer_norm=self.layer_norm, **options)
+        return nn.Sequential(*layers, *[BySignal(self.n_signals)] * (self.n_signals > 1))
 
     def _make_network(self) -> nn.Module:
         return self._mlp(self.features_dim + get_action_dim(self.action_space), 1)
@@ -95,4 +124,4 @@ class DiscreteCritic(ContinuousCritic):
         if actions is None:
             return values
         columns = actions.long().reshape(-1, 1) - self._first_action
-        return tuple([table.gather(1, columns) for table in values])
+        return tuple([of_columns(table, columns) for table in values])

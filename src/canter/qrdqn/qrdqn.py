@@ -69,6 +69,8 @@ class QRDQN(BaseDQN):
         prioritized_replay: bool = False,
         use_masking: bool = False,
         param_noise: bool | AdaptiveParamNoiseSpec | None = None,
+        reward_signals: Any = None,
+        reward_signal_steps_per_update: float | None = None,
         backend: replay.Backend | None = None,
     ) -> None:
         super().__init__(
@@ -101,6 +103,8 @@ class QRDQN(BaseDQN):
             prioritized_replay=prioritized_replay,
             use_masking=use_masking,
             param_noise=param_noise,
+            reward_signals=reward_signals,
+            reward_signal_steps_per_update=reward_signal_steps_per_update,
             backend=backend,
         )
         if "optimizer_class" not in self.policy_kwargs:

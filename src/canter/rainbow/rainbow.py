@@ -59,6 +59,8 @@ class Rainbow(DQN):
         prioritized_replay: bool = True,
         use_masking: bool = False,
         param_noise: bool | AdaptiveParamNoiseSpec | None = None,
+        reward_signals: Any = None,
+        reward_signal_steps_per_update: float | None = None,
         backend: replay.Backend | None = None,
     ) -> None:
         super().__init__(
@@ -91,6 +93,8 @@ class Rainbow(DQN):
             prioritized_replay=prioritized_replay,
             use_masking=use_masking,
             param_noise=param_noise,
+            reward_signals=reward_signals,
+            reward_signal_steps_per_update=reward_signal_steps_per_update,
             backend=backend,
             _init_setup_model=False,
         )

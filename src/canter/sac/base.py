@@ -35,7 +35,7 @@ class Choice(NamedTuple):
 
     def average(self, values: Tensor) -> Tensor:
         """The policy's expectation of `values`, which is shaped like `log_prob`. [batch, 1]."""
-        return values if self.actions is not None else (self.log_prob.exp() * values).sum(1, keepdim=True)
+        return values if self.actions is not None else (self.log_prob.exp() * values).sum(-1, keepdim=True)
 
 
 class BaseSAC(OffPolicyActorCritic):
@@ -161,7 +161,7 @@ class BaseSAC(OffPolicyActorCritic):
         return td_target(batch, self.soft_value(self.critic_target, batch.next_observations, following, hyper))
 
     def critic_loss(self, batch: Transitions, estimate: Tensor, target: Tensor, hyper: Hyper) -> Tensor:
-        return 0.5 * (estimate - target).square().sum(1)
+        return 0.5 * (estimate - target).square().sum(-1)
 
     def actor_loss(self, batch: Transitions, choice: Choice, hyper: Hyper) -> Tensor:
         """The loss of each sample, [batch, 1] (eq. 9)."""
@@ -211,11 +211,15 @@ class BaseSAC(OffPolicyActorCritic):
         estimate = self.estimate(batch)
         statistics["critic_loss"], errors = self._fit_critic(batch, estimate, target, hyper, descend)
         if isinstance(choice, MixedChoice):
-            each = 0.5 * (estimate.detach() - target).square().mean(0)
+            each = 0.5 * (estimate.detach() - target).square().flatten(0, -2).mean(0)
             statistics |= {f"q{number + 1}_loss": loss for number, loss in enumerate(each.unbind())}
             statistics["entropy"] = choice.entropy()
         statistics |= self._fit_ent_coef(batch, choice, hyper, descend)  # after the loss that most often fails
-        statistics["actor_loss"] = self._fit_actor(batch, self.actor_loss(batch, choice, hyper), descend)
+        losses = self.actor_loss(batch, choice, hyper)
+        statistics["actor_loss"] = self._fit_actor(batch, losses, descend)
+        if batch.rewards.dim() == 3:
+            values = -losses.detach().flatten(1).mean(1)
+            statistics |= {f"{name}_value": value for name, value in zip(hyper.signal_names, values.unbind())}
         if hyper.updates_target:
             follow(self.critic, self.critic_target, hyper.tau)
         return Outcome(statistics, errors)

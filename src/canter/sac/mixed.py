@@ -16,7 +16,7 @@ from canter.envs.masks import option_counts
 from canter.envs.spaces import get_action_dim
 from canter.envs.structure import is_nested, leaves
 from canter.nets.actions import centre_and_radius
-from canter.nets.critics import ContinuousCritic
+from canter.nets.critics import ContinuousCritic, of_columns
 from canter.nets.distributions import (
     CompositeDistribution,
     DiagGaussianDistribution,
@@ -77,8 +77,8 @@ class ActionLayout:
         """From a critic's outputs, [batch, option], the value of `choices`, [batch, 1]."""
         if choices is None:
             return table
-        triples = zip(table.split(self.branches, dim=1), choices.long().split(1, dim=1), self._starts)
-        return torch.cat([values.gather(1, choice - start) for values, choice, start in triples], 1).mean(1, True)
+        triples = zip(table.split(self.branches, dim=-1), choices.long().split(1, dim=1), self._starts)
+        return torch.cat([of_columns(values, choice - start) for values, choice, start in triples], -1).mean(-1, True)
 
     def target_entropies(self, given: Tensor | None, share: Tensor, masks: Tensor | None) -> Tensor:
         """[parts], or with masks [batch, parts].
@@ -109,7 +109,7 @@ class MixedChoice(NamedTuple):
 
     def average(self, table: Tensor) -> Tensor:
         """The policy's expectation of a critic's outputs, [batch, 1]."""
-        return table if self.probs is None else (self.probs * table).sum(1, keepdim=True) / len(self.layout.branches)
+        return table if self.probs is None else (self.probs * table).sum(-1, keepdim=True) / len(self.layout.branches)
 
     def bonus(self, ent_coef: Tensor) -> Tensor:
         """For entropy, [batch, 1]. The branches' is a mean as their value is, so that each keeps its temperature."""

@@ -11,6 +11,7 @@ from torch.nn import functional
 from canter import replay
 from canter.data.replay.windows import Windows
 from canter.envs.structure import leaves
+from canter.nets.critics import BySignal, signal_count
 from canter.nets.distributions import Distribution
 from canter.nets.mlagents import Body, Encoder, Heads, linear, update_normalizers
 from canter.nets.model import BaseModel, first_rate
@@ -99,26 +100,31 @@ class _QNetwork(nn.Module):
 
     _row_wise = True
 
-    def __init__(self, observation_space: spaces.Space, layout: ActionLayout, network: dict[str, Any]) -> None:
+    def __init__(
+        self, observation_space: spaces.Space, layout: ActionLayout, network: dict[str, Any], n_signals: int
+    ) -> None:
         super().__init__()
         late = layout.continuous if network.get("memory_size") else 0
         self.body = WindowBody(observation_space, extra_inputs=layout.continuous - late, **network)
         width = self.body.encoder.features_dim if late else self.body.output_size
         self.mixer = nn.Sequential(linear(self.body.output_size + late, width), nn.SiLU()) if late else None
-        self.head = linear(width, sum(layout.branches) or 1, init="xavier")
+        self.head = linear(width, n_signals * (sum(layout.branches) or 1), init="xavier")
+        self.by_signal = BySignal(n_signals) if n_signals > 1 else None
 
     def forward(self, obs: Any, continuous: Any, place: int) -> Tensor:
         if self.body.lstm is None:
-            return self.head(self.body(obs, extra=continuous)[0])
-        hidden = self.body.read(obs, place)
-        return self.head(hidden if self.mixer is None else self.mixer(torch.cat([hidden, continuous], dim=1)))
+            values = self.head(self.body(obs, extra=continuous)[0])
+        else:
+            hidden = self.body.read(obs, place)
+            values = self.head(hidden if self.mixer is None else self.mixer(torch.cat([hidden, continuous], dim=1)))
+        return values if self.by_signal is None else self.by_signal(values)
 
 
 class BodyCritic(BaseMixedCritic, BaseModel):
     """`n_critics` networks that share nothing."""
 
     _row_wise = True
-    _kept_arguments = ("network", "n_critics")
+    _kept_arguments = ("network", "n_critics", "n_signals")
 
     def __init__(
         self,
@@ -126,14 +132,16 @@ class BodyCritic(BaseMixedCritic, BaseModel):
         action_space: spaces.Space,
         network: dict[str, Any],
         n_critics: int,
+        n_signals: int = 1,
         **arguments: Any,
     ) -> None:
         if n_critics < 1:
             raise ValueError(f"n_critics must be at least 1, not {n_critics}.")
         super().__init__(observation_space, action_space, **arguments)
         self.network, self.n_critics, self.layout = network, n_critics, ActionLayout(action_space)
+        self.n_signals = n_signals
         self.q_networks: Any = nn.ModuleList(
-            [_QNetwork(observation_space, self.layout, network) for _ in range(n_critics)]
+            [_QNetwork(observation_space, self.layout, network, n_signals) for _ in range(n_critics)]
         )
 
     def tables(self, obs: Any, continuous: Tensor | None) -> list[Tensor]:
@@ -145,6 +153,7 @@ class MLAgentsSACPolicy(BaseSACPolicy):
 
     :param memory_size: of the hidden and cell states of each network's LSTM; 0 for none.
     :param n_critics: how many critics learn side by side.
+    :param n_signals: how many reward signals each has values for. A model passes this itself.
     :param optimizer_class: built from the parameters, the learning rate and `optimizer_kwargs`.
     """
 
@@ -158,6 +167,7 @@ class MLAgentsSACPolicy(BaseSACPolicy):
         *,
         memory_size: int = 0,
         n_critics: int = 2,
+        n_signals: int = 1,
         use_sde: bool = False,
         optimizer_class: type[torch.optim.Optimizer] = torch.optim.Adam,
         optimizer_kwargs: dict[str, Any] | None = None,
@@ -167,7 +177,15 @@ class MLAgentsSACPolicy(BaseSACPolicy):
             raise ValueError("ML-Agents' networks explore with independent Gaussians, so use_sde must be False.")
         body: tuple[list[int], Any, Any, Any, bool] = [], nn.SiLU, Encoder, network, True
         super().__init__(
-            observation_space, action_space, *body, optimizer_class, optimizer_kwargs, n_critics, False, False
+            observation_space,
+            action_space,
+            *body,
+            optimizer_class,
+            optimizer_kwargs,
+            n_critics,
+            False,
+            False,
+            n_signals,
         )
         self.memory_size, self.normalize = memory_size, bool(network.get("normalize"))
         self.is_recurrent = bool(memory_size)  # type: ignore[misc]
@@ -183,12 +201,12 @@ class MLAgentsSACPolicy(BaseSACPolicy):
         return BodyActor(self.observation_space, self.action_space, self._network)
 
     def make_critic(self, features_extractor: Any = None) -> BodyCritic:
-        return BodyCritic(self.observation_space, self.action_space, self._network, self.n_critics)
+        return BodyCritic(self.observation_space, self.action_space, self._network, self.n_critics, self.n_signals)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         names = "observation_space", "action_space", "n_critics", "optimizer_class", "optimizer_kwargs"
         rate = {"lr_schedule": first_rate(self.actor.optimizer)}
-        return {name: getattr(self, name) for name in names} | self._network | rate
+        return {name: getattr(self, name) for name in names} | self._network | rate | signal_count(self.n_signals)
 
     def update_normalization(self, observations: Any) -> None:
         """Adds a batch of observations, as arrays, to the statistics of `normalize=True`, in every network."""

@@ -117,6 +117,7 @@ class SACPolicy(BaseSACPolicy):
         share_features_extractor: bool = False,
         *,
         layer_norm: bool = False,
+        n_signals: int = 1,
     ) -> None:
         super().__init__(
             observation_space,
@@ -131,6 +132,7 @@ class SACPolicy(BaseSACPolicy):
             n_critics,
             share_features_extractor,
             layer_norm,
+            n_signals,
         )
         self._configure_sde(use_sde, log_std_init, use_expln, clip_mean)
         self._build(lr_schedule)

@@ -8,10 +8,10 @@ from gymnasium import spaces
 
 from canter import replay
 from canter.data.replay import ReplayBuffer
+from canter.data.replay.runs import latest_observations
 from canter.data.samples import Transitions
 from canter.nets.policies import BasePolicy
 from canter.ops.schedules import Schedule
-from canter.replay.tree import map_leaves
 from canter.sac.base import BaseSAC
 from canter.sac.mlagents import MLAgentsSACPolicy
 from canter.sac.policies import CnnPolicy, MlpPolicy, MultiInputPolicy, SACPolicy
@@ -78,6 +78,8 @@ class SAC(BaseSAC):
         *,
         prioritized_replay: bool = False,
         use_masking: bool = False,
+        reward_signals: Any = None,
+        reward_signal_steps_per_update: float | None = None,
         backend: replay.Backend | None = None,
     ) -> None:
         super().__init__(
@@ -110,11 +112,17 @@ class SAC(BaseSAC):
             device=device,
             prioritized_replay=prioritized_replay,
             use_masking=use_masking,
+            reward_signals=reward_signals,
+            reward_signal_steps_per_update=reward_signal_steps_per_update,
             backend=backend,
             supported_action_spaces=(spaces.Box, spaces.Discrete, spaces.MultiDiscrete),
         )
         if _init_setup_model:
             self._setup_model()
+
+    @property
+    def _values_each_signal(self) -> bool:
+        return True
 
     def _update(self, batch: Transitions, hyper: Hyper, descend: Descent) -> Outcome:
         if hyper.reward_strength is not None:
@@ -164,8 +172,7 @@ class SAC(BaseSAC):
         super()._count_collected(steps)
         if isinstance(self.policy, MLAgentsSACPolicy) and self.policy.normalize:
             buffer = self.replay_buffer
-            rows = np.arange(buffer.pos - min(steps // buffer.n_envs, buffer.size()), buffer.pos) % buffer.buffer_size
-            seen = map_leaves(lambda array: array[rows].reshape(-1, *array.shape[2:]), buffer.observations)
+            seen = latest_observations(buffer, steps // buffer.n_envs)
             self.policy.update_normalization(buffer._normalize_obs(seen, self._vec_normalize_env))
 
     def learn(

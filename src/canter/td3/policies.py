@@ -75,6 +75,7 @@ class TD3Policy(ActorAndCritic):
         share_features_extractor: bool = False,
         *,
         layer_norm: bool = False,
+        n_signals: int = 1,
     ) -> None:
         if net_arch is None:
             net_arch = [256, 256] if is_stock_extractor(features_extractor_class, NatureCNN) else [400, 300]
@@ -91,6 +92,7 @@ class TD3Policy(ActorAndCritic):
             n_critics,
             share_features_extractor,
             layer_norm,
+            n_signals,
         )
         self._build(lr_schedule)
 

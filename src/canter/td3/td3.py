@@ -72,6 +72,8 @@ class TD3(DelayedActorCritic):
         *,
         prioritized_replay: bool = False,
         param_noise: bool | AdaptiveParamNoiseSpec | None = None,
+        reward_signals: Any = None,
+        reward_signal_steps_per_update: float | None = None,
         backend: replay.Backend | None = None,
     ) -> None:
         super().__init__(
@@ -98,6 +100,8 @@ class TD3(DelayedActorCritic):
             device=device,
             prioritized_replay=prioritized_replay,
             param_noise=param_noise,
+            reward_signals=reward_signals,
+            reward_signal_steps_per_update=reward_signal_steps_per_update,
             backend=backend,
             sde_support=False,
             support_multi_env=True,
@@ -117,6 +121,10 @@ class TD3(DelayedActorCritic):
     def actor_target(self, value: Any) -> None:
         self.policy.actor_target = value
 
+    @property
+    def _values_each_signal(self) -> bool:
+        return True
+
     def _setup_model(self) -> None:
         super()._setup_model()
         self.actor_batch_norm_stats = get_parameters_by_name(self.actor, ["running_"])
@@ -131,7 +139,7 @@ class TD3(DelayedActorCritic):
         return td_target(batch, lowest(self.critic_target(batch.next_observations, (actions + noise).clamp(-1, 1))))
 
     def critic_loss(self, batch: Transitions, estimate: Tensor, target: Tensor, hyper: Hyper) -> Tensor:
-        return (estimate - target).square().sum(1)
+        return (estimate - target).square().sum(-1)
 
     def actor_loss(self, batch: Transitions, actions: Tensor, hyper: Hyper) -> Tensor:
         """The loss of each sample, [batch, 1], given what the actor would do there now."""

@@ -67,6 +67,8 @@ class TD3BCPolicy(TD3Policy):
     """`TD3Policy`, whose `net_arch` is `[256, 256]` by default. Each network standardises every Box but images."""
 
     _row_wise = True
+    wants_statistics = True
+    """The model's `normalize_observations`."""
 
     def __init__(
         self,
@@ -89,7 +91,7 @@ class TD3BCPolicy(TD3Policy):
 
     @property
     def awaits_statistics(self) -> bool:
-        return not all(each.is_fitted for each in self.actor.standardizers)
+        return self.wants_statistics and not all(each.is_fitted for each in self.actor.standardizers)
 
     def standardize(self, observations: Any) -> None:
         """Gives every network the means and deviations of these: arrays of [row, ...], nested as the space is."""

@@ -57,22 +57,19 @@ class TD3BC(TD3):
         if _init_setup_model:
             self._setup_model()
 
-    def _setup_model(self) -> None:
-        super()._setup_model()
-        self._awaits_statistics()
-
-    def _awaits_statistics(self) -> bool:
-        if self.normalize_observations and not isinstance(self.policy, TD3BCPolicy):
-            raise TypeError(
-                f"{type(self.policy).__name__} has no place for the statistics of observations. Derive it from "
-                "TD3BCPolicy, or pass normalize_observations=False."
-            )
-        if self.normalize_observations and self.param_noise:
-            raise ValueError("param_noise copies the actor before it has statistics: use normalize_observations=False.")
-        return self.normalize_observations and self.policy.awaits_statistics
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in ("policy", "normalize_observations") and "policy" in vars(self):
+            if isinstance(self.policy, TD3BCPolicy):
+                self.policy.wants_statistics = bool(self.normalize_observations)
+            elif self.normalize_observations:
+                raise TypeError(
+                    f"{type(self.policy).__name__} has no place for the statistics of observations. Derive it from "
+                    "TD3BCPolicy, or pass normalize_observations=False."
+                )
 
     def _plan_update(self) -> Updater:
-        if self._awaits_statistics():
+        if self.normalize_observations and self.policy.awaits_statistics:
             self.policy.standardize(self._stored_observations())
         return super()._plan_update()
 

@@ -70,6 +70,8 @@ class TQC(BaseSAC):
         _init_setup_model: bool = True,
         *,
         prioritized_replay: bool = False,
+        reward_signals: Any = None,
+        reward_signal_steps_per_update: float | None = None,
         backend: replay.Backend | None = None,
     ) -> None:
         super().__init__(
@@ -101,6 +103,8 @@ class TQC(BaseSAC):
             seed=seed,
             device=device,
             prioritized_replay=prioritized_replay,
+            reward_signals=reward_signals,
+            reward_signal_steps_per_update=reward_signal_steps_per_update,
             backend=backend,
             supported_action_spaces=(spaces.Box,),
         )

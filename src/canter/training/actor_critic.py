@@ -59,7 +59,7 @@ class OffPolicyActorCritic(OffPolicyAlgorithm):
 
     def estimate(self, batch: Transitions) -> Tensor:
         """What each critic makes of the actions that were taken, [batch, critic]."""
-        return torch.cat(self.critic(batch.observations, batch.actions), dim=1)
+        return torch.cat(self.critic(batch.observations, batch.actions), dim=-1)
 
     @abstractmethod
     def compute_target(self, batch: Transitions, hyper: Hyper) -> Tensor:
@@ -102,7 +102,7 @@ class OffPolicyActorCritic(OffPolicyAlgorithm):
         return [*super()._excluded_save_params(), *(name for name in vars(self) if "batch_norm_stats" in name)]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
-        return ["policy", "actor.optimizer", "critic.optimizer"], []
+        return ["policy", "actor.optimizer", "critic.optimizer", *self._signal_parts()], []
 
 
 class DelayedActorCritic(OffPolicyActorCritic):

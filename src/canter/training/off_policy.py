@@ -25,9 +25,11 @@ from canter.store.errors import building
 from canter.store.paths import PathOrFile, path_for_loading
 from canter.training.action_noise import ActionNoise, noise_as_data, noise_from_data
 from canter.training.callbacks import BaseCallback, MaybeCallback
+from canter.training.datasets import model_for_dataset
 from canter.training.exploration import Exploring
 from canter.training.hyper import Hyper, check_count, discount_value
 from canter.training.off_policy_engine import OffPolicyEngine
+from canter.training.off_policy_signals import Rewarding, SignalUpdater
 from canter.training.parameter_noise import AdaptiveParamNoiseSpec
 from canter.training.resume import Folder, ResumeWarning
 from canter.training.sealed_run import SealedRun, can_run_sealed
@@ -39,7 +41,7 @@ Self = TypeVar("Self", bound="OffPolicyAlgorithm")
 _BUFFER_OPTIONS = ("buffer_size", "optimize_memory_usage", "prioritized_replay", "use_masking")
 
 
-class OffPolicyAlgorithm(Exploring):
+class OffPolicyAlgorithm(Exploring, Rewarding):
     """The arguments not listed here are `BaseAlgorithm`'s. Each coefficient may be a schedule, like the learning rate.
 
     :param buffer_size: how many transitions are kept, over all environments.
@@ -58,6 +60,8 @@ class OffPolicyAlgorithm(Exploring):
     :param prioritized_replay: sample transitions by the size of their last error (Schaul et al. 2016).
     :param use_masking: take only the discrete actions that the environment allows, and assume the same in targets.
     :param param_noise: explore with perturbed weights; True or an `AdaptiveParamNoiseSpec`.
+    :param reward_signals: what to learn from in place of the environment's reward alone; see `canter.signals`.
+    :param reward_signal_steps_per_update: steps between updates of their networks. None is one each gradient step.
     """
 
     coefficients: ClassVar[tuple[str, ...]] = ("gamma", "tau")
@@ -103,6 +107,8 @@ class OffPolicyAlgorithm(Exploring):
         prioritized_replay: bool = False,
         use_masking: bool = False,
         param_noise: bool | AdaptiveParamNoiseSpec | None = None,
+        reward_signals: Any = None,
+        reward_signal_steps_per_update: float | None = None,
         backend: replay.Backend | None = None,
     ) -> None:
         super().__init__(
@@ -140,23 +146,35 @@ class OffPolicyAlgorithm(Exploring):
         self.prioritized_replay = prioritized_replay
         self.use_masking = use_masking
         self.param_noise = param_noise
+        self.reward_signals = reward_signals
+        if reward_signal_steps_per_update is not None:
+            self.reward_signal_steps_per_update = reward_signal_steps_per_update
         self.replay_buffer = None
         if sde_support:
             self.policy_kwargs["use_sde"] = use_sde
         if env is not None:
             self._check_exploration()
 
+    @classmethod
+    def from_dataset(cls: type[Self], policy: str | type[BasePolicy], dataset: Any, **options: Any) -> Self:
+        """A model with a dataset's spaces and no environment, whose replay buffer holds that dataset.
+
+        :param dataset: whatever `canter.demonstrations.as_demonstrations` takes.
+        :param options: the constructor's. By default the buffer is just large enough, and `learning_starts` is 0.
+        """
+        return model_for_dataset(cls, policy, dataset, options)
+
     def _setup_model(self) -> None:
         self._begin_setup()
         self._convert_train_freq()
         if self.replay_buffer is None:
             self.replay_buffer = self._make_buffer()
-        self.policy = self.policy_class(
-            self.observation_space, self.action_space, self.lr_schedule, **self.policy_kwargs
-        )
+        self.policy = self._make_policy()
         adopt_policy(self.policy)
         self._place_policy()
         self.replay_buffer.device = self.device
+        self._make_signals()
+        self._check_signals(self.replay_buffer)
         self._create_aliases()
 
     def _create_aliases(self) -> None:
@@ -376,7 +394,8 @@ class OffPolicyAlgorithm(Exploring):
         self._update_learning_rate(stepped[0] if len(stepped) == 1 else stepped)
         hyper = self._hyperparameters()
         buffer = self._runtime.whole_buffer or self.replay_buffer
-        return Updater(self._runtime, self._update, hyper, stepped, buffer, self._vec_normalize_env, model=self)
+        kind = Updater if self.signals is None else SignalUpdater
+        return kind(self._runtime, self._update, hyper, stepped, buffer, self._vec_normalize_env, model=self)
 
     def _steady_rate(self) -> float | None:
         """The learning rate, if neither it nor any coefficient of the update follows a schedule."""

@@ -16,6 +16,8 @@ class OffPolicyEngine(Engine):
         """Whether the next step collected does not follow the last one in the replay buffer."""
         self.sampler: Any = None
         """What the last update sampled with."""
+        self.signal_sampler: Any = None
+        """The same for the last update of the reward signals."""
         self.updates_per_step = 1.0
         """With `gradient_steps=-1`. Only a trainer asks for another number."""
         self.whole_buffer: Any = None

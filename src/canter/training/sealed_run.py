@@ -26,7 +26,8 @@ def can_run_sealed(model: OffPolicyAlgorithm) -> bool:
     """Whether `SealedRun` suits a model that has just updated, under a seal that lasted through that update."""
     is_plain = isinstance(model.action_space, spaces.Discrete) and model.train_freq.unit is TrainFrequencyUnit.STEP
     samples_in_program = type(model._runtime.sampler) is Sampler  # and so there is no VecNormalize either
-    return is_plain and samples_in_program and type(vec_layers(model.env)[-1]) is DummyVecEnv
+    is_steady = is_plain and samples_in_program and model.signals is None  # whose own program may not have run yet
+    return is_steady and type(vec_layers(model.env)[-1]) is DummyVecEnv
 
 
 class SealedRun(Stretch):

@@ -151,7 +151,7 @@ class Updater:
         numbers, batch, buffer = self._numbers, None, self._buffer
         try:
             if job.sampler is None:
-                batch = _as_transitions(buffer.checked(buffer.sample(batch_size, env=self._normalizer)))
+                batch = as_transitions(buffer.checked(buffer.sample(batch_size, env=self._normalizer)))
             elif self._state_place is None:
                 self._numbers = np.concatenate((numbers, buffer.sampler_state()))
                 numbers, self._state_place = self._numbers, self._numbers[len(numbers) :]
@@ -184,7 +184,7 @@ def means_of(reports: list[Report]) -> Iterable[tuple[str, float]]:
     return [(key, sum(column) / len(column)) for key, column in columns.items()]
 
 
-def _as_transitions(samples: Any) -> Transitions:
+def as_transitions(samples: Any) -> Transitions:
     """A user's buffer may return a record of its own."""
     if type(samples) is Transitions:
         return samples

@@ -28,6 +28,12 @@ def add_run(buffer: ReplayBuffer, steps: Mapping[str, Any]) -> None:
         buffer.timeouts[buffer.pos - 1, 0] = 1
 
 
+def latest_observations(buffer: ReplayBuffer, rows: int) -> Any:
+    """A copy of those of the last `rows` steps of every environment, [step, ...]."""
+    places = np.arange(buffer.pos - min(rows, buffer.size()), buffer.pos) % buffer.buffer_size
+    return map_leaves(lambda array: array[places].reshape(-1, *array.shape[2:]), buffer.observations)
+
+
 def stored_run(buffer: ReplayBuffer) -> dict[str, Any]:
     """A copy of all its steps from the oldest on, as `add_run` takes them."""
     rows = np.arange(buffer.pos - buffer.size(), buffer.pos) % buffer.buffer_size

@@ -44,7 +44,7 @@ class BaseTrainer(ABC):
     :param batch_size: transitions in one gradient step; None for all that there are.
     :param train_collector: gives the environment and any buffer, and gets the counts. By default those are the model's.
     :param test_collector: plays the test episodes, before the first epoch and after each.
-    :param buffer: the data for offline training.
+    :param buffer: the data for offline training: a replay buffer, or a dataset.
     :param step_per_epoch: the least number of steps in an epoch, over all environments. Offline, gradient steps.
     :param repeat_per_collect: on-policy, how many times an update goes over its rollout.
     :param episode_per_test: episodes in one test.

@@ -1,5 +1,6 @@
 """Learning from a replay buffer that is not the model's own, or from all of one at once."""
 
+import os
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from canter.data.buffers import overridden
 from canter.data.collecting import VectorReplayBuffer
 from canter.data.replay import ReplayBuffer
+from canter.demonstrations import Demonstrations
 from canter.envs.spaces import check_for_correct_spaces
 from canter.training.hyper import discount_value
 
@@ -15,6 +17,11 @@ def given_buffer(collector: Any) -> Any:
     """The collector's buffer, unless that is the default one, which has room for just the latest step."""
     buffer = getattr(collector, "buffer", None)
     return None if isinstance(buffer, VectorReplayBuffer) and buffer.maxsize == buffer.buffer_num else buffer
+
+
+def is_dataset(given: Any) -> bool:
+    """Minari's datasets are known by a method, since Minari may not be installed."""
+    return isinstance(given, str | os.PathLike | list | tuple | Demonstrations) or hasattr(given, "iterate_episodes")
 
 
 def new_buffer(model: Any, size: int, n_envs: int) -> Any:

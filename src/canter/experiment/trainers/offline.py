@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 
 from canter.data.collecting import CollectStats, VectorReplayBuffer
+from canter.demonstrations import Demonstrations, as_demonstrations, to_replay_buffer
 from canter.experiment.trainers.base import BaseTrainer
-from canter.experiment.trainers.buffers import check_buffer, give_buffer, new_buffer
+from canter.experiment.trainers.buffers import check_buffer, give_buffer, is_dataset, new_buffer
 from canter.experiment.trainers.environments import empty_env
 from canter.experiment.trainers.plan import Plan, offline_plan
 from canter.training.callbacks import BaseCallback, is_silent
+from canter.training.datasets import check_dataset
 from canter.training.engine import Meter
 from canter.training.loop import Iterate
 from canter.training.off_policy import OffPolicyAlgorithm
+from canter.training.resume import Folder
 from canter.training.sealing import off_policy_is_sealed
 
 STEPS_A_LOG = 1000
@@ -22,16 +25,21 @@ STEPS_A_LOG = 1000
 _LENT = ("env", "n_envs", "_vec_normalize_env", "_normalization", "replay_buffer", "_last_obs", "_last_original_obs")
 _SET_ON_DATA = ("n_steps", "gamma", "device", "progress_remaining", "_runtime", "_noise")
 """What a model sets on its buffer. Another model may learn from this one too."""
+_NO_REWARDS = "Hindsight rewards come from an environment's compute_reward: give a test_collector."
 
 
 class OfflineTrainer(BaseTrainer):
     """Updates an off-policy model from `buffer`, or else from its own replay buffer. See `BaseTrainer`.
+
+    `buffer` is a replay buffer, or a dataset in any form that `canter.demonstrations.as_demonstrations` takes.
 
     The model needs no environment, and one that it has is not stepped. Its `num_timesteps` counts gradient steps, and
     so do its schedules, DQN's `target_update_interval`, callbacks and `checkpoint_every`.
     """
 
     _collects = False
+    _read: tuple[Any, Demonstrations] | None = None
+    """The dataset that was last given, and its contents, so that it is read once."""
 
     @property
     def env_step(self) -> int:
@@ -46,6 +54,12 @@ class OfflineTrainer(BaseTrainer):
         if not isinstance(model, OffPolicyAlgorithm):
             raise TypeError(f"{type(model).__name__} is not off-policy, so it cannot learn from stored transitions.")
         plan, given = offline_plan(self), model.replay_buffer if self.buffer is None else self.buffer
+        if (dataset := self._dataset()) is not None:
+            check_dataset(model, dataset)
+            check_buffer(model, model.replay_buffer, plan.takes_all_data)
+            if hasattr(model.replay_buffer, "set_env") and self._reward_env(model.replay_buffer) is None:
+                raise ValueError(_NO_REWARDS)
+            return plan
         is_vector = isinstance(given, VectorReplayBuffer)
         if (data := given.shared if is_vector else given) is None:
             data = model.replay_buffer  # whose options the copy will have
@@ -53,8 +67,21 @@ class OfflineTrainer(BaseTrainer):
         if not (len(given) if is_vector else given.size()):
             raise ValueError("There is nothing to learn from: pass a replay buffer that holds transitions as buffer=.")
         if hasattr(data, "set_env") and self._reward_env(data) is None:
-            raise ValueError("Hindsight rewards come from an environment's compute_reward: give a test_collector.")
+            raise ValueError(_NO_REWARDS)
         return plan
+
+    def _dataset(self) -> Demonstrations | None:
+        if not is_dataset(source := self.buffer):
+            return None
+        if self._read is None or self._read[0] is not source:
+            self._read = source, as_demonstrations(source, self.policy.observation_space, self.policy.action_space)
+        return self._read[1]
+
+    def _checkpoints(self) -> tuple[Folder | None, int | None, dict[str, Any]]:
+        folder, interval, arguments = super()._checkpoints()
+        if folder is not None and (dataset := self._dataset()) is not None:
+            arguments["the digest of the dataset"] = dataset.digest()
+        return folder, interval, arguments
 
     def _reward_env(self, buffer: Any) -> Any:
         candidates = buffer.env, self.policy.env, getattr(self.test_collector, "env", None)
@@ -64,7 +91,9 @@ class OfflineTrainer(BaseTrainer):
         """The data is no collector's, and is never emptied."""
         model = self.policy
         self._empty_env, self._data = empty_env(model), model.replay_buffer if self.buffer is None else self.buffer
-        if isinstance(vector := self._data, VectorReplayBuffer):
+        if (dataset := self._dataset()) is not None:
+            self._data = to_replay_buffer(dataset, new_buffer(model, dataset.n_steps + 1, 1))
+        elif isinstance(vector := self._data, VectorReplayBuffer):
             self._data = vector.shared
             if self._data is None:
                 self._data = new_buffer(model, len(vector) + 1, 1)

@@ -209,6 +209,8 @@ def _lineage(cls: type) -> list[str]:
 
 def _is_shared_base(cls: type) -> bool:
     package = cls.__module__.split(".")[:2]
+    if vars(cls).get("_saves_as_its_base"):
+        return True
     return package == ["canter", "training"] or (package[0] == "canter" and cls.__name__.startswith("Base"))
 
 

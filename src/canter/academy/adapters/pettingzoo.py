@@ -22,6 +22,7 @@ class PettingZooWorld(Adapter):
         a team, and otherwise those whose names differ only in a number are one.
     :param groups: the number of each agent's group, in the same forms, or 0 for none. MA-POCA has the agents of a group
         learn from each other's rewards. By default each team is a group, unless each player is a team.
+    :param is_contest: make each player a team if by their names they would all be one. `self_play` sets this.
     :param smallest_image: the height and width below which an array is flattened, and is not a camera.
     """
 
@@ -32,6 +33,7 @@ class PettingZooWorld(Adapter):
         brains: str | Mapping[Any, str] | Callable[[Any], str] | None = None,
         teams: int | Mapping[Any, int] | Callable[[Any], int] | None = None,
         groups: int | Mapping[Any, int] | Callable[[Any], int] | None = None,
+        is_contest: bool = False,
         smallest_image: int = SMALLEST_IMAGE,
     ) -> None:
         env = env() if callable(env) else env
@@ -58,6 +60,7 @@ class PettingZooWorld(Adapter):
                 if agent not in possible:
                     advice = suggestion(str(agent), map(str, possible))
                     raise RunError(f"{option} names {shown(agent)}, which is no agent of the environment. {advice}")
+        self._has_rivals = self._has_rivals or (is_contest and len(set(map(_kind_of, possible))) < 2)
         for agent in possible:
             self._seat(agent)
         self._is_listed = bool(possible)
@@ -70,7 +73,7 @@ class PettingZooWorld(Adapter):
         if (seat := self._seats.get(agent)) is not None:
             return seat
         translator = Translator(self.env.observation_space(agent), self.env.action_space(agent), self._smallest_image)
-        kind = re.sub(r"[\W_]*\d+$", "", str(agent[0] if isinstance(agent, tuple) else agent)) or "agent"
+        kind = _kind_of(agent)
         brain = _chosen(self._brains, agent)
         if brain is None:
             names = (f"{kind}_{count}" if count > 1 else kind for count in range(1, len(self._specs) + 2))
@@ -189,6 +192,10 @@ class PettingZooWorld(Adapter):
         except (LookupError, ValueError, AssertionError):
             terminated = True  # there is no state to go on from
         self._end(seat, observation, env._cumulative_rewards[agent], terminated)
+
+
+def _kind_of(agent: Any) -> str:
+    return re.sub(r"[\W_]*\d+$", "", str(agent[0] if isinstance(agent, tuple) else agent)) or "agent"
 
 
 def _chosen(given: Any, agent: Any) -> Any:

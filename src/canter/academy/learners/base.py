@@ -24,6 +24,19 @@ class Choice(NamedTuple):
     """float32 `[agent, memory_size]`, for each agent's next decision."""
 
 
+class Mates(NamedTuple):
+    """The other agents of a segment's group and brain. A place along `mate` is not always the same agent's."""
+
+    present: np.ndarray
+    """bool `[time + 1, mate]`. The rest is padding, of zeros. The last row has those with whom the group goes on."""
+    observations: tuple[np.ndarray, ...]
+    """For each sensor `[time + 1, mate, ...]`."""
+    notes: np.ndarray
+    """`[time, mate, ...]`: the first of the `notes` of each one's latest decision."""
+    rewards: np.ndarray
+    """float32 `[time]`: the sum of their own rewards. The last has any group reward that the agent has just missed."""
+
+
 class Segment(NamedTuple):
     """Consecutive decisions of one agent within one episode: at least one, and at most `time_horizon`."""
 
@@ -43,6 +56,8 @@ class Segment(NamedTuple):
     """The episode is over, and its last observation is worth nothing."""
     ends_episode: bool
     """It is over or was cut short. If not, the agent's next segment goes on from this one's last observation."""
+    mates: Mates | None = None
+    """Only for a learner that `wants_mates`."""
 
 
 class Learner(ABC):
@@ -55,6 +70,7 @@ class Learner(ABC):
     model: Any
     settings: BehaviorSettings
     memory_size: int
+    wants_mates = False
 
     @abstractmethod
     def decide(

@@ -8,6 +8,7 @@ import numpy as np
 
 from canter.academy.learners.base import Choice, Segment
 from canter.academy.records import BrainRecord, BrainSpec, Decisions, Endings
+from canter.academy.training.mates import MateTracker
 
 _FIRST_ROOM = 17
 """Rows for each agent. They double on demand, since a `time_horizon` may be far longer than any episode."""
@@ -19,6 +20,9 @@ class Episode(NamedTuple):
     reward: float
     group_reward: float
     length: int
+    mates_reward: float = 0.0
+    is_outlived: bool = False
+    """Its group goes on. These two are known only `with_mates`."""
 
 
 @dataclass(slots=True)
@@ -46,10 +50,14 @@ class Experience:
     decision that followed.
 
     :param keeps: whether to make segments. Without them it still counts, and carries memories.
+    :param with_mates: whether segments have `mates`.
     """
 
-    def __init__(self, spec: BrainSpec, horizon: int, memory_size: int = 0, keeps: bool = True) -> None:
+    def __init__(
+        self, spec: BrainSpec, horizon: int, memory_size: int = 0, keeps: bool = True, with_mates: bool = False
+    ) -> None:
         self.keeps = keeps
+        self._mates = MateTracker(spec) if with_mates else None
         self._horizon, self._room, self._options = horizon, min(horizon + 1, _FIRST_ROOM), sum(spec.branches)
         sensors = spec.observations if keeps else ()
         self._observations = [np.empty((0, *sensor.shape), sensor.dtype) for sensor in sensors]
@@ -72,6 +80,11 @@ class Experience:
 
     def add(self, record: BrainRecord) -> None:
         """If it has decisions, and a learner makes them, `note` must come next."""
+        if self._mates is not None and self.keeps:
+            if record.lost:
+                self.lose([agent for agent in record.lost if agent not in record.endings.ids])
+                record = record._replace(lost=())
+            self._mates.add(record)
         if len(record.endings.ids):
             self._end(record.endings)
         if record.lost:
@@ -91,12 +104,16 @@ class Experience:
                 column[self._rows] = note
             if self._memories is not None:
                 self._memories[self._rows] = self.memory()
+            if self._mates is not None:
+                self._mates.note(choice.notes[0].copy())
         if self._memory is not None:
             self._memory[self._slots] = choice.memory
 
     def harvest(self) -> Harvest | None:
         """All that is new since the last call, if anything is."""
-        if not (self._steps or self._newcomers):
+        if self._mates is not None:
+            self._segments += self._mates.take()
+        if not (self._steps or self._newcomers or self._segments):
             return None
         harvest = Harvest(self._segments, self._episodes, self._steps, self._newcomers)
         self._begin_harvest()
@@ -107,12 +124,17 @@ class Experience:
 
     def lose(self, agents: Iterable[int]) -> None:
         """Their episodes are cut short at what they last saw, and do not count as episodes."""
+        agents = list(agents)
         for agent in agents:
             if (slot := self._release(agent)) is not None and (decisions := int(self._filled[slot]) - 1):
-                self._cut(slot, decisions, ends=True)
+                self._cut(slot, decisions, ends=True, is_lost=True)
+        if self._mates is not None:
+            self._mates.lose(agents)
 
     def drop_all(self) -> None:
         """Forgets the episodes under way, and what is not yet in a segment."""
+        if self._mates is not None:
+            self._mates.lose(list(self._slot_of))
         for agent in list(self._slot_of):
             self._release(agent)
 
@@ -140,7 +162,8 @@ class Experience:
             self._write_group_rewards(row, None if endings.group_rewards is None else endings.group_rewards[index])
             self._cut(slot, decisions, ends=True, terminated=not is_truncated)
             life = self._lives[slot]
-            self._episodes.append(Episode(life.reward, life.group_reward, life.length))
+            outcome = (0.0, False) if self._mates is None or not self.keeps else self._mates.outcome(agent)
+            self._episodes.append(Episode(life.reward, life.group_reward, life.length, *outcome))
 
     def _go_on(self, decisions: Decisions) -> None:
         if (ids := decisions.ids.tobytes()) != self._known_ids:
@@ -196,7 +219,7 @@ class Experience:
                 column[firsts] = column[firsts + self._horizon]
         self._filled[slots] = 1
 
-    def _cut(self, slot: int, decisions: int, ends: bool, terminated: bool = False) -> None:
+    def _cut(self, slot: int, decisions: int, ends: bool, terminated: bool = False, is_lost: bool = False) -> None:
         life, first = self._lives[slot], slot * self._room
         last, starts = first + decisions, not life.length
         rewards = self._rewards[first + 1 : last + 1].copy()
@@ -218,9 +241,11 @@ class Experience:
         observations = tuple([column[first : last + 1].copy() for column in self._observations])
         notes = tuple([column[first:last].copy() for column in self._notes or ()])
         memories = None if self._memories is None else self._memories[first:last].copy()
-        self._segments.append(
-            Segment(life.agent, observations, masks, notes, memories, rewards, starts, terminated, ends)
-        )
+        segment = Segment(life.agent, observations, masks, notes, memories, rewards, starts, terminated, ends)
+        if self._mates is None:
+            self._segments.append(segment)
+        else:
+            self._mates.complete(segment, is_lost)
 
     def _resize(self, count: int, room: int) -> None:
         had = len(self._filled)

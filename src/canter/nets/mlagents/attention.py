@@ -8,14 +8,32 @@ from torch.nn import functional
 
 from canter.nets.mlagents.layers import linear
 
-WIDTH, _HEADS = 128, 4
+WIDTH, HEADS = 128, 4
 _PADDING_BELOW = 0.01
 """A row whose squares add up to less is no entity."""
 
 
-def _small(fan_in: int, fan_out: int = WIDTH) -> nn.Linear:
-    """Its weights have a variance of 1 / (8 WIDTH), however many inputs it has."""
-    return linear(fan_in, fan_out, gain=(fan_in / (8 * WIDTH)) ** 0.5)
+def small_linear(fan_in: int, width: int = WIDTH) -> nn.Linear:
+    """Its weights have a variance of 1 / (8 width), however many inputs it has."""
+    return linear(fan_in, width, gain=(fan_in / (8 * width)) ** 0.5)
+
+
+def attend(embedded: Tensor, present: Tensor, layers: Sequence[nn.Module]) -> Tensor:
+    """From `[batch, entity, width]` and bool `[batch, entity]`, the mean of what the present make of each other.
+
+    :param layers: those for queries, keys and values, and that which merges the heads.
+    """
+    (entities, width), (*projections, merge) = embedded.shape[1:], layers
+    tokens = functional.layer_norm(functional.silu(embedded), (width,))
+
+    by_head = (-1, entities, HEADS, width // HEADS)
+    query, key, value = [project(tokens).reshape(by_head).transpose(1, 2) for project in projections]
+    scores = torch.where(present[:, None, None], query @ key.transpose(2, 3) / width**0.5, -1e6)
+    heard = (scores.softmax(dim=3) @ value).transpose(1, 2).reshape(-1, entities, width)
+    tokens = functional.layer_norm(tokens + merge(heard), (width,))
+
+    weights = present.to(tokens.dtype).unsqueeze(2)
+    return (tokens * weights).sum(dim=1) / weights.sum(dim=1).clamp_min(1)
 
 
 class EntityAttention(nn.Module):
@@ -28,28 +46,18 @@ class EntityAttention(nn.Module):
 
     def __init__(self, shapes: Sequence[tuple[int, ...]], own_size: int) -> None:
         super().__init__()
-        self.entities = sum(count for count, _ in shapes)
-        self.own = nn.Sequential(_small(own_size), nn.SiLU()) if own_size else None
-        self.embeddings = nn.ModuleList([_small(size) for _, size in shapes])
+        self.own = nn.Sequential(small_linear(own_size), nn.SiLU()) if own_size else None
+        self.embeddings = nn.ModuleList([small_linear(size) for _, size in shapes])
         # Apart from the embeddings, so that it is worked out once and not for each entity.
-        self.contexts = nn.ModuleList([_small(WIDTH) for _ in shapes if own_size])
+        self.contexts = nn.ModuleList([small_linear(WIDTH) for _ in shapes if own_size])
         for context in self.contexts:
             context.register_parameter("bias", None)
-        self.query, self.key, self.value, self.merge = (_small(WIDTH) for _ in range(4))
+        self.query, self.key, self.value, self.merge = (small_linear(WIDTH) for _ in range(4))
 
     def forward(self, lists: Sequence[Tensor], own: Tensor | None) -> Tensor:
         embedded = [embed(rows) for embed, rows in zip(self.embeddings, lists)]
         if self.own is not None:
             own = self.own(own)
             embedded = [rows + context(own).unsqueeze(1) for rows, context in zip(embedded, self.contexts)]
-        tokens = functional.layer_norm(functional.silu(torch.cat(embedded, dim=1)), (WIDTH,))
         present = torch.cat([(rows * rows).sum(dim=2) for rows in lists], dim=1) >= _PADDING_BELOW
-
-        by_head = (-1, self.entities, _HEADS, WIDTH // _HEADS)
-        query, key, value = [f(tokens).reshape(by_head).transpose(1, 2) for f in (self.query, self.key, self.value)]
-        scores = torch.where(present[:, None, None], query @ key.transpose(2, 3) / WIDTH**0.5, -1e6)
-        heard = (scores.softmax(dim=3) @ value).transpose(1, 2).reshape(-1, self.entities, WIDTH)
-        tokens = functional.layer_norm(tokens + self.merge(heard), (WIDTH,))
-
-        weights = present.to(tokens.dtype).unsqueeze(2)
-        return (tokens * weights).sum(dim=1) / weights.sum(dim=1).clamp_min(1)
+        return attend(torch.cat(embedded, dim=1), present, (self.query, self.key, self.value, self.merge))

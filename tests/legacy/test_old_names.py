@@ -106,7 +106,7 @@ def test_an_old_attribute_is_absent_and_says_what_took_its_place():
     model = make(A2C, VecFrameStack(VecNormalize(make_vec_env("CartPole-v1")), 2))
     for owner, old, new in [
         (model, "load_parameters", "set_parameters"),
-        (A2C, "pretrain", "imitation"),
+        (A2C, "get_parameter_list", "model.policy.parameters()"),
         (model.logger, "logkv", "record(key, value)"),
         (model.env, "save_running_average", "save(path)"),
         (model.env.venv, "load_running_average", "VecNormalize.load"),
@@ -119,17 +119,17 @@ def test_an_old_attribute_is_absent_and_says_what_took_its_place():
 
 
 def test_a_users_class_keeps_its_own_use_of_an_old_name():
-    class Pretrains:
-        def pretrain(self):
+    class Loads:
+        def load_parameters(self):
             return "mine"
 
-    class Mine(PPO, Pretrains):
+    class Mine(PPO, Loads):
         def __init__(self, *args, lam, **kwargs):
             super().__init__(*args, **kwargs)
             self.graph = lam
 
     model = make(Mine, lam=3)
-    assert (model.pretrain(), model.graph) == ("mine", 3)
+    assert (model.load_parameters(), model.graph) == ("mine", 3)
     assert "Mine() got an unexpected keyword argument 'noptepochs'. Write n_epochs=4" in message(
         TypeError, make, Mine, lam=3, noptepochs=4
     )

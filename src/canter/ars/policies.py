@@ -57,9 +57,13 @@ class ARSPolicy(BasePolicy):
                 state_dict[f"{prefix}action_net.0.{name}"] = state_dict.pop(f"{prefix}action_net.{name}")
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
+    def scores(self, obs: Any) -> Tensor:
+        """The network's outputs, `[batch, output]`: a Box action, or how much it favours each Discrete one."""
+        return self.action_net(self.extract_features(obs, self.features_extractor))
+
     def forward(self, obs: Any, *, action_masks: Tensor | None = None) -> Tensor:
         """The actions for a batch of observations, among those that `action_masks` allows."""
-        outputs, space = self.action_net(self.extract_features(obs, self.features_extractor)), self.action_space
+        outputs, space = self.scores(obs), self.action_space
         if not isinstance(space, spaces.Discrete):
             return outputs
         best = torch.argmax(outputs if action_masks is None else outputs.masked_fill(~action_masks, -torch.inf), dim=1)

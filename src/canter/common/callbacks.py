@@ -14,9 +14,11 @@ from canter.training.callbacks import (
     StopTrainingOnNoModelImprovement,
     StopTrainingOnRewardThreshold,
 )
+from canter.training.cloning.fading import BehavioralCloning
 
 __all__ = [
     "BaseCallback",
+    "BehavioralCloning",
     "CallbackList",
     "CheckpointCallback",
     "ConvertCallback",

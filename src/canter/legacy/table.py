@@ -82,7 +82,7 @@ _HINDSIGHT = (
     'Hindsight is now a replay buffer: write SAC("MultiInputPolicy", env, replay_buffer_class=HerReplayBuffer, '
     "replay_buffer_kwargs=dict(n_sampled_goal=4)), or the same with another off-policy algorithm."
 )
-_IMITATION = "canter does not learn from demonstrations. The `imitation` package has behaviour cloning and GAIL."
+_IMITATION = 'GAIL is a reward signal: PPO(..., reward_signals={"gail": {"demo_path": dataset}}). See also pretrain.'
 _NORMALIZE = "Wrap the environment in VecNormalize, from canter.common.vec_env."
 _NO_MPI = "MPI is not used. For several processes, pass vec_env_cls=SubprocVecEnv to make_vec_env."
 _BY_NAME = "Pass the policy's class itself to the model, or add it to the algorithm's policy_aliases."
@@ -207,7 +207,6 @@ OLD_NAMES: dict[str, dict[str, Advice]] = {
         "get_parameter_list": "Use model.policy.parameters(), or get_parameters() for them by name.",
         "setup_model": "It is now _setup_model, which the constructor calls.",
         "replay_buffer_add": "Use model.replay_buffer.add.",
-        "pretrain": _IMITATION,
         **_each("sess graph", _NO_TENSORFLOW),
     },
     "Logger": {old: f"Use {new}." for old, new in _LOGGER_METHODS.items()},

@@ -30,6 +30,7 @@ from canter.ops.learning_rate import update_learning_rate
 from canter.ops.schedules import FloatSchedule, Schedule
 from canter.training.autograd_modes import able_to_train
 from canter.training.callbacks import BaseCallback, CallbackList, MaybeCallback, as_callback
+from canter.training.cloning.method import Pretrainable
 from canter.training.engine import Engine, set_random_seed
 from canter.training.hyper import present_value
 from canter.training.loop import Loop
@@ -54,7 +55,7 @@ def _seed_env(env: VecEnv, seed: int) -> None:
         warnings.warn(f"The environment cannot be seeded, so runs may differ: {error}.", stacklevel=2)
 
 
-class BaseAlgorithm(Persistent, Shareable, Guided, ABC):
+class BaseAlgorithm(Persistent, Shareable, Pretrainable, Guided, ABC):
     """The base of all algorithms. Its options are its attributes, and assigning one takes effect.
 
     :param policy: a policy class, or its name in `policy_aliases`.

@@ -115,7 +115,7 @@ def saved_in(path):
 @pytest.fixture
 def taped(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(roster, "learner_class", lambda settings: Tape)
+    monkeypatch.setattr(roster, "learner_class", lambda *_: Tape)
     monkeypatch.setattr("canter.export.unity.export_unity", lambda model, path: path.write_text(str(model.weights)))
     monkeypatch.setattr("os.fsync", lambda descriptor: None)
     return tmp_path / "results" / "ppo"

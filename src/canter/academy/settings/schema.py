@@ -101,7 +101,7 @@ class GAILSettings(SignalSettings):
 
 @dataclass(frozen=True)
 class BehavioralCloningSettings:
-    """An extra loss. `batch_size` and `num_epoch` are the trainer's where they are None."""
+    """An extra loss. Where they are None, `batch_size` is the trainer's and `num_epoch` is 3."""
 
     demo_path: str
     strength: float = 1.0

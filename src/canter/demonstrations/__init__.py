@@ -2,6 +2,7 @@
 
 from canter.demonstrations.buffers import to_replay_buffer
 from canter.demonstrations.dataset import Demonstrations, Steps
+from canter.demonstrations.demo_reading import read_demo
 from canter.demonstrations.episodes import Episode
 from canter.demonstrations.errors import DemonstrationError
 from canter.demonstrations.files import as_demonstrations
@@ -13,6 +14,7 @@ __all__ = [
     "Episode",
     "Steps",
     "as_demonstrations",
+    "read_demo",
     "record",
     "to_replay_buffer",
 ]

@@ -130,9 +130,14 @@ class Demonstrations:
         chosen = [self.episodes[index] for index in episodes]
         return self._with(self.observation_space, self.action_space, chosen, self.layout)
 
-    def fitted(self, observation_space: spaces.Space, action_space: spaces.Space) -> "Demonstrations":
-        """The same steps in a model's spaces. If they cannot mean the same there, the error says where they differ."""
-        plan = fitting.plan(self, observation_space, action_space)
+    def fitted(
+        self, observation_space: spaces.Space, action_space: spaces.Space, *, owner: str = "this model"
+    ) -> "Demonstrations":
+        """The same steps in a model's spaces. If they cannot mean the same there, the error says where they differ.
+
+        :param owner: what that error calls the one whose spaces they are.
+        """
+        plan = fitting.plan(self, observation_space, action_space, owner)
         return self._with(observation_space, action_space, map(plan.convert, self.episodes), plan.layout)
 
     def fitted_to_brain(self, spec: BrainSpec | None = None) -> "Demonstrations":
@@ -158,7 +163,8 @@ class Demonstrations:
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False, **options: Any) -> None:
         """Writes a Unity file if `path` ends in `.demo`, and otherwise a Minari dataset in that folder.
 
-        :param options: for a `.demo`, `brain_name`. For Minari, `data_format` ("hdf5" or "arrow") and `env_id`.
+        :param options: for a `.demo`, `brain_name`. For Minari, `data_format` ("hdf5", "arrow" or "parquet"), and
+            `env_spec`, an `EnvSpec` or an id for its `recover_environment`.
         """
         from canter.demonstrations.files import save  # which imports this module
 

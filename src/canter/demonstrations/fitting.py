@@ -33,8 +33,8 @@ class Plan(NamedTuple):
     layout: Layout
 
 
-def plan(source: "Demonstrations", observation_space: spaces.Space, action_space: spaces.Space) -> Plan:
-    with _explained(source, "this model"):
+def plan(source: "Demonstrations", observation_space: spaces.Space, action_space: spaces.Space, owner: str) -> Plan:
+    with _explained(source, owner):
         check_space(observation_space, "the model's observations")
         check_space(action_space, "the model's actions")
         if source.layout == "brain":
@@ -92,7 +92,7 @@ def _explained(source: "Demonstrations", target: str) -> Iterator[None]:
     try:
         yield
     except RunError as error:
-        raise DemonstrationError(f"Cannot use {source.name} for {target}: {str(error).rstrip('.')}.") from None
+        raise DemonstrationError(f"Cannot use {source.name} with {target}: {str(error).rstrip('.')}.") from None
 
 
 def _converter(see: Change, act: Change) -> Callable[[Episode], Episode]:

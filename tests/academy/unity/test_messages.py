@@ -156,7 +156,7 @@ def test_png_planes_become_channels_whatever_the_package_version_says(channels_l
     shape = [4, 5, len(groups)] if channels_last else [len(groups), 4, 5]
     spec, rows = read([camera(shape, b"".join(FILES[:files]), mapping)] * 2, "3.0.0" if channels_last else "2.0.1")
     (images,), expected = rows.observations, np.stack([PIXELS[..., group].mean(axis=2) for group in groups])
-    assert (spec.channels_last, spec.observations[0].shape) == (channels_last, (len(groups), 4, 5))
+    assert spec.observations[0].shape == (len(groups), 4, 5)
     is_exact = len(groups[0]) == 1
     assert images.dtype == spec.observations[0].dtype == ("uint8" if is_exact else "float32")
     np.testing.assert_allclose(images, [expected if is_exact else expected / 255] * 2, rtol=1e-6)
@@ -169,7 +169,7 @@ def test_png_planes_become_channels_whatever_the_package_version_says(channels_l
 def test_the_order_of_a_plain_image_is_told_by_its_axes_or_else_the_version(version, properties, channels_last):
     values = np.arange(24.0).reshape(2, 3, 4)
     spec, rows = read([dict(observations=[floats(values.ravel(), values.shape, properties=properties)])], version)
-    assert spec.channels_last == channels_last
+    assert spec.observations[0].shape == rows.observations[0][0].shape
     np.testing.assert_array_equal(rows.observations[0][0], values.transpose(2, 0, 1) if channels_last else values)
 
 

@@ -59,7 +59,7 @@ class AgentReader:
         observations = [read_observation(message) for message in messages]
         channels_last = has_channels_last(observations, package_version)
         self._sensors = [Sensor(observation, channels_last) for observation in observations]
-        self.spec = BrainSpec(tuple(sensor.spec for sensor in self._sensors), *actions, channels_last)
+        self.spec = BrainSpec(tuple(sensor.spec for sensor in self._sensors), *actions)
         contents = [sensor.content_of(observation) for sensor, observation in zip(self._sensors, observations)]
         has_png = any(observation.is_png for observation in observations)
         self._pattern = None if has_png else _usual_agent(messages, contents, self._options)

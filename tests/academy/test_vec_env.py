@@ -2,12 +2,13 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from canter import PPO, MaskablePPO
+from canter import DQN, PPO, MaskablePPO
 from canter.academy.adapters.gymnasium import GymnasiumWorld
 from canter.academy.unity import vectorised
 from canter.academy.vec_env import WorldVecEnv
 from canter.envs.adapt import as_vec_env
 from canter.envs.masks import final_mask, read_masks
+from canter.envs.normalize import VecNormalize
 from canter.experiment.errors import RunError
 from tests.academy.unity.scripts import A, Script, agent, editor
 from tests.stand_in.player import PARAMETERS, Scene, floats, png
@@ -119,6 +120,24 @@ def test_a_grid_with_many_channels_keeps_them_first(monkeypatch):
     with editor(Script([(A, dict(observations=[grid]))])) as world:
         monkeypatch.setattr(vectorised, "UnityWorld", lambda *_, **__: world)
         assert as_vec_env(vectorised.make_unity_vec_env()).reset()[0, :, 0, 0].tolist() == [1, 2, 3]
+
+
+def test_a_normalised_grid_is_exported_with_its_channels_first(tmp_path):
+    grid = dict(shape=[3, 2, 1], compression=1, files=png([[[1, 2, 3]]] * 2))
+    with editor(Script([(A, dict(observations=[grid]))])) as world:
+        model = PPO("MlpPolicy", VecNormalize(WorldVecEnv(world)), n_steps=64)
+    assert model.export(tmp_path / "A.onnx", unity=True).inputs == {"obs_0": "float32[batch, 3, 2, 1]"}
+
+
+def test_one_branch_may_be_a_discrete_space_for_dqn():
+    scene = Script(*[[agent(1), agent(2)]] * 6, behaviors={A: (0, (3,))})
+    with editor(scene) as world:
+        env = WorldVecEnv(world, discrete=True)
+        DQN("MlpPolicy", env, buffer_size=8).learn(4)
+        env.step(np.array([2, 0]))
+    assert (env.action_space, scene.commands[-1]) == (spaces.Discrete(3), {(A, 1): ([], [2]), (A, 2): ([], [0])})
+    with pytest.raises(RunError, match="needs one branch"), GymnasiumWorld("Pendulum-v1") as other:
+        WorldVecEnv(other, discrete=True)
 
 
 def test_any_world_with_one_brain_will_do():

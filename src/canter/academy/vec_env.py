@@ -28,22 +28,28 @@ class WorldVecEnv(VecEnv):
 
     :param brain: the one that is controlled. Any other must be only watched.
     :param seed: for the first reset, which is made here to count the agents.
+    :param discrete: offer the brain's one branch as a Discrete space, which DQN needs, and not as a MultiDiscrete.
     """
 
     channels_first = True
     """So a model does not guess from an image's shape."""
 
-    def __init__(self, world: World, brain: str | None = None, *, seed: int | None = None) -> None:
+    def __init__(
+        self, world: World, brain: str | None = None, *, seed: int | None = None, discrete: bool = False
+    ) -> None:
         self.world, self.render_mode = world, None
         if hasattr(world, "lockstep"):  # or several Unity players would each answer in their own time
             world.lockstep = True
         self._wanted, self._seed = brain, seed
         self.brain, decisions = self._first_decisions(world.reset(seed=seed))
-        self.brain_spec = world.specs[self.brain]
+        self.brain_spec = spec = world.specs[self.brain]
+        if discrete and (spec.continuous or len(spec.branches) != 1):
+            raise RunError(f"discrete=True needs one branch and no more, and {self.brain} acts in {spec.action_space}.")
         self._is_fresh = True
         self._actions: Any = None
         self._seat(decisions)
-        super().__init__(len(decisions.ids), self.brain_spec.observation_space, self.brain_spec.action_space)
+        action_space = gym.spaces.Discrete(spec.branches[0]) if discrete else spec.action_space
+        super().__init__(len(decisions.ids), spec.observation_space, action_space)
 
     def reset(self) -> VecEnvObs:
         seed, parameters = self._seeds[0], self._options[0]

@@ -2,12 +2,14 @@
 
 import subprocess
 import sys
+import uuid
+import warnings
 
 import pytest
 
 from canter.academy import learn
 from canter.academy.settings.schema import EngineSettings, EnvSettings, RunSettings
-from canter.academy.unity import UnityError, UnityWorld, find_build, is_build, make_unity_vec_env
+from canter.academy.unity import RawBytesChannel, UnityError, UnityWorld, find_build, is_build, make_unity_vec_env
 from canter.academy.unity import world as world_module
 from canter.envs.processes import wait_until
 from canter.envs.watchdog import is_running
@@ -162,6 +164,26 @@ def test_restarts_have_limits(tmp_path, limits, cause):
             records = world.step(zeros(world, world.reset()))
         with pytest.raises(UnityError, match=f"SIGKILL.*{cause}"):
             world.step(zeros(world, records))
+
+
+@launches
+def test_each_restart_is_announced_and_each_launch_gets_a_channels_opening_messages(tmp_path):
+    channel = RawBytesChannel(uuid.UUID(int=7))
+    channel.send_raw_data(b"level")
+    settings = dict(side_channels=[channel], restarts_rate_limit_n=-1)
+    with (
+        counter(tmp_path, dict(fault="crash", at=1), **settings) as world,
+        warnings.catch_warnings(record=True) as seen,
+    ):
+        warnings.simplefilter("default")
+        records = world.reset()
+        channel.send_raw_data(b"only once")
+        for _ in range(2):
+            records = world.step(zeros(world, records))
+        world.reset(seed=3)
+    assert ["Restarting" in str(each.message) for each in seen] == [True, True]
+    for log in "Player-0-prev.log", "Player-0.log":
+        assert [payload for key, payload in logged(tmp_path / log, "heard") if key != ENGINE] == [b"level".hex()]
 
 
 @launches

@@ -152,6 +152,16 @@ def test_engine_settings_and_parameters_are_the_bytes_that_ml_agents_sends():
     assert (ENGINE, struct.pack("<if", 2, 1)) in scene.heard[2:]
 
 
+def test_no_sampler_starts_again_from_a_seed_that_it_has_had():
+    scene = Script(*[[agent(0)]] * 3)
+    with editor(scene) as world:
+        world.reset(seed=4, parameters={"m": Uniform(0, 1), "n": Uniform(0, 1)})
+        world.reset(parameters={"m": Uniform(0, 1), "n": Uniform(0, 2)})
+        world.reset(parameters={"m": Uniform(0, 1), "n": Uniform(0, 1)})
+    seeds = [struct.unpack_from("<4xc4xi", payload) for channel, payload in scene.heard if channel == PARAMETERS]
+    assert seeds == [(b"m", 4), (b"n", 5), (b"n", 6), (b"n", 7)]
+
+
 def test_the_users_channels_work_both_ways():
     echo = RawBytesChannel(uuid.UUID(ECHO))
     echo.send_raw_data(b"abc")

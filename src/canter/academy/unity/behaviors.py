@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from canter.academy.records import BrainRecord, BrainSpec, Decisions, Endings
+from canter.academy.records import BrainRecord, BrainSpec, Decisions, Endings, no_decisions, no_endings
 from canter.academy.unity.errors import DamagedMessage, UnityError
 from canter.envs.unity_protocol import messages
 from canter.envs.unity_protocol.agent_lists import AgentReader, Rows
@@ -152,9 +152,7 @@ def merged(spec: BrainSpec, parts: Sequence[Part], lost: Sequence[int]) -> Brain
     if len(parts) == 1:
         return BrainRecord(parts[0].decisions, parts[0].endings, tuple(lost))
     if not parts:
-        observations = tuple(np.zeros((0, *each.shape), each.dtype) for each in spec.observations)
-        none = np.zeros(0, np.int64), observations, np.zeros(0, np.float32)
-        return BrainRecord(Decisions(*none), Endings(*none, np.zeros(0, bool)), tuple(lost))
+        return BrainRecord(no_decisions(spec), no_endings(spec), tuple(lost))
     endings = _joined([part.endings for part in parts])
     if len(set(endings.ids.tolist())) < len(endings.ids):  # messages with no request between them
         firsts = np.sort(np.unique(endings.ids, return_index=True)[1])

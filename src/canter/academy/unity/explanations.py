@@ -38,7 +38,7 @@ def silence(stage: Stage, seconds: float, port: int, *, is_editor: bool, has_gra
             "or call RequestDecision(), and set its Behavior Type to Default: Heuristic Only and Inference Only "
             "never ask."
         )
-    paused = "It may be paused, or have lost focus with Run In Background off. " if is_editor else ""
+    paused = "It may be paused, have crashed, or have lost focus with Run In Background off. " if is_editor else ""
     return (
         f"has sent nothing for {seconds:g} s. {paused}A script may be stuck in a loop, or every agent may have "
         f"stopped asking for decisions. If a step can take that long, {wait}."

@@ -1,13 +1,14 @@
 """The side channels of a world: what each player must be told, and who hears what the players say."""
 
 import dataclasses
+import itertools
 import uuid
 import warnings
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from canter.academy.samplers import Sampler, as_sampler
+from canter.academy.samplers import Constant, Sampler, as_sampler
 from canter.academy.settings.schema import EngineSettings
 from canter.academy.unity import side_channels
 from canter.academy.unity.player import Player
@@ -24,6 +25,10 @@ class Mail:
     def __init__(self, engine: EngineSettings, channels: Iterable[Any]) -> None:
         self._engine, self._engine_frames = engine, side_channels.engine_frames(engine)
         self._parameters: dict[str, Sampler] = {}
+        self._numbers: dict[str, int] = {}
+        """What each parameter adds to the seed. It grows with every change, so that no draws come twice."""
+        self._opening: dict[uuid.UUID, list[Any]] | None = None
+        """What each channel had queued by the first reset, which is how a scene is usually configured."""
         self.channels: dict[uuid.UUID, Any] = {}
         for channel in channels:
             if not isinstance(getattr(channel, "channel_id", None), uuid.UUID):
@@ -35,13 +40,17 @@ class Mail:
         self.seed = 0
         self._unknown: set[uuid.UUID] = set()
 
+    def reseed(self, seed: int) -> None:
+        self.seed, self._numbers = seed, {name: number for number, name in enumerate(self._parameters)}
+
     def brief(self, player: Player, turn: int) -> None:
         """Tells a player that has just connected all that is in force."""
         player.turn = turn
         frames = [self._engine_frames, self._parameter_frames(self._parameters, player)]
-        if player.has_played:
+        if player.is_relaunched:
             for key, channel in self.channels.items():
-                frames.append(side_channels.frames(key, getattr(channel, "messages_for_new_player", list)()))
+                ask = getattr(channel, "messages_for_new_player", None)
+                frames.append(side_channels.frames(key, ask() if ask else (self._opening or {}).get(key, ())))
         player.outbox = b"".join(frames) + player.outbox
 
     def set_engine(self, changes: Mapping[str, Any], players: Sequence[Player]) -> None:
@@ -55,21 +64,27 @@ class Mail:
         samplers = {name: as_sampler(value) for name, value in parameters.items()}
         for name, sampler in samplers.items():
             side_channels.parameter_frame(name, sampler, 0)  # so that a bad one is refused before any is kept
+        changed = [name for name, sampler in samplers.items() if sampler != self._parameters.get(name)]
+        self._numbers.update(zip(changed, itertools.count(max(self._numbers.values(), default=-1) + 1)))
         self._parameters.update(samplers)
+        # Unity starts a sampler's generator anew each time it is sent.
+        sent = [name for name, sampler in samplers.items() if name in changed or isinstance(sampler, Constant)]
         for player in players:
             if player.behaviors is not None:
-                player.outbox += self._parameter_frames(samplers, player)
+                player.outbox += self._parameter_frames(sent, player)
 
     def _parameter_frames(self, names: Iterable[str], player: Player) -> bytes:
-        frames, order = [], list(self._parameters)
+        frames = []
         for name in names:
             sampler = self._parameters[name]
-            seed = self.seed + order.index(name) if sampler.seed == -1 else sampler.seed
+            seed = self.seed + self._numbers[name] if sampler.seed == -1 else sampler.seed
             frames.append(side_channels.parameter_frame(name, sampler, seed + _SEED_STRIDE * player.turn))
         return b"".join(frames)
 
     def collect(self, players: Sequence[Player]) -> None:
         """Gives every player what the user's channels have queued."""
+        if self._opening is None:
+            self._opening = {key: list(channel.message_queue) for key, channel in self.channels.items()}
         for key, channel in self.channels.items():
             if channel.message_queue:
                 frames, channel.message_queue = side_channels.frames(key, channel.message_queue), []

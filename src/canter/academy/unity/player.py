@@ -54,7 +54,7 @@ class Player:
         self.launch: Launch | None = None
         self.behaviors: Behaviors | None = None
         self.stage, self.is_held, self.wants_reset, self.outbox = Stage.CONNECTING, False, False, b""
-        self.has_played, self.generation, self.turn = False, 0, index
+        self.has_played, self.is_relaunched, self.generation, self.turn = False, False, 0, index
         self.restarts: list[float] = []
         self._waited, self._looked = 0.0, time.monotonic()
 
@@ -126,6 +126,7 @@ class Player:
     def stop(self) -> None:
         launch, server, self.launch, self.server = self.launch, self.server, None, None
         self.stage, self.is_held, self.behaviors, self.outbox = Stage.CONNECTING, False, None, b""
+        self.is_relaunched = True
         try:
             if launch is not None:
                 launch.kill()

@@ -17,25 +17,23 @@ def make_unity_vec_env(
     brain: str | None = None,
     seed: int | None = None,
     parameters: Mapping[str, Sampler | float] | None = None,
+    discrete: bool = False,
     **world_kwargs: Any,
 ) -> "VecMonitor":
     """A VecEnv with a slot for each agent of a build, or of the editor, which records their episodes.
 
     :param seed: give the model the same one, or the build is launched a second time to take the model's.
     :param parameters: environment parameters, as numbers or samplers.
+    :param discrete: offer a behavior's one branch as a Discrete space, which DQN needs.
     :param world_kwargs: for `UnityWorld`, such as `num_envs` and `no_graphics`.
     """
     world = UnityWorld(file_name, lockstep=True, **world_kwargs)
     try:
         from canter.academy.vec_env import WorldVecEnv
-        from canter.envs.reshape import VecTransposeImage
         from canter.envs.vec_monitor import VecMonitor  # which loads PyTorch, while the build loads its scene
 
         world.set_parameters(parameters or {})
-        env = WorldVecEnv(world, brain, seed=seed)
-        # A model would take a small grid with many channels for an image with its channels last.
-        shapes = [each.shape for each in env.brain_spec.observations if each.dtype == "uint8"]
-        return VecMonitor(VecTransposeImage(env, skip=True) if any(s[0] > min(s) for s in shapes) else env)
+        return VecMonitor(WorldVecEnv(world, brain, seed=seed, discrete=discrete))
     except BaseException:
         world.close()
         raise

@@ -162,7 +162,7 @@ class UnityWorld(World):
         if connected and connected[0].is_editor:
             warnings.warn(f"The editor takes a seed only as Play begins, so {seed} is not used.", stacklevel=3)
             return
-        self._mail.seed = seed
+        self._mail.reseed(seed)
         for player in self._players:
             player.generation = 0
         _stop(connected)
@@ -275,7 +275,8 @@ class UnityWorld(World):
         if player.is_editor and has_quit:
             raise PlayerStopped(problem)
         player.count_restart(problem)
-        warnings.warn(f"{problem} Restarting it.", stacklevel=1)
+        # Numbered, since Python shows a warning with the same words only once.
+        warnings.warn(f"{problem} Restarting it (restart {len(player.restarts)}).", stacklevel=1)
         for brain, ids in lost:
             if ids:
                 self._lost.setdefault(brain, []).extend(ids)

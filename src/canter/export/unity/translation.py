@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from canter.envs.lookup import vec_layers
 from canter.envs.masks import option_counts
 from canter.envs.spaces import get_action_dim, is_image_space, is_image_space_channels_first
 from canter.envs.structure import describe, leaf_at, leaves, nest
@@ -70,12 +71,13 @@ class Sensor(NamedTuple):
         return (values / 255 if self.is_pixels else values).astype(np.float32).reshape(len(values), *self.shape)
 
 
-def _sensor(raw: Any, seen: Any) -> Sensor:
+def _sensor(raw: Any, seen: Any, is_first: bool) -> Sensor:
+    """:param is_first: the environment says that its images have their channels first."""
     if not is_image_space(raw):
         is_bytes = isinstance(raw, spaces.Box) and raw.dtype == np.uint8
         return Sensor(raw, is_bytes and not raw.low.any() and bool((raw.high == 255).all()))
     # VecNormalize leaves an image as floats, which nothing then transposes.
-    is_moved = not (is_image_space(seen) or moves_channels(raw, seen) or is_image_space_channels_first(raw))
+    is_moved = not (is_first or is_image_space(seen) or moves_channels(raw, seen) or is_image_space_channels_first(raw))
     return Sensor(spaces.Box(0, 255, seen.shape, np.uint8), True, is_moved)
 
 
@@ -94,7 +96,8 @@ class Translation:
     def __init__(self, model: Any, normalization: Any, given: spaces.Space | None = None) -> None:
         self.model, self.normalization = model, normalization
         raw, seen = raw_space(model, normalization, given), model.observation_space
-        self.sensors = [_sensor(leaf, leaf_at(seen, path)) for path, leaf in leaves(raw)]
+        is_first = model.env is not None and getattr(vec_layers(model.env)[-1], "channels_first", False)
+        self.sensors = [_sensor(leaf, leaf_at(seen, path), is_first) for path, leaf in leaves(raw)]
         self._actions: list[tuple[Any, Any]] = leaves(model.action_space)
         boxes = [(path, leaf) for path, leaf in self._actions if isinstance(leaf, spaces.Box)]
         for path, box in boxes:

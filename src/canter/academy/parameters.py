@@ -40,14 +40,6 @@ class Parameters(Mapping[str, float]):
                     self._start(name)
                 self._values[name] = sampler.draw(self._generators[name])
 
-    def reseed(self, seed: int | None) -> None:
-        """Starts anew the generators of the samplers that have no seed of their own."""
-        self._seed = seed
-        for name, sampler in self.samplers.items():
-            if sampler.seed == -1:
-                self._start(name)
-                self._values[name] = sampler.draw(self._generators[name])
-
     def draw(self) -> dict[str, float]:
         """A fresh value of every parameter."""
         self._values = {name: sampler.draw(self._generators[name]) for name, sampler in self.samplers.items()}

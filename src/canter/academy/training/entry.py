@@ -15,8 +15,9 @@ from canter.academy.settings.schema import RunSettings, SettingsWarning
 from canter.academy.training.folder import ResultsFolder, Save
 from canter.academy.training.results import Result
 from canter.academy.training.sources import donor_of
-from canter.academy.training.starting import importing_pytorch, without_dynamo
+from canter.academy.training.starting import without_dynamo
 from canter.experiment.errors import RunError
+from canter.experiment.importing import importing_pytorch
 from canter.experiment.text import printable
 
 _SEEDS = 10_000

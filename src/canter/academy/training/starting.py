@@ -1,27 +1,11 @@
-"""Two savings at the start of a run, which together are about a third of the time to its first step."""
+"""A saving at the start of a run."""
 
 import contextlib
-import gc
 import sys
 from collections.abc import Iterator
 
 _CACHE = "__dynamo_disable"
 _SHIELDED = ("add_param_group", "zero_grad", "state_dict", "load_state_dict")
-
-
-@contextlib.contextmanager
-def importing_pytorch() -> Iterator[None]:
-    """What those imports make is there to stay, so it is not searched for garbage, then or at the exit."""
-    if "torch" in sys.modules or not gc.isenabled():
-        yield
-        return
-    gc.collect()
-    gc.disable()
-    try:
-        yield
-        gc.freeze()
-    finally:
-        gc.enable()
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from canter.academy import Academy, Actions, Agent, LearningBrain
+from canter.academy import Academy, Actions, Agent, HeuristicBrain, LearningBrain
 from canter.experiment.errors import RunError
 from tests.academy.counting import Counter, at, brain, plain, run, told
 
@@ -225,3 +225,65 @@ def test_an_academy_loads_nothing_optional_and_no_pytorch():
         "print(*{'torch', 'pygame', 'pettingzoo', 'onnx', 'PIL', 'grpc'} & set(sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout == "\n"
+
+
+def test_an_action_that_overshoots_a_little_is_clipped():
+    shared = brain(continuous=3)
+    agent = Counter(shared)
+    academy = Academy([agent])
+    academy.reset()
+    academy.step([1.001, -1.05, 0.5])
+    assert plain(agent.actions) == [[1, -1, 0.5]]
+
+
+@pytest.mark.parametrize(
+    "base, slip, hook",
+    [
+        (Agent, "agent_actions", "agent_action"),
+        (Agent, "initialise_agent", "initialize_agent"),
+        (Academy, "academy_rest", "academy_reset"),
+    ],
+)
+def test_a_misspelled_hook_is_refused_unless_the_hook_is_there_too(base, slip, hook):
+    with pytest.raises(RunError, match=f"{slip} would never be called. Name it {hook}"):
+        type("Mine", (base,), {slip: print})
+    type("Mine", (base,), {slip: print, hook: print})
+
+
+def test_a_brain_offers_its_own_name_for_one_of_unitys():
+    with pytest.raises(TypeError, match=r"LearningBrain has no argument vector_observation_size.*mean vector_size"):
+        LearningBrain("A", vector_observation_size=3)
+
+
+class Shopper(Counter):
+    def collect_observations(self):
+        for thing in range(self.count):
+            self.add_entity_obs([1, thing])
+        self.add_goal_obs(self.count, 3)
+        return self.count
+
+
+def test_entities_are_padded_and_a_goal_is_its_own_sensor():
+    learner, seen = brain(entities=(2, 2), goal_size=3), []
+    rule = HeuristicBrain(
+        "B", like=learner, decide=lambda entity_obs, goal_obs: seen.append([entity_obs, goal_obs]) or 0
+    )
+    history = run(Academy([Shopper(learner, max_step=2), Shopper(rule, max_step=2)]), 2)
+    assert [(each.shape, each.is_goal) for each in rule.spec.observations] == [((2, 2), 0), ((3,), 1), ((1,), 0)]
+    assert plain(history[1]["A"].decisions.observations) == [[[[1, 0], [0, 0]]], [[0, 1, 0]], [[1]]]
+    assert plain(history[2]["A"].endings.observations) == [[[[1, 0], [1, 1]]], [[0, 0, 1]], [[2]]]
+    assert plain(seen[1]) == [[[1, 0], [0, 0]], [0, 1, 0]]
+
+
+@pytest.mark.parametrize(
+    "sizes, message",
+    [
+        (dict(entities=(1, 2), goal_size=3), r"2 numbers as entity 2, but its brain A has entities=\(1, 2\)"),
+        (dict(entities=(2, 3), goal_size=3), "2 numbers as entity 1"),
+        (dict(goal_size=3), r"entities=\(\)"),
+        (dict(entities=(2, 2)), "3 numbers with add_goal_obs, but its brain A has goal_size=0"),
+    ],
+)
+def test_entities_and_goals_must_fit_the_brain(sizes, message):
+    with pytest.raises(RunError, match=message):
+        run(Academy([Shopper(brain(**sizes))]), 2)

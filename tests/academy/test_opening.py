@@ -113,6 +113,10 @@ def test_slow_shows_a_world_that_can_be_drawn():
     world.can_render, world.show = True, scales.append
     adopt_world(world, load_settings(None, slow=True))
     assert scales == [1]
+    with pytest.warns(SettingsWarning, match=r"not a Unity build: width\.$"):
+        adopt_world(world, load_settings(None, slow=True, width=640))
+    with pytest.warns(SettingsWarning, match="render_mode=human"):
+        opened("CartPole-v1", slow=True)
 
 
 def test_copies_keep_agents_groups_and_actions_apart():

@@ -9,8 +9,8 @@ from canter.academy.records import Actions, BrainSpec, Decisions
 from canter.envs.brain_spec import branch_starts as branch_starts
 from canter.experiment.errors import RunError, described, shown, suggestion
 
-_LARGEST = 1 + 1e-5
-"""Rescaling in float32 can overshoot 1 by a few units of rounding."""
+_LARGEST = 1.1
+"""Up to here a number has overshot, and is clipped. One beyond is on another scale, which clipping would hide."""
 
 
 def checked_answers(given: Any, asked: Mapping[str, Decisions], specs: Mapping[str, BrainSpec]) -> dict[str, Actions]:
@@ -54,12 +54,13 @@ def checked_actions(given: Any, decisions: Decisions, spec: BrainSpec, brain: st
     continuous = _table(given.continuous, len(ids), spec.continuous, "continuous", brain)
     if continuous is not None:
         continuous = continuous.astype(np.float32)
-        if continuous.size and not np.abs(continuous).max() <= _LARGEST:
-            row, column = np.argwhere(~(np.abs(continuous) <= _LARGEST))[0]
-            raise RunError(
-                f"Agent {ids[row]} of {brain} got {continuous[row, column]} as continuous action {column}, "
-                "which must be from -1 to 1."
-            )
+        if continuous.size and not np.abs(continuous).max() <= 1:
+            for row, column in np.argwhere(~(np.abs(continuous) <= _LARGEST)):
+                raise RunError(
+                    f"Agent {ids[row]} of {brain} got {continuous[row, column]:g} as continuous action {column}, "
+                    "which must be from -1 to 1. Scale it, or use np.clip(action, -1, 1)."
+                )
+            continuous = continuous.clip(-1, 1)
     discrete = _table(given.discrete, len(ids), len(spec.branches), "discrete", brain)
     if discrete is not None:
         discrete = _options(discrete, decisions, spec.branches, brain)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _OTHER_NAMES = {
     "initialize_agent": ("initialize", "Initialize"),
     "agent_reset": ("on_episode_begin", "OnEpisodeBegin"),
-    "collect_observations": ("collect_observation",),
+    "collect_observations": ("collect_obs",),
     "agent_action": ("on_action_received", "OnActionReceived"),
     "agent_on_done": (),
 }
@@ -140,6 +140,26 @@ class Agent:
         if len(life.images) == len(cameras):
             raise RunError(f"{life} added more images than its brain {life.brain.name} has cameras ({len(cameras)}).")
         life.images.append(as_pixels(image, cameras[len(life.images)], life))
+
+    def add_entity_obs(self, value: Any) -> None:
+        """Adds one thing, as a list or array of numbers, to the brain's list of `entities`."""
+        life = self._agent_life
+        if life.vector is None:
+            raise RunError(f"{life} called add_entity_obs outside collect_observations.")
+        numbers, (most, size) = list(as_numbers(value, life, "add_entity_obs")), life.brain.entities or (0, 0)
+        if len(life.entities) == most or len(numbers) != size:
+            raise RunError(
+                f"{life} added {len(numbers)} numbers as entity {len(life.entities) + 1}, "
+                f"but its brain {life.brain.name} has entities={life.brain.entities}."
+            )
+        life.entities.append(numbers)
+
+    def add_goal_obs(self, value: Any, size: int | None = None) -> None:
+        """As `add_vector_obs`, for the `goal_size` numbers that say what it is to do."""
+        life = self._agent_life
+        if life.vector is None:
+            raise RunError(f"{life} called add_goal_obs outside collect_observations.")
+        life.goal += as_numbers(value, life, "add_goal_obs") if size is None else _one_hot(value, size, life, "goal")
 
     def set_text_obs(self, text: str) -> None:
         """Sends text with the next decision. A heuristic or your own loop can read it; the trainers do not."""
@@ -280,7 +300,7 @@ def _checked_reward(reward: Any, life: Life) -> float:
     return finite_number(reward, f"A reward of {life}")
 
 
-def _one_hot(index: Any, size: Any, life: Life) -> list[float]:
+def _one_hot(index: Any, size: Any, life: Life, kind: str = "vector") -> list[float]:
     try:
         if 0 <= operator.index(index) < operator.index(size):
             code = [0.0] * size
@@ -289,6 +309,6 @@ def _one_hot(index: Any, size: Any, life: Life) -> list[float]:
     except TypeError:
         pass
     raise RunError(
-        f"{life} called add_vector_obs({shown(index)}, {shown(size)}). Two arguments are an index and a greater size, "
+        f"{life} called add_{kind}_obs({shown(index)}, {shown(size)}). Two arguments are an index and a greater size, "
         "for a one-hot code. For several numbers, pass a list."
     )

@@ -11,7 +11,14 @@ from canter.academy.actions import checked_actions
 from canter.academy.records import Actions, BrainSpec, Decisions, ObservationSpec
 from canter.academy.rows import Life
 from canter.academy.subclassing import whole_number
-from canter.experiment.errors import RunError, shown
+from canter.experiment.errors import RunError, shown, suggestion
+
+_SIZES = ("vector_size", "stacked", "cameras", "entities", "goal_size", "continuous", "branches", "like")
+_UNITYS_NAMES = {
+    "vector_observation_size": "vector_size",
+    "num_stacked_vector_observations": "stacked",
+    "camera_resolutions": "cameras",
+}
 
 
 class Brain:
@@ -20,7 +27,9 @@ class Brain:
     :param name: its key in records and in config files.
     :param vector_size: how many numbers `collect_observations` adds.
     :param stacked: how many decisions' vectors an observation holds, oldest first.
-    :param cameras: `(height, width, channels)` of each image. Records have the images first, and then the vector.
+    :param cameras: `(height, width, channels)` of each image.
+    :param entities: `(most, size)` of a list of things that varies in length, which the network reads by attention.
+    :param goal_size: how many numbers say what the agent is to do. See `goal_conditioning_type` in a config.
     :param continuous: how many numbers an action has, each from -1 to 1.
     :param branches: how many options each discrete choice of an action has. One number is one choice.
     :param like: another brain, from which to take all of the above but the name.
@@ -38,22 +47,35 @@ class Brain:
         *,
         stacked: int = 1,
         cameras: Sequence[Any] = (),
+        entities: Sequence[int] = (),
+        goal_size: int = 0,
         continuous: int = 0,
         branches: int | Sequence[int] = (),
         like: "Brain | None" = None,
+        **unknown: Any,
     ) -> None:
+        for key in unknown:
+            advice = suggestion(_UNITYS_NAMES.get(key, key), _SIZES)
+            raise TypeError(f"{type(self).__name__} has no argument {key}. {advice}")
         if not isinstance(name, str) or not name.strip():
             raise RunError(f"A brain's first argument is its name, and not {shown(name)}.")
         self.name = name
         self.vector_size: int = whole_number(vector_size, f"vector_size of {name}")
         self.stacked: int = whole_number(stacked, f"stacked of {name}", 1)
         self.cameras: tuple[tuple[int, int, int], ...] = _cameras(cameras, name)
+        if np.shape(entities) not in ((0,), (2,)):
+            raise RunError(
+                f"entities of {name} is (the most entities, the numbers of each), and not {shown(entities)}."
+            )
+        self.entities: tuple[int, ...] = tuple(whole_number(size, f"entities of {name}", 1) for size in entities)
+        self.goal_size: int = whole_number(goal_size, f"goal_size of {name}")
         continuous = whole_number(continuous, f"continuous of {name}")
         sizes = tuple(whole_number(size, f"Each of the branches of {name}", 1) for size in np.ravel(branches).tolist())
         if like is not None:
-            if self.vector_size or self.stacked > 1 or self.cameras or continuous or sizes:
+            if any((self.vector_size, self.stacked > 1, self.cameras, self.entities, goal_size, continuous, sizes)):
                 raise RunError(f"{name} is like {like.name}, so it takes no sizes of its own.")
             self.vector_size, self.stacked, self.cameras = like.vector_size, like.stacked, like.cameras
+            self.entities, self.goal_size = like.entities, like.goal_size
             continuous, sizes = like.spec.continuous, like.spec.branches
         if self.stacked > 1 and not self.vector_size:
             raise RunError(f"{name} has no vector to stack. Images are not stacked.")
@@ -61,6 +83,10 @@ class Brain:
             ObservationSpec((channels, height, width), f"camera_{index}", "uint8")
             for index, (height, width, channels) in enumerate(self.cameras)
         ]
+        if self.entities:
+            sensors.append(ObservationSpec(self.entities, "entities"))
+        if self.goal_size:
+            sensors.append(ObservationSpec((self.goal_size,), "goal", is_goal=True))
         if self.vector_size:
             sensors.append(ObservationSpec((self.vector_size * self.stacked,), "vector"))
         self.spec: BrainSpec = BrainSpec(tuple(sensors), continuous, sizes)
@@ -144,7 +170,7 @@ class LearningBrain(Brain):
 
 
 _BY_POSITION = ("vector_obs", "visual_obs", "reward", "done", "memory")
-_OFFERED = (*_BY_POSITION, "mask", "text_obs", "agent", "rng")
+_OFFERED = (*_BY_POSITION, "mask", "text_obs", "entity_obs", "goal_obs", "agent", "rng")
 
 
 class HeuristicBrain(Brain):
@@ -152,7 +178,8 @@ class HeuristicBrain(Brain):
 
     The rule is called for one agent at a time. It takes any of these, by name, or the first five by position:
     `vector_obs`; `visual_obs`, a list of `[channel, height, width]` images; `reward`; `done`, which is true on the
-    first decision after an episode's end; `memory`; `mask`, true where allowed; `text_obs`; `agent`; and `rng`.
+    first decision after an episode's end; `memory`; `mask`, true where allowed; `text_obs`; `entity_obs`;
+    `goal_obs`; `agent`; and `rng`.
     It returns the action, or `(continuous, discrete)` if there are both kinds, either followed by any text action.
 
     :param make_memory: takes the same, and returns the `memory` of the agent's next decision. That starts as `[]`.
@@ -191,6 +218,7 @@ class HeuristicBrain(Brain):
         assert decide is not None
         images = decisions.observations[: len(self.cameras)]
         vectors = decisions.observations[-1].copy() if self.vector_size else np.zeros((len(lives), 0), np.float32)
+        sensors = {spec.name: seen for spec, seen in zip(self.spec.observations, decisions.observations)}
         answers = []
         for row, life in enumerate(lives):
             if life.memory is None:
@@ -203,6 +231,8 @@ class HeuristicBrain(Brain):
                 "memory": life.memory,
                 "mask": None if decisions.masks is None else decisions.masks[row].copy(),
                 "text_obs": decisions.texts[row] if decisions.texts else "",
+                "entity_obs": sensors["entities"][row].copy() if self.entities else None,
+                "goal_obs": sensors["goal"][row].copy() if self.goal_size else None,
                 "agent": life.agent,
                 "rng": life.agent.rng,
             }

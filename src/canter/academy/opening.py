@@ -16,6 +16,7 @@ from types import ModuleType
 from typing import Any
 
 from canter.academy.copies import Copies
+from canter.academy.settings.flags import SLOW
 from canter.academy.settings.schema import EngineSettings, EnvSettings, RunSettings, SettingsWarning
 from canter.academy.unity import UnityWorld, find_build, is_build
 from canter.academy.world import World
@@ -26,8 +27,7 @@ from canter.experiment.values import parse_assignments
 _NAMED = re.compile(r"(?P<module>.+\.py|[^\W\d][\w.]*):(?P<name>[^\W\d]\w*)")
 _LIKE_A_BUILD = re.compile(r".*\.(app|exe|x86|x86_64)|[.~/\\].*|.*\\.*|(?!.*-v\d+$).*/.*", re.IGNORECASE)
 _FOR_ANY_WORLD = ("env_path", "env_args", "num_envs", "seed", "timeout_wait", "no_graphics")
-_OF_WATCHING = ("width", "height", "quality_level", "time_scale", "target_frame_rate")
-"""What `--slow` sets."""
+_HOW_TO_WATCH = " To watch, give an Academy a render method, or another environment --env-args render_mode=human."
 
 
 def open_world(settings: RunSettings, log_folder: Path | None = None) -> World:
@@ -86,7 +86,7 @@ def _python_world(given: Any, name: str, settings: RunSettings) -> World:
         if env.num_envs > 1 or env.env_args:
             option = "--num-envs" if env.num_envs > 1 else "--env-args"
             raise RunError(f"{option} needs a class or a function to call, and {name} is ready-made.")
-        world = _as_world([given], name)
+        world = _as_world([given], name, settings)
     else:
         arguments = _arguments(env.env_args)
         if env.seed >= 0:
@@ -100,7 +100,7 @@ def _python_world(given: Any, name: str, settings: RunSettings) -> World:
                 undo.callback(getattr(each, "close", int))
             if len(set(map(id, made))) < len(made):
                 raise RunError(f"--num-envs needs a new environment from each call, and {name} gives the same one.")
-            world = _as_world(made, name)
+            world = _as_world(made, name, settings)
             undo.pop_all()
     _apply_engine_settings(world.worlds[0] if isinstance(world, Copies) else world, name, settings)
     return world
@@ -122,7 +122,7 @@ def _made(maker: Callable[..., Any], arguments: dict[str, Any], name: str) -> An
         raise RunError(f"Cannot make {name}: {_cause(error)}.") from error
 
 
-def _as_world(made: list[Any], name: str) -> World:
+def _as_world(made: list[Any], name: str, settings: RunSettings) -> World:
     import gymnasium
 
     if isinstance(first := made[0], gymnasium.Env):
@@ -138,7 +138,8 @@ def _as_world(made: list[Any], name: str) -> World:
 
         from canter.academy.adapters.pettingzoo import PettingZooWorld
 
-        made = [PettingZooWorld(each) for each in made]
+        is_contest = any(each and each.self_play for each in (*settings.behaviors.values(), settings.default_settings))
+        made = [PettingZooWorld(each, is_contest=is_contest) for each in made]
     return made[0] if len(made) == 1 else Copies(made)
 
 
@@ -157,7 +158,7 @@ def _apply_engine_settings(world: World, name: str, settings: RunSettings) -> No
     is_slow = engine.time_scale < EngineSettings.time_scale and not engine.no_graphics
     if is_slow and getattr(world, "can_render", False):
         world.show(engine.time_scale)  # type: ignore[attr-defined]
-        used += _OF_WATCHING
+        used += ["time_scale", *(key for key, value in SLOW.items() if getattr(engine, key) == value)]
     unused = [
         field.name
         for given, usual in ((settings.env_settings, EnvSettings()), (engine, EngineSettings()))
@@ -166,7 +167,8 @@ def _apply_engine_settings(world: World, name: str, settings: RunSettings) -> No
     ]
     if unused:
         why = "is open already" if isinstance(world, UnityWorld) else "is not a Unity build"
-        _warn(f"These settings have no effect, since {name} {why}: {', '.join(unused)}.")
+        advice = _HOW_TO_WATCH if "time_scale" in unused and is_slow and not isinstance(world, UnityWorld) else ""
+        _warn(f"These settings have no effect, since {name} {why}: {', '.join(unused)}.{advice}")
 
 
 def _warn(message: str) -> None:

@@ -25,7 +25,8 @@ class Sight:
 
     brain: "Brain"
     vector: list[float]
-    images: list[np.ndarray]
+    tables: list[np.ndarray]
+    """Of each sensor before the vector."""
 
 
 class Life:
@@ -53,6 +54,8 @@ class Life:
         self.follows_ending = False
         self.vector: list[float] | None = None
         self.images: list[np.ndarray] = []
+        self.entities: list[list[float]] = []
+        self.goal: list[float] = []
         self.parameters: dict[str, Any] = {}
         self.end_episode()
 
@@ -83,6 +86,7 @@ class Life:
         brain, agent = self.brain, self.agent
         vector = self.vector = []
         images = self.images = []
+        self.entities, self.goal = [], []
         try:
             if (returned := agent.collect_observations()) is not None:
                 agent.add_vector_obs(returned)
@@ -98,10 +102,26 @@ class Life:
                 f"{self} added {len(images)} images in collect_observations, "
                 f"but its brain {brain.name} has cameras={list(brain.cameras)}."
             )
+        if len(self.goal) != brain.goal_size:
+            raise RunError(
+                f"{self} added {len(self.goal)} numbers with add_goal_obs, "
+                f"but its brain {brain.name} has goal_size={brain.goal_size}."
+            )
+        if brain.entities:
+            most, size = brain.entities
+            images.append(self._finite(self.entities + [[0.0] * size] * (most - len(self.entities)), "entities"))
+        if brain.goal_size:
+            images.append(self._finite(self.goal, "goal"))
         if brain.stacked > 1:
             size = len(vector)
             vector = (self.history[size:] if self.history else [0.0] * (size * (brain.stacked - 1))) + vector
         return Sight(brain, vector, images)
+
+    def _finite(self, numbers: list[Any], sensor: str) -> np.ndarray:
+        table = np.array(numbers, np.float32)
+        if not np.isfinite(table).all():
+            raise RunError(f"{self} observed a NaN or an infinity in its {sensor}. Observations must be finite.")
+        return table
 
 
 class LastRow(NamedTuple):
@@ -180,9 +200,9 @@ def as_endings(brain: "Brain", rows: Sequence[LastRow]) -> Endings:
 
 
 def _observations(brain: "Brain", lives: Sequence[Life], sights: Sequence[Sight]) -> tuple[np.ndarray, ...]:
-    images = [np.array([sight.images[camera] for sight in sights]) for camera in range(len(brain.cameras))]
+    tables = [np.array([sight.tables[index] for sight in sights]) for index in range(len(sights[0].tables))]
     if not brain.vector_size:
-        return tuple(images)
+        return tuple(tables)
     vectors = np.array([sight.vector for sight in sights], np.float32)
     if np.count_nonzero(finite := np.isfinite(vectors)) != finite.size:
         row, column = np.argwhere(~finite)[0]
@@ -190,10 +210,10 @@ def _observations(brain: "Brain", lives: Sequence[Life], sights: Sequence[Sight]
             f"{lives[row]} observed {sights[row].vector[column]} as number {column % brain.vector_size} of its vector, "
             "counting from 0. Observations must be finite."
         )
-    return (*images, vectors)
+    return (*tables, vectors)
 
 
-def as_numbers(value: Any, life: Life) -> Sequence[float]:
+def as_numbers(value: Any, life: Life, method: str = "add_vector_obs") -> Sequence[float]:
     """A number, or any nesting of them, flattened."""
     if isinstance(value, (list, tuple)):
         try:
@@ -201,13 +221,13 @@ def as_numbers(value: Any, life: Life) -> Sequence[float]:
                 return value
         except (TypeError, ValueError, OverflowError):
             pass
-        return [number for part in value for number in as_numbers(part, life)]
+        return [number for part in value for number in as_numbers(part, life, method)]
     try:
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
-        raise RunError(f"{life} gave add_vector_obs something that is not numbers: {described(error)}.") from error
+        raise RunError(f"{life} gave {method} something that is not numbers: {described(error)}.") from error
     if array.dtype.kind not in "fiub":
-        raise RunError(f"{life} gave add_vector_obs a {type(value).__name__}. It takes a number, or a list or array.")
+        raise RunError(f"{life} gave {method} a {type(value).__name__}. It takes a number, or a list or array.")
     return array.ravel().tolist()
 
 

@@ -1,5 +1,6 @@
 """Catching the slips in a user's subclass that would otherwise be ignored in silence."""
 
+import difflib
 import inspect
 import numbers
 from collections.abc import Callable, Mapping
@@ -9,13 +10,17 @@ from canter.experiment.errors import RunError, shown
 
 LARGEST_REWARD = 3e38
 """Records hold float32."""
+_LIKE_A_HOOK = 0.93
+"""About one letter is wrong. A helper such as `agent_resting` is further off."""
 
 
 def check_hooks(cls: type, base: type, other_names: Mapping[str, tuple[str, ...]]) -> None:
-    """Refuses a class that has a hook under a name from Unity, which nothing here would call."""
+    """Refuses a class that has a hook under a name from Unity, or misspelled, which nothing here would call."""
+    own = [name for name in vars(cls) if name[0] != "_" and not hasattr(base, name)]
     for hook, others in other_names.items():
         if getattr(cls, hook) is getattr(base, hook):
-            for other in (hook.title().replace("_", ""), *others):
+            slips = difflib.get_close_matches(hook, own, cutoff=_LIKE_A_HOOK)
+            for other in (hook.title().replace("_", ""), *others, *slips):
                 if callable(getattr(cls, other, None)):
                     raise RunError(f"{cls.__name__}.{other} would never be called. Name it {hook}.")
 

@@ -23,8 +23,8 @@ _BEHAVIOR = {
     "save_freq": "checkpoint_interval",
     **{name: name for name in ("keep_checkpoints", "step_unit", "target_reward", "target_episodes")},
 }
-_OTHERS = ("train", "slow", "curriculum", "deterministic", "docker_target_name", "debug")
-_SLOW = {"width": 1280, "height": 720, "quality_level": 5, "time_scale": 1, "target_frame_rate": 60}
+_OTHERS = ("train", "slow", "curriculum", "sampler", "cpu", "deterministic", "docker_target_name", "debug")
+SLOW = {"width": 1280, "height": 720, "quality_level": 5, "time_scale": 1, "target_frame_rate": 60}
 """The Academy's inference configuration, up to ML-Agents 0.12."""
 
 
@@ -39,6 +39,8 @@ class Flags:
         self.items = {name: item_of(value, f"--{name.replace('_', '-')}", source) for name, value in given.items()}
         if self.is_on("train") and self.is_on("inference"):
             raise RunError("--train and --inference do not go together. Keep one.")
+        if self.is_on("cpu") and self.items.keys() & {"torch_device", "device"}:
+            raise RunError("--cpu and --torch-device do not go together. Keep one.")
 
     def is_on(self, name: str) -> bool:
         return name in self.items and convert(self.items[name], bool)
@@ -47,9 +49,11 @@ class Flags:
         """What goes over `env_settings` or another block of the run's."""
         entries: Block = {}
         if name == "engine_settings" and self.is_on("slow"):
-            entries = {key: self.items["slow"].holding(value) for key, value in _SLOW.items()}
+            entries = {key: self.items["slow"].holding(value) for key, value in SLOW.items()}
         if name == "checkpoint_settings" and "train" in self.items:
             entries["inference"] = self.items["train"].holding(not self.is_on("train"))
+        if name == "torch_settings" and self.is_on("cpu"):
+            entries["device"] = self.items["cpu"].holding("cpu")
         return entries | {_RUN[flag][1]: item for flag, item in self.items.items() if _RUN.get(flag, [""])[0] == name}
 
     def over_behavior(self, section: Item) -> Item:

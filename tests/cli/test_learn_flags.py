@@ -141,7 +141,7 @@ def test_check_prints_what_reads_back_to_the_same_run(canter, asked):
     result = canter(f"learn {line} --check")
     assert "# RampLearning: lesson 1 waits for 2 more episodes" in result.out
     assert "not listed under behaviors gets default_settings" in result.out
-    assert "CellarLearning asks for what canter cannot train yet: reward_signals.curiosity" in result.err
+    assert "curiosity" in result.out and "curiosity" not in result.err
     assert os.listdir() == []
     Path("resolved.yaml").write_text(result.out, encoding="utf-8")
     assert asked("resolved.yaml") == asked(line)
@@ -162,3 +162,25 @@ def test_check_loads_nothing_heavy_and_survives_a_narrow_pipe(tmp_path):
     printed = subprocess.run(command, capture_output=True, check=True, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
     (tmp_path / "back.yaml").write_bytes(printed.stdout)
     assert load_settings(tmp_path / "back.yaml") == load_settings(config)
+
+
+def test_the_flags_of_the_releases_between(asked, canter):
+    Path("s.yaml").write_text("wind: {sampler-type: uniform, min_value: 0, max_value: 3}")
+    settings = asked("--cpu --sampler=s.yaml")
+    assert (settings.torch_settings.device, list(settings.environment_parameters)) == ("cpu", ["wind"])
+    assert "do not go together" in canter("learn --cpu --torch-device=cuda --check").err
+
+
+def test_plot_draws_each_brain_of_a_run(canter, monkeypatch):
+    drawn = []
+    monkeypatch.setattr("canter.experiment.curves._draw_bands", lambda _, *what: drawn.append(what))
+    Path("run/run_logs").mkdir(parents=True)
+    Path("run/run_logs/training_status.json").write_text("{}")
+    assert "nothing to plot" in canter("plot run").err
+    header = "time/total_timesteps,rollout/ep_rew_mean\n"
+    for brain, rows in {"A": header + "10,1\n20,2\n", "B": header + "10,5\n20,3\n", "Late": ""}.items():
+        Path("run", brain).mkdir()
+        Path("run", brain, "progress.csv").write_text(rows)
+    assert canter("plot run").status == canter("plot run/B").status == 0
+    ends = [{label: band.value[-1] for band, label in zip(*what)} for what in drawn]
+    assert ends == [{"A": 2, "B": 3}, {"B": 3}]

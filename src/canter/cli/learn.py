@@ -46,6 +46,7 @@ def learn(
     deterministic: Annotated[bool, _switch("--deterministic", "Take the likeliest actions.")] = False,
     seed: Annotated[_Text, option("S", "By default one is drawn, and recorded.")] = None,
     curriculum: Annotated[_Text, option("DIR", "An old curriculum: a folder of <Brain>.json, or a YAML file.")] = None,
+    sampler: Annotated[_Text, option("FILE", "An old YAML file of samplers for environment parameters.")] = None,
     lesson: Annotated[_Text, option("N", "Start in this lesson, counting from 0.")] = None,
     save_freq: Annotated[_Text, option("STEPS", "Every behavior's checkpoint_interval.")] = None,
     keep_checkpoints: Annotated[_Text, option("N", "How many to keep of each behavior; 0 for all.")] = None,
@@ -71,6 +72,7 @@ def learn(
     no_graphics: Annotated[bool, _switch("--no-graphics", "No player draws.")] = False,
     no_graphics_monitor: Annotated[bool, _switch("--no-graphics-monitor", "Only the first player draws.")] = False,
     torch_device: Annotated[_Text, option("DEVICE", "Such as cpu or cuda:0.")] = None,
+    cpu: Annotated[bool, _switch("--cpu", "The old name of --torch-device cpu.")] = False,
     docker_target_name: Annotated[_Text, option("VOLUME", "Take relative paths to be under /VOLUME.")] = None,
     debug: Annotated[bool, _switch("--debug", "Print the settings first, and an error's traceback.")] = False,
 ) -> None:
@@ -118,12 +120,8 @@ def _check_not_ours(env_args: Sequence[str], context: typer.Context) -> None:
 
 def _show(settings: "RunSettings") -> None:
     from canter.academy.curriculum import Curriculum
-    from canter.academy.settings import not_yet_trainable, settings_as_yaml
+    from canter.academy.settings import settings_as_yaml
 
-    behaviors = {**settings.behaviors, "default_settings": settings.default_settings}
-    for name, behavior in behaviors.items():
-        if behavior is not None and (lacking := not_yet_trainable(behavior)):
-            warnings.warn(f"{name} asks for what canter cannot train yet: {', '.join(lacking)}.", stacklevel=2)
     has_default, curriculum = settings.default_settings is not None, Curriculum(settings)
     notes = [
         f"The run {'does not train' if settings.checkpoint_settings.inference else 'trains'}.",

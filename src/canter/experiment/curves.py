@@ -41,20 +41,28 @@ class Group(NamedTuple):
     runs: list[Run]
 
 
+class Log(NamedTuple):
+    """A folder with a log and no settings, such as a brain's."""
+
+    folder: Path
+
+
 def save_curves(
-    drawn: Sequence[Run | Group], path: Path, key: str | None = None, statistic: str = "mean", interval: str = "t"
+    drawn: Sequence[Run | Group | Log], path: Path, key: str | None = None, statistic: str = "mean", interval: str = "t"
 ) -> None:
     """Draws each one's return, or else what it logged under `key`, against steps. `path`'s extension is the format."""
     if path.suffix.lower() not in PICTURE_TYPES:
         raise RunError(f"{path} needs the extension of a picture. {suggestion(path.suffix, PICTURE_TYPES)}")
     check_method(statistic, interval)
     require_plotting()
-    groups = [each if isinstance(each, Group) else Group(each.folder, [each]) for each in drawn]
-    title = _title([run for group in groups for run in group.runs])
+    groups = [Group(each.folder, [each]) if isinstance(each, Run) else each for each in drawn]
+    runs = [run for group in groups if isinstance(group, Group) for run in group.runs]
+    has_logs = any(isinstance(group, Log) for group in groups)
+    title = ", ".join(dict.fromkeys(each.folder.resolve().parent.name for each in groups)) if has_logs else _title(runs)
     labels = distinct_tails(group.folder for group in groups)
     with drawing(path, _SIZE, title) as figure:
         if key is None and all(isinstance(each, Run) for each in drawn):
-            curves = [_episodes(group.runs[0]) for group in groups]
+            curves = [_episodes(run) for run in runs]
             plot_curves(curves, X_TIMESTEPS, title, labels=labels if len(labels) > 1 else None)
             figure.gca().set_ylabel("Return of each episode (dots) and running mean")
         else:
@@ -92,19 +100,19 @@ def _episodes(run: Run) -> Curve:
     return ts2xy(episodes, X_TIMESTEPS)
 
 
-def _bands(groups: list[Group], key: str | None, statistic: str, interval: str) -> tuple[str, list[Band]]:
+def _bands(groups: list[Group | Log], key: str | None, statistic: str, interval: str) -> tuple[str, list[Band]]:
     """All are of one key, which by default is the kind of return that the first run has."""
     keys, bands = RETURN_KEYS if key is None else (key,), []
     for group in groups:
-        runs, curves = _comparable(group), []
-        for run in runs:
+        folders, curves = [group.folder] if isinstance(group, Log) else [run.folder for run in _comparable(group)], []
+        for folder in folders:
             try:
-                found, series = series_in(read_rows(run.folder, episodes="monitor/" in keys[0]), keys, run.folder)
+                found, series = series_in(read_rows(folder, episodes="monitor/" in keys[0]), keys, folder)
             except LogError as error:
                 raise RunError(str(error)) from error
             keys = (found,)
             curves.append(series)
-        bands.append(aggregate_curves(curves, statistic, interval, names=[str(run.folder) for run in runs]))
+        bands.append(aggregate_curves(curves, statistic, interval, names=list(map(str, folders))))
     return keys[0], bands
 
 

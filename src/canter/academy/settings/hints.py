@@ -17,7 +17,7 @@ _OLD_KEYS = {
     "play_against_current_self_ratio": "self_play.play_against_latest_model_ratio",
     "num_update": "hyperparameters.steps_per_update",
     "train_interval": "hyperparameters.steps_per_update",
-    "parameter_randomization": "environment_parameters, each with a sampler_type and sampler_parameters",
+    "parameter_randomization": "environment_parameters, at the top of the file",
     "resampling_interval": "gone: samplers go under environment_parameters, and are drawn from for each episode",
 }
 _OTHER_NAMES = {"env": "env_path", "torch_device": "device", "lambda": "lambd", "std": "st_dev", "lr": "learning_rate"}

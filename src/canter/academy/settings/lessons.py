@@ -1,4 +1,4 @@
-"""Reads today's `environment_parameters`, and the curricula of ML-Agents 0.4 to 0.17."""
+"""Reads today's `environment_parameters`, and the samplers and curricula of ML-Agents 0.4 to 0.17."""
 
 import json
 import re
@@ -9,7 +9,7 @@ from canter.academy.samplers import SAMPLERS, Constant, Sampler
 from canter.academy.settings.fields import build, choice, convert, field_types, refuse_unknown
 from canter.academy.settings.items import Block, Item, Source, document_item
 from canter.academy.settings.schema import BrainCurriculum, CompletionCriteria, Lesson
-from canter.experiment.errors import RunError, described
+from canter.experiment.errors import RunError, described, folded
 from canter.experiment.json_keys import RepeatedKeyError, without_repeats
 from canter.experiment.values import CURLY_QUOTES
 from canter.experiment.yaml_files import Document, read_text, read_yaml
@@ -88,6 +88,24 @@ def _sampler(item: Item, *other_keys: str) -> Sampler:
     if not is_whole:
         raise item.error(f"{item.name} must be a number, or have both sampler_type and sampler_parameters.")
     return build(SAMPLERS[choice(entries["sampler_type"], SAMPLERS)], entries["sampler_parameters"])
+
+
+def resolve_old_samplers(block: Item) -> dict[str, tuple[Lesson, ...]]:
+    """The file of `--sampler`, or release 0.17's `parameter_randomization`. Their keys have no block around them."""
+    parameters: dict[str, tuple[Lesson, ...]] = {}
+    for name, item in block.named().items():
+        if folded(name) == "resampling_interval":
+            item.unused("each episode gets its own draw")
+            continue
+        entries = item.block() if isinstance(item.value, dict) else {}
+        if "sampler_type" in entries and "sampler_parameters" not in entries:
+            kind = entries.pop("sampler_type")
+            kind = kind.holding("multirangeuniform") if folded(kind.value) == "multirange_uniform" else kind
+            item = item.holding({"sampler_type": kind, "sampler_parameters": item.holding(entries)})
+        elif entries and "sampler_type" not in entries:
+            raise item.error(f"{name} needs a sampler-type, such as uniform.")
+        parameters[name] = (Lesson(name, _sampler(item), None),)
+    return parameters
 
 
 def resolve_curricula(by_brain: Block) -> dict[str, BrainCurriculum]:

@@ -11,7 +11,7 @@ from canter.academy.settings.behaviors import over_defaults, resolve_behavior
 from canter.academy.settings.fields import build, convert, field_types, refuse_unknown
 from canter.academy.settings.flags import Flags
 from canter.academy.settings.items import Block, Item, Source, document_item, item_of
-from canter.academy.settings.lessons import read_curricula, resolve_curricula, resolve_parameters
+from canter.academy.settings.lessons import read_curricula, resolve_curricula, resolve_old_samplers, resolve_parameters
 from canter.academy.settings.schema import (
     BehaviorSettings,
     CheckpointSettings,
@@ -29,6 +29,8 @@ Config = str | os.PathLike[str] | Mapping[str, Any]
 _MOST_BEHAVIORS = 128
 """Written out in full, as a run records them, they still fit the size of file that is read."""
 _RUN_BLOCKS = ("env_settings", "engine_settings", "checkpoint_settings", "torch_settings")
+_OLD_SAMPLERS = "parameter_randomization"
+_TOP_KEYS = (*field_types(RunSettings), _OLD_SAMPLERS)
 
 
 def load_settings(config: Config | None = None, **flags: Any) -> RunSettings:
@@ -46,6 +48,10 @@ def load_settings(config: Config | None = None, **flags: Any) -> RunSettings:
     empty = root.holding(None)
     blocks = {name: _overlaid(top.get(name, empty), given.block(name)) for name in _RUN_BLOCKS}
     parameters, named = resolve_parameters(top.get("environment_parameters", empty))
+    for flag, key in ("sampler", _OLD_SAMPLERS), ("curriculum", "curriculum"):
+        if flag in given.items and top.get(key, empty).value:
+            dataclasses.replace(top[key], name=key).unused(f"--{flag} replaces it")
+    parameters = _with_old_samplers(parameters, _sampler_file(given) or top.get(_OLD_SAMPLERS, empty))
     if "curriculum" in given.items:
         by_brain = _curricula(given.items["curriculum"], given)
     else:
@@ -87,12 +93,15 @@ def load_lessons(source: Config | RunSettings, brain: str) -> RunSettings:
         return RunSettings(curriculum=resolve_curricula(top))
     if _is_old_format(root):
         raise root.error("a flat config holds no lessons. Give the folder of curricula.")
-    if set(top).isdisjoint(field_types(RunSettings)):
+    if set(top).isdisjoint(_TOP_KEYS):
         return RunSettings(environment_parameters=resolve_parameters(root, brain)[0])
     top, empty = _top_level(root), root.holding(None)
-    for item in (item for key, item in top.items() if key not in ("environment_parameters", "curriculum")):
+    for item in (
+        item for key, item in top.items() if key not in ("environment_parameters", _OLD_SAMPLERS, "curriculum")
+    ):
         item.unused("only the lessons are read here")
     parameters, _ = resolve_parameters(top.get("environment_parameters", empty), brain)
+    parameters = _with_old_samplers(parameters, top.get(_OLD_SAMPLERS, empty))
     by_brain = top.get("curriculum", empty).named()
     settings = RunSettings(environment_parameters=parameters, curriculum=resolve_curricula(by_brain))
     _check_lessons(settings, [], by_brain)
@@ -111,19 +120,36 @@ def _read_config(config: Config, given: Flags) -> Item:
 
 def _is_old_format(root: Item) -> bool:
     keys = {name.lower() for name in root.named()}
-    return keys.isdisjoint(field_types(RunSettings)) and flat.is_flat(root)
+    return keys.isdisjoint(_TOP_KEYS) and flat.is_flat(root)
 
 
 def _top_level(root: Item) -> Block:
     """A block of any name may be there to be merged into others."""
-    document, known = root.source.document, field_types(RunSettings)
+    document, known = root.source.document, _TOP_KEYS
     aliased = frozenset() if document is None else document.aliased
     top = {key: item for key, item in root.block().items() if key in known or item.name not in aliased}
     for item in (item for key, item in top.items() if key not in known and key != flat.DEFAULT):
         if isinstance(item.value, dict) and {"trainer_type", "hyperparameters"} & set(item.value):
             raise item.error(f"{item.name} has a behavior's settings, and so belongs under `behaviors:`, indented.")
     refuse_unknown(top, known, "the top of a config")
-    return top
+    return _with_curricula_lifted(top)
+
+
+def _with_curricula_lifted(top: Block) -> Block:
+    """Release 0.17 has each old curriculum inside its behavior."""
+    if "behaviors" not in top:
+        return top
+    sections, by_brain = top["behaviors"].named(), top["curriculum"].named() if "curriculum" in top else {}
+    for name, section in sections.items():
+        if isinstance(section.value, dict) and "curriculum" in (entries := section.block()):
+            own = entries.pop("curriculum")
+            sections[name] = section.holding(entries)
+            if name in by_brain:
+                raise own.error(f"{name} has a curriculum at the top of the file too. Keep one of the two.")
+            if own.value is not None:
+                by_brain[name] = own
+    lifted = {"curriculum": top.get("curriculum", top["behaviors"]).holding(by_brain)} if by_brain else {}
+    return top | lifted | {"behaviors": top["behaviors"].holding(sections)}
 
 
 def _flat_behaviors(root: Item, given: Flags) -> tuple[BehaviorSettings | None, dict[str, BehaviorSettings]]:
@@ -165,6 +191,20 @@ def _overlaid(block: Item, flags: Block) -> Item:
 
 def _curricula(flag: Item, given: Flags) -> Block:
     return flag.named() if isinstance(flag.value, dict) else read_curricula(Path(given.path(convert(flag, str))))
+
+
+def _sampler_file(given: Flags) -> Item | None:
+    flag = given.items.get("sampler")
+    if flag is None or isinstance(flag.value, dict):
+        return flag
+    return _read_config(convert(flag, str), given)
+
+
+def _with_old_samplers(parameters: dict[str, Any], block: Item) -> dict[str, Any]:
+    for name, item in block.named().items():
+        if name in parameters:
+            raise item.error(f"environment_parameters sets {name} too. Keep one of the two.")
+    return parameters | resolve_old_samplers(block)
 
 
 def _environment(block: Item, given: Flags) -> EnvSettings:

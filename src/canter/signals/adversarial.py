@@ -17,7 +17,7 @@ from canter.signals.inputs import ActionCode, network_for, unit_actions
 from canter.signals.records import Statistic, Transitions
 from canter.signals.settings import GAIL
 
-_SLACK, _PENALTY_WEIGHT = 1e-7, 10.0
+_SLACK = 1e-7
 _CODE_SIZE, _INFORMATION_LIMIT, _BETA_RATE = 128, 0.5, 5e-4
 _STATISTICS = (
     Statistic("gail_loss", "Losses/GAIL Loss"),
@@ -40,7 +40,7 @@ class Discriminator(nn.Module):
     def __init__(self, settings: GAIL, observation_space: spaces.Space, action_space: spaces.Space) -> None:
         super().__init__()
         self.expert: Transitions | None = None
-        self.use_vail = settings.use_vail
+        self.use_vail, self.penalty_weight = settings.use_vail, settings.gradient_penalty
         self.statistics = _STATISTICS + _OF_VAIL * settings.use_vail
         self.code = ActionCode(action_space) if settings.use_actions else None
         self._encoding = encoding_of(observation_space)
@@ -91,7 +91,7 @@ class Discriminator(nn.Module):
         own, shown = self._inputs(batch), self._inputs(self._draw_expert(len(batch.actions)))
         (of_own, own_mean), (of_shown, shown_mean) = self._judge(own), self._judge(shown)
         error = -((of_shown + _SLACK).log() + (1 - of_own + _SLACK).log()).mean()
-        penalty = _PENALTY_WEIGHT * self._gradient_penalty(own, shown)
+        penalty = self.penalty_weight * self._gradient_penalty(own, shown) if self.penalty_weight else error * 0
         statistics = [error, of_own.mean(), of_shown.mean(), penalty]
         if not self.use_vail:
             return error + penalty, statistics

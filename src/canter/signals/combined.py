@@ -19,7 +19,7 @@ from canter.signals.adversarial import Discriminator
 from canter.signals.exploration import CuriosityNetworks, Distillation
 from canter.signals.inputs import unit_actions
 from canter.signals.records import Trail, Transitions, in_chunks
-from canter.signals.settings import Learned, Signal
+from canter.signals.settings import Learned, Signal, as_data, as_signals
 
 _NETWORKS: dict[str, Any] = {"curiosity": CuriosityNetworks, "rnd": Distillation, "gail": Discriminator}
 CHUNK = 256
@@ -32,10 +32,11 @@ class RewardSignals(nn.Module):
     An `engine` is a model's `_runtime`.
 
     :ivar networks: those of each signal but the extrinsic one, by name.
+    :ivar source: GAIL's `demo_path` as it was given. `settings` has it only if it is a path.
     :ivar endless: for each signal, whether its value goes on through the end of an episode.
     """
 
-    _not_state = ("settings",)
+    _not_state = ("source",)
     strengths: Tensor
 
     def __init__(
@@ -46,7 +47,8 @@ class RewardSignals(nn.Module):
         device: torch.device = CPU,
     ) -> None:
         super().__init__()
-        self.settings, self.names = dict(settings), tuple(settings)
+        self.settings, self.names = dict(as_signals(as_data(settings))), tuple(settings)
+        self.source = getattr(settings.get("gail"), "demo_path", None)
         self._spaces = observation_space, action_space
         self.endless = np.array([signal.endless for signal in settings.values()])
         self.register_buffer("strengths", torch.tensor([each.strength for each in settings.values()]), False)
@@ -76,10 +78,10 @@ class RewardSignals(nn.Module):
         """Has GAIL read `source` or else, unless it has some already, those that its settings name."""
         if "gail" not in self.networks or (source is None and self.networks["gail"].expert is not None):
             return
-        if source is None and (source := vars(self.settings["gail"])["demo_path"]) is None:
+        if source is None and (source := self.source) is None:
             raise DemonstrationError(
                 "GAIL has no demonstrations: a saved model keeps only their path, if they had one. Give them again, "
-                'with model.reward_signals |= {"gail": GAIL(demonstrations, ...)} or load(..., reward_signals=...).'
+                "with model.signals.load_demonstrations(demonstrations), or in load(..., reward_signals=...)."
             )
         self.networks["gail"].imitate(as_demonstrations(source, *self._spaces))
 

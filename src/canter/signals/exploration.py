@@ -60,7 +60,7 @@ class CuriosityNetworks(nn.Module):
 
 
 def _model(inputs: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(*swish_layers(inputs, _MODEL_WIDTH, 1), linear(_MODEL_WIDTH, outputs))
+    return nn.Sequential(*swish_layers(inputs, _MODEL_WIDTH, 1), linear(_MODEL_WIDTH, outputs, init="xavier"))
 
 
 class Distillation(nn.Module):

@@ -104,6 +104,7 @@ class GAIL(Learned):
     :param demo_path: whatever `as_demonstrations` takes. A saved model keeps a path, and never the demonstrations.
     :param use_actions: judge actions as well as observations.
     :param use_vail: limit what the discriminator may know of a step (Peng et al. 2019).
+    :param gradient_penalty: the weight of the loss that keeps the discriminator's slope near 1. ML-Agents' is 10.
     """
 
     name = "gail"
@@ -111,9 +112,11 @@ class GAIL(Learned):
     _: KW_ONLY
     use_actions: bool = False
     use_vail: bool = False
+    gradient_penalty: float = 10.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._check_number("gradient_penalty", "a finite number of at least 0", 0)
         for key in ("use_actions", "use_vail"):
             self._check_switch(key, getattr(self, key))
 

@@ -29,9 +29,9 @@ class RawObservations:
         if not (layers := scaling_layers(env)):
             return
         inner = dict(leaves(layers[-1].venv.observation_space))
-        prefixes = [key if isinstance(key, tuple) else (key,) for key in layers[-1].norm_obs_keys or [()]]
-        chosen = getattr(layers[-1], "_paths", None) or {}  # a key there may stand for a whole path
-        scaled = [*chosen.values()] or [path for path in inner if any(path[: len(p)] == p for p in prefixes)]
+        keys = layers[-1].norm_obs_keys
+        chosen = vars(layers[-1]).get("_paths") or {}  # which Stable-Baselines3's does not have
+        scaled = [*chosen.values()] or [path for path in inner if keys is None or (path and path[0] in keys)]
         own = dict(leaves(self.space))
         if all(path in own and own[path].shape == inner[path].shape for path in scaled):
             self.wrapper, self.paths = layers[-1], set(scaled)

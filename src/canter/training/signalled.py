@@ -9,6 +9,8 @@ from canter.signals import RewardSignals, Signal, as_signals
 from canter.signals.settings import as_data
 from canter.training.base import BaseAlgorithm
 
+_USUAL_GAMMA = 0.99
+
 
 class Signalled(BaseAlgorithm):
     """A subclass assigns `reward_signals` in its constructor, and calls `_make_signals` once it has a policy.
@@ -49,14 +51,23 @@ class Signalled(BaseAlgorithm):
             return
         try:
             self._make_signals()
+            self._go_on_from(before.get("signals"))
             self._signals_changed()
         except BaseException:
             attributes.clear()
             attributes.update(before)
             raise
-        if (old := before.get("signals")) is not None and self.signals is not None:
-            for name in self.signals.take_over(old, with_optimizer=True):
-                warnings.warn(f"The networks of {name} have other shapes now, and so start afresh.", stacklevel=3)
+
+    def _go_on_from(self, old: RewardSignals | None) -> None:
+        if (new := self.signals) is None:
+            return
+        unfit = [] if old is None else new.take_over(old, with_optimizer=True)
+        if new.source is not None:  # now, since a callback may be doing this in the middle of `learn`
+            new.load_demonstrations()
+        elif old is not None and "gail" in old.names and "gail" in new.names:
+            new.networks["gail"].expert = old.networks["gail"].expert
+        for name in unfit:
+            warnings.warn(f"The networks of {name} have other shapes now, and so start afresh.", stacklevel=5)
 
     def _make_signals(self) -> None:
         vars(self).pop("signals", None)
@@ -70,6 +81,9 @@ class Signalled(BaseAlgorithm):
         super()._before_learning()
         if self.signals is not None:
             self.signals.load_demonstrations()
+            gammas = [signal.gamma for signal in self.signals.settings.values()]
+            if None not in gammas and (own := vars(self)["gamma"]) not in (*gammas, _USUAL_GAMMA):
+                warnings.warn(f"gamma={own!r} has no effect, since each reward signal has its own.", stacklevel=4)
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "signals", "_given_demonstrations"]

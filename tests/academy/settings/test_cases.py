@@ -6,7 +6,6 @@ import pytest
 
 from canter.academy.curriculum import Curriculum
 from canter.academy.samplers import Constant, Gaussian, Uniform
-from canter.academy.settings import not_yet_trainable
 from canter.academy.settings.schema import (
     CompletionCriteria,
     CuriositySettings,
@@ -41,7 +40,7 @@ def test_the_flat_file(load):
         "extrinsic": SignalSettings(gamma=0.99),
         "curiosity": CuriositySettings(strength=0.02, network_settings=NetworkSettings(hidden_units=32)),
     }
-    assert (not_yet_trainable(ramp), not_yet_trainable(cellar)) == ([], ["reward_signals.curiosity"])
+    assert list(ramp.reward_signals) == ["extrinsic"]
     repeated, unused = load.said
     assert "line 30: batch_size is given on line 29 too" in repeated
     assert "line 31: 'graph_scope'" in unused

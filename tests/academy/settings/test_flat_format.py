@@ -3,7 +3,6 @@ import re
 
 import pytest
 
-from canter.academy.settings import not_yet_trainable
 from canter.academy.settings.schema import CloningSettings, MemorySettings, PPOSettings, SACSettings, SignalSettings
 from canter.experiment.errors import RunError
 
@@ -64,7 +63,7 @@ def test_the_cloning_trainers(load):
     a, b = settings.behaviors.values()
     assert a.hyperparameters == CloningSettings(64, 3, demo_path="a.demo")
     assert b.hyperparameters == CloningSettings(32, 10, brain_to_imitate="Player")
-    assert (not_yet_trainable(b), settings.default_settings) == (["trainer_type: online_bc"], None)
+    assert (b.trainer_type, settings.default_settings) == ("online_bc", None)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from canter.academy.samplers import Constant, MultiRangeUniform
-from canter.academy.settings import BehaviorSettings, SettingsWarning, load_settings, not_yet_trainable
+from canter.academy.settings import BehaviorSettings, SettingsWarning, load_settings
 from canter.academy.settings.schema import (
     BehavioralCloningSettings,
     GAILSettings,
@@ -59,9 +59,7 @@ def test_every_block_resolves_with_its_own_defaults(load):
     assert behavior.reward_signals["gail"] == GAILSettings(demo_path="a.demo", use_vail=True)
     assert behavior.behavioral_cloning == BehavioralCloningSettings("b.demo", 1, 0, 0)
     assert behavior.self_play == SelfPlaySettings(30, 150, 2000, 10, 0.5, 1200)
-    assert not_yet_trainable(behavior) == [
-        *("trainer_type: poca", "reward_signals.rnd", "reward_signals.gail", "behavioral_cloning")
-    ]
+    assert behavior.trainer_type == "poca"
     assert load.said == []
 
 

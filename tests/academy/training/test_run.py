@@ -146,15 +146,11 @@ def test_a_run_that_cannot_finish_does_not_go_on_for_ever(monkeypatch, world, me
         run(everyone(100), world())
 
 
-@pytest.mark.parametrize(
-    ("extra", "named"),
-    [({"trainer_type": "poca"}, "poca"), ({"reward_signals": {"extrinsic": {}, "curiosity": {}}}, "curiosity")],
-)
-def test_what_cannot_be_trained_is_refused_before_an_old_run_is_replaced(taped, extra, named):
+def test_what_cannot_be_trained_is_refused_before_an_old_run_is_replaced(taped):
     run()
     before = files_in(taped)
-    with pytest.raises(RunError, match=f"cannot train with .*{named}"):
-        run(config(**extra), force=True)
+    with pytest.raises(RunError, match=r"demo_path of A's .*absent\.demo"):
+        run(config(reward_signals={"extrinsic": {}, "gail": {"demo_path": "absent.demo"}}), force=True)
     assert files_in(taped) == before
 
 

@@ -8,10 +8,12 @@ from typing import Any
 from torch import nn
 
 from canter.experiment.errors import RunError, described
+from canter.nets.mlagents import MLAgentsPolicy, POCAPolicy
 from canter.store.errors import ArchiveError
 
 _UNSEEN_IN_SHAPES = ("normalize", "shared_critic", "goals")
 """These may change what weights of the same shapes compute."""
+_CRITIC = ("vf_features_extractor.", "lstm_critic.", "mlp_extractor.", "value_net.")
 
 
 def take_weights(model: Any, path: Path, resume: bool, match_heads: Any = None) -> Any:
@@ -26,6 +28,7 @@ def take_weights(model: Any, path: Path, resume: bool, match_heads: Any = None) 
             "To change them, start a new run with --initialize-from."
         )
     if not resume:
+        _match_critic(saved, model)
         _match_value_heads(saved.policy, model.policy) if match_heads is None else match_heads(saved, model)
     if problem := _difference(saved, model) or _take_signals(saved, model, resume):
         raise RunError(f"Cannot go on from {path}: {problem}.")
@@ -37,6 +40,18 @@ def take_weights(model: Any, path: Path, resume: bool, match_heads: Any = None) 
     else:
         model.policy.load_state_dict(saved.policy.state_dict())
     return saved
+
+
+def _match_critic(saved: Any, model: Any) -> None:
+    """Between PPO and MA-POCA only the actor carries over."""
+    old, new = policies = saved.policy, model.policy
+    if not all(isinstance(each, MLAgentsPolicy) for each in policies):
+        return
+    ours, theirs = ([entry for entry in _shapes(each).items() if not entry[0].startswith(_CRITIC)] for each in policies)
+    if isinstance(old, POCAPolicy) != isinstance(new, POCAPolicy) and dict(ours) == dict(theirs):
+        state = old.state_dict()
+        new.load_state_dict({name: state[name] for name, _ in ours}, strict=False)
+        saved.policy, saved.policy_kwargs["shared_critic"] = new, model.policy_kwargs.get("shared_critic")
 
 
 def _match_value_heads(saved: Any, policy: Any) -> None:
@@ -75,7 +90,7 @@ def _difference(saved: Any, model: Any) -> str | None:
         changed = [key for key in _UNSEEN_IN_SHAPES if (old.get(key) or None) != (new.get(key) or None)]
         if not changed:
             return None
-    elif type(saved.policy).__name__.startswith("MLAgents"):
+    elif type(saved.policy).__name__.startswith(("MLAgents", "POCA")):
         changed = [key for key in new | old if old.get(key) != new.get(key)]
     else:
         return f"its networks are those of {type(saved.policy).__name__}, and not ML-Agents'"

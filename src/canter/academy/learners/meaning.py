@@ -6,7 +6,7 @@ import torch
 
 from canter.academy.networks import network_arguments
 from canter.academy.records import BrainSpec
-from canter.academy.settings.schema import BehaviorSettings, ScheduleName, SignalSettings
+from canter.academy.settings.schema import BehaviorSettings, ScheduleName
 from canter.experiment.errors import RunError
 from canter.ops.schedules import LinearSchedule
 
@@ -15,13 +15,6 @@ LAST_LEARNING_RATE = 1e-10
 
 def scheduled(name: ScheduleName, start: float, end: float) -> float | LinearSchedule:
     return LinearSchedule(float(start), end, 1.0) if name == "linear" else float(start)
-
-
-def extrinsic_signal(settings: BehaviorSettings) -> SignalSettings:
-    if list(settings.reward_signals) != ["extrinsic"]:
-        names = ", ".join(settings.reward_signals) or "nothing"
-        raise RunError(f"reward_signals has {names}, and canter learns from extrinsic alone.")
-    return settings.reward_signals["extrinsic"]
 
 
 def signal_arguments(settings: BehaviorSettings, spec: BrainSpec) -> dict[str, dict[str, Any]]:

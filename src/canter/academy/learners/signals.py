@@ -16,8 +16,7 @@ def give_demonstrations(signals: RewardSignals, spec: BrainSpec) -> None:
     """Reads GAIL's, once. A brain that only acts never needs them."""
     if "gail" in signals.networks and signals.networks["gail"].expert is None:
         try:
-            source = vars(signals.settings["gail"])["demo_path"]
-            signals.load_demonstrations(as_demonstrations(source).fitted_to_brain(spec))
+            signals.load_demonstrations(as_demonstrations(signals.source).fitted_to_brain(spec))
         except DemonstrationError as error:
             raise RunError(f"Cannot use the demo_path of the reward signal gail: {error}") from error
 

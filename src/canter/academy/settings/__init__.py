@@ -1,6 +1,5 @@
 """The settings of `canter learn`, from either of the ML-Agents formats and from flags (docs/learn-config.md)."""
 
-from canter.academy.settings.behaviors import not_yet_trainable
 from canter.academy.settings.loading import load_settings
 from canter.academy.settings.schema import BehaviorSettings, RunSettings, SettingsWarning
 from canter.academy.settings.writing import behavior_as_data, settings_as_data, settings_as_yaml
@@ -11,7 +10,6 @@ __all__ = [
     "SettingsWarning",
     "behavior_as_data",
     "load_settings",
-    "not_yet_trainable",
     "settings_as_data",
     "settings_as_yaml",
 ]

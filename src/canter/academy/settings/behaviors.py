@@ -37,11 +37,6 @@ _SIGNALS: dict[str, type[SignalSettings]] = {
 }
 
 
-def not_yet_trainable(behavior: BehaviorSettings) -> list[str]:
-    """What the behavior asks for that canter reads, and cannot train."""
-    return [f"reward_signals.{name}" for name in behavior.reward_signals if name != "extrinsic"]
-
-
 def hyperparameter_names(trainer: str) -> list[str]:
     return [name for name in field_types(TRAINERS[trainer]) if name != _NOT_FOR.get(trainer)]
 

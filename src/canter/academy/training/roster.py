@@ -13,7 +13,6 @@ from canter.academy.learners import learner_class
 from canter.academy.learners.base import Learner, Report
 from canter.academy.records import BrainSpec
 from canter.academy.self_play.sides import Side
-from canter.academy.settings import not_yet_trainable
 from canter.academy.settings.schema import BehaviorSettings, RunSettings, SettingsWarning
 from canter.academy.training.changes import behavior_facts, name_changes
 from canter.academy.training.folder import MODEL, Save
@@ -21,6 +20,7 @@ from canter.academy.training.members import Member
 from canter.academy.training.names import stem_for
 from canter.academy.training.sources import first_weights
 from canter.academy.training.status import BrainStatus
+from canter.demonstrations import DemonstrationError, as_demonstrations
 from canter.experiment.errors import RunError, described, shown
 from canter.nets.device import get_device
 from canter.store.state import global_generators_kept
@@ -122,10 +122,12 @@ class Roster:
 
 
 def check_trainable(name: str, settings: BehaviorSettings, trains: bool) -> None:
-    if not trains:  # which needs only the policy
-        settings = BehaviorSettings(trainer_type=settings.trainer_type)
-    if lacking := not_yet_trainable(settings):
-        raise RunError(f"canter cannot train with {', '.join(lacking)} yet. Take that out of the settings of {name}.")
+    """Raises for what would stop training later, by when an old run may have been replaced."""
+    if trains and (gail := settings.reward_signals.get("gail")) is not None:
+        try:
+            as_demonstrations(vars(gail)["demo_path"])
+        except DemonstrationError as error:
+            raise RunError(f"Cannot use the demo_path of {name}'s reward signal gail: {error}") from error
 
 
 def _unheard(tag: str, value: float) -> None:

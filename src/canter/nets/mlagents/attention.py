@@ -23,7 +23,8 @@ def attend(embedded: Tensor, present: Tensor, layers: Sequence[nn.Module]) -> Te
 
     :param layers: those for queries, keys and values, and that which merges the heads.
     """
-    (entities, width), (*projections, merge) = embedded.shape[1:], layers
+    *projections, merge = layers
+    entities, width = embedded.shape[1], int(embedded.shape[2])  # ONNX export needs a constant width
     tokens = functional.layer_norm(functional.silu(embedded), (width,))
 
     by_head = (-1, entities, HEADS, width // HEADS)

@@ -129,6 +129,15 @@ def test_a_normalised_grid_is_exported_with_its_channels_first(tmp_path):
     assert model.export(tmp_path / "A.onnx", unity=True).inputs == {"obs_0": "float32[batch, 3, 2, 1]"}
 
 
+def test_a_loaded_models_grid_is_exported_without_a_guess_at_its_channels(tmp_path, recwarn):
+    grid = dict(shape=[3, 1, 2], compression=1, files=png([[[1, 2, 3]] * 2]))
+    with editor(Script([(A, dict(observations=[grid]))])) as world:
+        PPO("MlpPolicy", WorldVecEnv(world), n_steps=64).save(tmp_path / "A.zip")
+    written = PPO.load(tmp_path / "A.zip").export(tmp_path / "A.onnx", unity=True)
+    assert written.inputs == {"obs_0": "float32[batch, 3, 1, 2]"}
+    assert not [each for each in recwarn if "channels-last" in str(each.message)]
+
+
 def test_one_branch_may_be_a_discrete_space_for_dqn():
     scene = Script(*[[agent(1), agent(2)]] * 6, behaviors={A: (0, (3,))})
     with editor(scene) as world:

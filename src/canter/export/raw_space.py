@@ -36,8 +36,9 @@ def statistics_of(normalization: Any, space: spaces.Space) -> dict[Path, Any]:
 def raw_space(model: Any, normalization: Any, given: spaces.Space | None) -> spaces.Space:
     """`given`, if there is one, or else what the model's environment shows, or else what is usual."""
     space = model.observation_space
-    known = _usual_space(space, normalization) if model.env is None else _space_inside(model.env, normalization)
-    given = known if given is None else given
+    known = None if model.env is None else _space_inside(model.env, normalization)
+    if given is None:
+        given = _usual_space(space, normalization) if known is None else known
     ours, theirs = dict(leaves(space)), dict(leaves(given))
     if ours.keys() != theirs.keys() or is_nested(space) != is_nested(given):
         raise ExportError(f"The observations of {given} are not nested as the policy's are, {space}.")

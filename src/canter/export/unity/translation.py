@@ -95,7 +95,10 @@ class Translation:
 
     def __init__(self, model: Any, normalization: Any, given: spaces.Space | None = None) -> None:
         self.model, self.normalization = model, normalization
-        raw, seen = raw_space(model, normalization, given), model.observation_space
+        seen = model.observation_space
+        if given is None and model.env is None and normalization is None:
+            given = seen  # a sensor's axes are the policy's, so there is nothing to guess
+        raw = raw_space(model, normalization, given)
         is_first = model.env is not None and getattr(vec_layers(model.env)[-1], "channels_first", False)
         self.sensors = [_sensor(leaf, leaf_at(seen, path), is_first) for path, leaf in leaves(raw)]
         self._actions: list[tuple[Any, Any]] = leaves(model.action_space)

@@ -3,6 +3,7 @@
 import sys
 import textwrap
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
@@ -140,3 +141,23 @@ def test_copies_keep_agents_groups_and_actions_apart():
     assert answers == [{"A": [0, 1], "B": [4, 5]}, {"B": [6, 7]}, {"A": [2, 3]}]
     assert [world.calls for world in worlds] == [[("reset", seed, {}), ("close", None, {})] for seed in (4, 5, 6)]
     assert len(set(seeds)) == 3
+
+
+@pytest.mark.parametrize(
+    "typed, advice",
+    [
+        ("games.Arena", "as in games:Arena"),
+        ("pettingzoo.classic.go_v5", "as in pettingzoo.classic.go_v5:env"),
+        ("tests.academy.counting:Counter", "is an Agent. Name the Academy"),
+    ],
+)
+def test_a_near_miss_of_an_environment_gets_advice(typed, advice):
+    with pytest.raises(RunError, match=advice):
+        opened(typed)
+
+
+def test_actions_without_bounds_get_a_warning():
+    env = gym.make("Pendulum-v1")
+    env.action_space = gym.spaces.Box(0, np.inf, (1,))
+    with pytest.warns(UserWarning, match="actions of Pendulum-v1 lack a bound"):
+        adopt_world(env, load_settings(None))

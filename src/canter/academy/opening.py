@@ -15,6 +15,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from canter.academy.agent import Agent
 from canter.academy.copies import Copies
 from canter.academy.settings.flags import SLOW
 from canter.academy.settings.schema import EngineSettings, EnvSettings, RunSettings, SettingsWarning
@@ -44,7 +45,7 @@ def open_world(settings: RunSettings, log_folder: Path | None = None) -> World:
     if typed is None or is_build(typed):
         return UnityWorld.from_settings(settings, log_folder)
     if named := _NAMED.fullmatch(typed := typed.strip()):
-        module = _module(named["module"], typed)
+        module = named_module(named["module"], typed)
         if hasattr(module, named["name"]):
             return _python_world(getattr(module, named["name"]), typed, settings)
         try:
@@ -61,11 +62,20 @@ def open_world(settings: RunSettings, log_folder: Path | None = None) -> World:
             find_build(typed)
         cause = str(error).partition(" For one of your own")[0]
         kinds = "--env takes a Unity build, module:Class, file.py:Class, a Gymnasium or PettingZoo id, or module:Id-v0."
-        raise RunError(f"{cause} {kinds}") from error
+        raise RunError(f"{cause} {_with_colon(typed) or kinds}") from error
 
     import gymnasium
 
     return _python_world(functools.partial(gymnasium.make, env_id), env_id, settings)
+
+
+def _with_colon(typed: str) -> str | None:
+    """For what looks like a module or a dotted name. Nothing is imported to make sure."""
+    if not re.fullmatch(r"[^\W\d]\w*(\.\w+)+", typed):
+        return None
+    module, _, name = typed.rpartition(".")
+    meant = f"{module}:{name}" if name[0].isupper() or name.endswith("env") else f"{typed}:env"
+    return f"A colon parts a module from the class or function in it, as in {meant}."
 
 
 def adopt_world(given: Any, settings: RunSettings) -> World:
@@ -130,6 +140,8 @@ def _as_world(made: list[Any], name: str, settings: RunSettings) -> World:
 
         return GymnasiumWorld(iter(made).__next__, len(made))
     if not isinstance(first, World):
+        if isinstance(first, Agent):
+            raise RunError(f"{name} is an Agent. Name the Academy that adds it, or a function that returns one.")
         # Spaces that are methods are what tells PettingZoo's environments, and their wrappers, from all others.
         if not callable(getattr(first, "observation_space", None)):
             raise RunError(
@@ -175,12 +187,13 @@ def _warn(message: str) -> None:
     warnings.warn(message, SettingsWarning, stacklevel=4)
 
 
-def _module(typed: str, env: str) -> ModuleType:
+def named_module(typed: str, whole: str, flag: str = "--env") -> ModuleType:
+    """A module's name or file, which is part of `whole`, the value of `flag`."""
     if not typed.endswith(".py"):
-        return import_module(typed, f"for --env={env}")
+        return import_module(typed, f"for {flag}={whole}")
     path = Path(typed).expanduser().resolve()
     if not path.is_file():
-        raise RunError(f"There is no file {typed}, which --env names.")
+        raise RunError(f"There is no file {typed}, which {flag} names.")
     name = path.stem
     if "." in name or not _leads_to(name, path):
         name = f"env_{zlib.crc32(os.fsencode(path)):08x}"

@@ -81,7 +81,8 @@ def test_actions_are_stretched_offset_and_nested():
     low, high = np.float32([0, -3, -np.inf, 5]), np.float32([10, -1, np.inf, np.inf])
     parts = spaces.Discrete(3, start=-1), spaces.MultiDiscrete([2, 3], start=[1, 10]), spaces.MultiBinary(2)
     space = spaces.Dict(a=spaces.Box(low, high), b=spaces.Tuple(parts), c=spaces.Box(0, 4, (1, 1), np.int32))
-    world = GymnasiumWorld(env := Fixed(does=space), brain="Mine")
+    with pytest.warns(UserWarning, match="lack a bound"):
+        world = GymnasiumWorld(env := Fixed(does=space), brain="Mine")
     assert (world.specs["Mine"].continuous, world.specs["Mine"].branches) == (5, (3, 2, 3, 2, 2))
     world.reset()
     world.step(Actions([[0.5, -1, 0.25, -1, 0.4]], [[0, 1, 2, 0, 1]]))

@@ -1,10 +1,12 @@
 """What the worlds that wrap an environment share: gathering rows, and taking actions and parameters."""
 
+import warnings
 from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from canter.academy.actions import checked_answers
 from canter.academy.parameters import Parameters, hand_over
@@ -12,6 +14,7 @@ from canter.academy.records import BrainRecord, BrainSpec, Decisions, Endings, R
 from canter.academy.samplers import Sampler
 from canter.academy.subclassing import LARGEST_REWARD, finite_number, whole_number
 from canter.academy.world import World
+from canter.envs.structure import leaves
 from canter.envs.translation import Translator
 from canter.experiment.errors import RunError
 
@@ -119,8 +122,14 @@ class Adapter(World):
             hand_over(env, self._parameters.draw())
         return env.reset(seed=seed)
 
-    def _add_brain(self, name: str, spec: BrainSpec) -> None:
-        self._specs[name] = spec
+    def _add_brain(self, name: str, translator: Translator) -> None:
+        if any(isinstance(part, Box) and not part.is_bounded() for _, part in leaves(translator.action_space)):
+            warnings.warn(
+                f"The actions of {name} lack a bound, so it can reach only a range 2 wide, such as -1 to 1. "
+                "Give the action space the bounds that you mean.",
+                stacklevel=3,
+            )
+        spec = self._specs[name] = translator.spec
         self._silent[name] = BrainRecord(no_decisions(spec), no_endings(spec))
 
     def _ask(self, seat: Seat, observation: Any, reward: Any, info: Any, mask: Any = None) -> None:

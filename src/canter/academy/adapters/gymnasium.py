@@ -47,7 +47,7 @@ class GymnasiumWorld(Adapter):
                 raise RunError("The copies of the environment have different spaces, so they cannot share a brain.")
             on_failure.pop_all()
         self.brain = brain or _name_of(self.envs[0])
-        self._add_brain(self.brain, translators[0].spec)
+        self._add_brain(self.brain, translators[0])
         self._seats = [Seat(index, index, self.brain, 0, one, f"env {index}") for index, one in enumerate(translators)]
         self._mask_methods = [
             env.get_wrapper_attr(EXPECTED_METHOD_NAME) if env.has_wrapper_attr(EXPECTED_METHOD_NAME) else None

@@ -81,7 +81,7 @@ class PettingZooWorld(Adapter):
         elif not isinstance(brain, str) or not brain:
             raise RunError(f"brains must give a name for {shown(agent)}, and not {shown(brain)}.")
         if brain not in self._specs:
-            self._add_brain(brain, translator.spec)
+            self._add_brain(brain, translator)
         elif self._specs[brain] != translator.spec:
             raise RunError(f"{agent} cannot share the brain {brain}, whose other agents have different spaces.")
         team = _chosen(self._teams, agent)

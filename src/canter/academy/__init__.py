@@ -17,8 +17,12 @@ if TYPE_CHECKING:
     from canter.academy.curriculum_callback import CurriculumCallback as CurriculumCallback
     from canter.academy.groups import AgentGroup as AgentGroup
     from canter.academy.hub import BroadcastHub as BroadcastHub
+    from canter.academy.keyboard import Keyboard as Keyboard
     from canter.academy.player import PlayerBrain as PlayerBrain
+    from canter.academy.recording import record as record
     from canter.academy.records import Actions as Actions
+    from canter.academy.self_play.callback import SelfPlayCallback as SelfPlayCallback
+    from canter.academy.self_play.vec_env import SelfPlayVecEnv as SelfPlayVecEnv
     from canter.academy.settings import load_settings as load_settings
     from canter.academy.training import learn as learn
     from canter.academy.world import World as World
@@ -35,14 +39,18 @@ else:
         "CurriculumCallback": "curriculum_callback",
         "GymnasiumWorld": "adapters.gymnasium",
         "HeuristicBrain": "brains",
+        "Keyboard": "keyboard",
         "LearningBrain": "brains",
         "MixedAction": "agent",
         "PettingZooWorld": "adapters.pettingzoo",
         "PlayerBrain": "player",
+        "SelfPlayCallback": "self_play.callback",
+        "SelfPlayVecEnv": "self_play.vec_env",
         "World": "world",
         "learn": "training",
         "load_settings": "settings",
         "random_actions": "actions",
+        "record": "recording",
     }
     __all__ = list(_HOMES)
 

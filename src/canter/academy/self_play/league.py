@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from canter.academy.records import Decisions
-from canter.academy.self_play.ratings import Fixtures, Player
+from canter.academy.self_play.ratings import Fixtures, Contender
 from canter.academy.self_play.sides import Side, teams_in
 from canter.academy.self_play.weights import fits
 from canter.experiment.errors import RunError, described
@@ -81,10 +81,10 @@ class League:
             for name, side in self.sides.items()
         }
         counts = {"version": VERSION, "teams": self.teams, "changes": self.changes}
-        save_archive(folder / FILE, _KIND, counts | {"random": str(self._random.integers(1 << 62)), "sides": sides})
+        save_archive(folder / FILE, _KIND, counts | {"sides": sides})
 
     def restore(self, folder: Path) -> None:
-        """Opponents are drawn anew. A run that had no self-play, or a brain that had none, starts with an empty window."""
+        """Opponents are drawn anew. A brain that had no self-play until now starts with an empty window."""
         if not (path := folder / FILE).exists():
             return
         try:
@@ -112,6 +112,6 @@ def _restore_side(side: Side, name: str, saved: dict[str, Any]) -> None:
     side.returns = {team: list(map(float, each)) for team, each in zip(side.teams, saved["returns"], strict=True)}
     side.changed_at, pool.saved_at = map(int, saved["counts"])
     pool.latest.rating = ratings[0]
-    pool.window = [Player(*each) for each in zip(ratings[1:], saved["window"], strict=True)][-pool.settings.window :]
+    pool.window = [Contender(*each) for each in zip(ratings[1:], saved["window"], strict=True)][-pool.settings.window :]
     if side.teams and not pool.window:
         raise ValueError(f"{name} has no past policy")

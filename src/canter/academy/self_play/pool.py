@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from canter.academy.self_play.ratings import Player
+from canter.academy.self_play.ratings import Contender
 from canter.academy.self_play.weights import Weights, snapshot
 from canter.academy.settings.schema import SelfPlaySettings
 
@@ -17,14 +17,14 @@ class Pool:
     """
 
     def __init__(self, settings: SelfPlaySettings) -> None:
-        self.settings, self.latest = settings, Player(float(settings.initial_elo))
-        self.window: list[Player] = []
+        self.settings, self.latest = settings, Contender(float(settings.initial_elo))
+        self.window: list[Contender] = []
         self.saved_at = self.opposed = 0
 
     def keep_up(self, steps: int, weights: Callable[[], Weights]) -> None:
         """Takes a snapshot if one is due after so many steps of learning. The first is due at once."""
         if not self.window or steps - self.saved_at >= self.settings.save_steps:
-            self.window.append(Player(self.latest.rating, snapshot(weights())))
+            self.window.append(Contender(self.latest.rating, snapshot(weights())))
             del self.window[: -self.settings.window]
             self.saved_at = steps
 
@@ -32,7 +32,7 @@ class Pool:
     def is_swap_due(self) -> bool:
         return self.opposed >= self.settings.swap_steps
 
-    def draw(self, random: np.random.Generator) -> Player:
+    def draw(self, random: np.random.Generator) -> Contender:
         self.opposed = 0
         if random.random() < self.settings.play_against_latest_model_ratio:
             return self.latest

@@ -10,7 +10,7 @@ _WIDEST_GAP = 100_000.0
 
 
 @dataclass(eq=False)
-class Player:
+class Contender:
     rating: float
     weights: Weights = field(default_factory=dict, repr=False)
 
@@ -29,16 +29,16 @@ class Fixtures:
     def __init__(self) -> None:
         self.clock = 0
         self._starts: list[int] = []
-        self._opponents: list[list[Player]] = []
+        self._opponents: list[list[Contender]] = []
 
-    def change(self, opponents: Sequence[Player], oldest_game: int) -> None:
+    def change(self, opponents: Sequence[Contender], oldest_game: int) -> None:
         """From now on. Those who had left when the oldest game under way began are forgotten."""
         self._starts.append(self.clock)
         self._opponents.append(list(opponents))
         while len(self._starts) > 1 and self._starts[1] <= oldest_game:
             del self._starts[0], self._opponents[0]
 
-    def rate(self, player: Player, began: int, final_reward: float) -> bool:
+    def rate(self, player: Contender, began: int, final_reward: float) -> bool:
         """A game that has just ended, with K = 1. Each opponent counts by its share of the game.
 
         Points only change hands, so a game against oneself changes nothing. Returns whether it had any opponent.

@@ -9,7 +9,7 @@ from canter import replay
 from canter.academy.learners.base import Learner
 from canter.academy.records import Actions, BrainRecord, Decisions, Endings
 from canter.academy.self_play.pool import Pool
-from canter.academy.self_play.ratings import Player
+from canter.academy.self_play.ratings import Contender
 from canter.academy.self_play.weights import Weights, live_weights, put_weights
 from canter.academy.settings.schema import SelfPlaySettings
 
@@ -20,12 +20,12 @@ class Ghost:
     """A learner that never learns, and plays one team with the weights that it is lent."""
 
     def __init__(self, learner: Learner) -> None:
-        self._learner, self.player = learner, Player(0.0)
+        self._learner, self.player = learner, Contender(0.0)
         self._memories: dict[int, np.ndarray] = {}
         self._blank = np.zeros(learner.memory_size, np.float32)
 
-    def become(self, player: Player, weights: Weights) -> None:
-        put_weights(self._learner.model.policy, weights)
+    def become(self, player: Contender, weights: Weights) -> None:
+        put_weights(live_weights(self._learner.model.policy), weights)
         if player is not self.player:  # to which another network's memories would mean nothing
             self._memories.clear()
         self.player = player

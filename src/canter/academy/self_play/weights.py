@@ -18,9 +18,9 @@ def snapshot(weights: Weights) -> Weights:
     return {name: tensor.to("cpu", copy=True) for name, tensor in weights.items()}
 
 
-def put_weights(network: nn.Module, weights: Weights) -> None:
-    """In place, so that the programs recorded for it stay good."""
-    for name, tensor in live_weights(network).items():
+def put_weights(live: Weights, weights: Weights) -> None:
+    """In place, so that the programs recorded for their network stay good."""
+    for name, tensor in live.items():
         tensor.copy_(weights[name])
 
 

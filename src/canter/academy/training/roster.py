@@ -102,9 +102,9 @@ class Roster:
             return learner
 
         def make_ghost(number: int) -> Learner:
-            plain = dataclasses.replace(settings, behavioral_cloning=None)
+            cls = learner_class(settings, False)
             with global_generators_kept():
-                return learner_class(plain)(status.spec, plain, _unheard, seed=seed + number, device=self._device)
+                return cls(status.spec, settings, _unheard, seed=seed + number, device=self._device)
 
         member = Member(name, status, settings, make_learner, self._trains)
         if settings.self_play is not None and member.learner is not None and self._trains:

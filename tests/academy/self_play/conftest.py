@@ -1,0 +1,3 @@
+from tests.academy.training.mocks import taped
+
+__all__ = ["taped"]

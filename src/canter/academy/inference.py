@@ -131,7 +131,7 @@ class _FileDecider(Decider):
 
     def __init__(self, path: Path, spec: BrainSpec, deterministic: bool, seed: int | None) -> None:
         self._path, self._random = path, np.random.default_rng(seed)
-        self._session = session = _open(path, seed)
+        self._session = session = open_session(path, seed)
         self._outputs = {value.name for value in session.get_outputs()}
         inputs = {value.name: tuple(value.shape[1:]) for value in session.get_inputs()}
         if missing := {"version_number", "memory_size"} - self._outputs:
@@ -238,7 +238,7 @@ class _FileDecider(Decider):
         )
 
 
-def _open(path: Path, seed: int | None) -> Any:
+def open_session(path: Path, seed: int | None) -> Any:
     # A session's random operators are seeded when it is made, and would otherwise all start from the same number.
     onnx_runtime("running an ONNX file").set_seed(secrets.randbits(31) if seed is None else seed % 2**31)
     try:

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from canter.cli import demonstrations
 from canter.cli.output import for_shell, say
 from canter.cli.parameters import Trust
 from canter.experiment.errors import RunError, described
@@ -17,7 +18,9 @@ class Format(str, enum.Enum):
 
 
 def convert(
-    source: Annotated[Path, typer.Argument(metavar="FILE", help="A model, a VecNormalize file or a replay buffer.")],
+    source: Annotated[
+        Path, typer.Argument(metavar="FILE", help="A model, a VecNormalize file, a replay buffer or demonstrations.")
+    ],
     out: Annotated[
         Path | None, typer.Argument(metavar="OUT", help="A new file. By default FILE_canter or FILE_sb3, beside it.")
     ] = None,
@@ -29,8 +32,21 @@ def convert(
         float | None, typer.Option("--learning-rate", metavar="RATE", min=0, help="In place of a model's schedule.")
     ] = None,
     trust: Trust = False,
+    env: Annotated[
+        str | None, typer.Option("--env", metavar="ID", help="Put demonstrations in this environment's spaces.")
+    ] = None,
+    alignment: demonstrations.AlignmentOption = demonstrations.Alignment.AUTO,
+    data_format: demonstrations.DataFormat = None,
+    overwrite: demonstrations.Overwrite = False,
 ) -> None:
-    """Rewrite one of Stable-Baselines3's files in canter's format, or go back."""
+    """Rewrite one of Stable-Baselines3's files in canter's format, or go back; or convert demonstrations."""
+    if demonstrations.names_demonstrations(source.expanduser()):
+        if to is not Format.CANTER or statistics or learning_rate is not None or trust:
+            raise RunError("--to, --statistics, --learning-rate and --trust are not for demonstrations.")
+        return demonstrations.convert(source, out, env, alignment, demonstrations.save_options(data_format, overwrite))
+    if env or data_format or overwrite or alignment is not demonstrations.Alignment.AUTO:
+        raise RunError("--env, --alignment, --data-format and --overwrite are for demonstrations.")
+
     from canter.store.archive import open_archive
     from canter.store.paths import path_for_loading, path_for_saving
 

@@ -3,9 +3,13 @@
 import contextlib
 import importlib.util
 import os
-from typing import Any
+from typing import Annotated, Any
 
+import typer
+
+from canter.cli.demonstrations import Alignment, AlignmentOption, describe
 from canter.cli.output import counted, say_facts
+from canter.experiment.errors import RunError
 
 _EXTRAS: dict[str, tuple[str, ...]] = {
     "plot": ("matplotlib", "pandas"),
@@ -14,13 +18,24 @@ _EXTRAS: dict[str, tuple[str, ...]] = {
     "atari": ("ale_py", "cv2"),
     "export": ("onnxruntime", "onnxscript"),
     "hub": ("huggingface_hub",),
+    "minari": ("minari", "h5py", "pyarrow", "PIL"),
     "wandb": ("wandb", "PIL"),
     "mlflow": ("mlflow", "PIL"),
 }
 
 
-def info() -> None:
-    """Show versions, hardware, and whether replay works here."""
+def info(
+    source: Annotated[
+        str | None, typer.Argument(metavar="DEMONSTRATIONS", help="A .demo or .npz file, a folder, or a Minari id.")
+    ] = None,
+    alignment: AlignmentOption = Alignment.AUTO,
+) -> None:
+    """Show versions, hardware, and whether replay works here; or describe demonstrations."""
+    if source is not None:
+        return describe(source, alignment)
+    if alignment is not Alignment.AUTO:
+        raise RunError("--alignment is for a .demo file.")
+
     from canter.store.system import get_system_info
 
     system = get_system_info(print_info=False)[0]

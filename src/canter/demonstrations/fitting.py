@@ -38,7 +38,7 @@ def plan(source: "Demonstrations", observation_space: spaces.Space, action_space
         check_space(observation_space, "the model's observations")
         check_space(action_space, "the model's actions")
         if source.layout == "brain":
-            return _from_brain(source, observation_space, action_space)
+            return _from_brain(source, observation_space, action_space, owner)
         is_guessed = source.layout == "guessed"
         see = _matched(source.observation_space, observation_space, "observations", is_guessed)
         act = _matched(source.action_space, action_space, "actions", is_guessed)
@@ -46,7 +46,7 @@ def plan(source: "Demonstrations", observation_space: spaces.Space, action_space
 
 
 def plan_for_brain(source: "Demonstrations", spec: BrainSpec | None) -> tuple[BrainSpec, Plan]:
-    with _explained(source, "this brain"):
+    with _explained(source, "a brain"):
         if source.layout == "brain":
             spec = spec or spec_of(source.observation_space, source.action_space)
         elif source.layout == "gymnasium":
@@ -205,13 +205,14 @@ def _to_brain(source: "Demonstrations", spec: BrainSpec | None) -> tuple[BrainSp
         masks = episode.action_masks
         if masks is None and isinstance(episode.observations, dict) and MASK in episode.observations and made.branches:
             masks = np.reshape(episode.observations[MASK], (len(episode.rewards) + 1, -1))
-        actions = act(nested_actions(made, translator.brain_actions(episode.actions)))
+        with _explained(source, "a brain"):
+            actions = act(nested_actions(made, translator.brain_actions(episode.actions)))
         return Episode(see(episode.observations), actions, episode.rewards, episode.terminated, masks)
 
     return spec, Plan(convert, "brain")
 
 
-def _from_brain(source: "Demonstrations", observation_space: Any, action_space: Any) -> Plan:
+def _from_brain(source: "Demonstrations", observation_space: Any, action_space: Any, owner: str) -> Plan:
     spec = spec_of(source.observation_space, source.action_space)
     translator = _fitting_translator(observation_space, action_space, spec)
     made = translator.spec
@@ -228,7 +229,7 @@ def _from_brain(source: "Demonstrations", observation_space: Any, action_space: 
     def convert(episode: Episode) -> Episode:
         seen = adjust(episode.observations)
         if not is_brains:
-            with _explained(source, "this model"):
+            with _explained(source, owner):
                 sensors = seen if is_nested(made.observation_space) else (seen,)
                 seen = translator.observation_rows(sensors, episode.action_masks)
         return episode._replace(observations=seen, actions=translator.action_rows(brain_actions(spec, episode.actions)))

@@ -1,5 +1,6 @@
 """Minari datasets, through Minari's own storage classes."""
 
+import inspect
 import json
 import math
 import os
@@ -47,6 +48,19 @@ def load_library(data_format: Any) -> Any:
     return require("minari", "minari", purpose="Minari datasets")
 
 
+def _without_jpeg(minari: Any, *spaces: gym.Space) -> dict[str, bool]:
+    """The option that keeps pixels as they are. Minari 0.5.3, the last for Python 3.10, lacks it."""
+    storage = minari.dataset.minari_storage
+    if "jpeg_encoding" in inspect.signature(storage.MinariStorage.new).parameters:
+        return {"jpeg_encoding": False}
+    if any(storage.is_image_space(leaf) for space in spaces for _, leaf in leaves(space)):
+        raise DemonstrationError(
+            f"Minari {minari.__version__} can keep images only as JPEG, which changes them. Use a later release, "
+            "which needs Python 3.11, or a .demo file."
+        )
+    return {}
+
+
 # Reading
 
 
@@ -64,6 +78,8 @@ def read_minari(folder: Path, name: str) -> Demonstrations:
             for key in ("observation_space", "action_space"):
                 check_size(16 * _values_in(json.loads(metadata[key])), on_disk)
             storage = minari.dataset.minari_storage.MinariStorage.read(folder)
+        if not metadata.get("jpeg_encoding", True):
+            _without_jpeg(minari, storage.observation_space, storage.action_space)
         per_step = sum(
             math.prod(leaf.shape or ()) * np.dtype(leaf.dtype).itemsize
             for space in (storage.observation_space, storage.action_space)
@@ -169,7 +185,7 @@ def write_minari(demos: Demonstrations, path: Path, data_format: str = "hdf5", e
             demos.action_space,
             gym.spec(env_spec) if isinstance(env_spec, str) else env_spec,
             data_format,
-            jpeg_encoding=False,  # which would change the pixels
+            **_without_jpeg(minari, demos.observation_space, demos.action_space),
         )
         buffer = minari.data_collector.EpisodeBuffer
         storage.update_episodes(buffer(index, **_columns(demos, each)) for index, each in enumerate(demos.episodes))

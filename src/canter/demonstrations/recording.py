@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import inspect
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -20,6 +21,7 @@ from canter.envs.masks import is_masking_supported, mask_size, read_masks
 from canter.envs.normalize import VecNormalize
 from canter.envs.reshape import VecTransposeImage
 from canter.envs.structure import map_space, stack, unstack
+from canter.errors import shown
 
 
 class Take:
@@ -57,11 +59,11 @@ def check_amounts(n_episodes: int | None, max_steps: int | None) -> None:
 
 
 @contextlib.contextmanager
-def keeping(episodes: list[Episode]) -> Iterator[None]:
+def keeping(episodes: list[Episode], *stops: type[Exception]) -> Iterator[None]:
     """Ctrl-C, or a window that is closed, ends the block. It goes further only if there is nothing to keep."""
     try:
         yield
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, *stops):
         if not episodes:
             raise
         warnings.warn(f"The recording was stopped. Finished episodes are kept: {len(episodes)}.", stacklevel=4)
@@ -79,7 +81,8 @@ def record(
 ) -> Demonstrations:
     """Plays whole episodes and returns them. Ctrl-C returns those that are finished.
 
-    :param actor: a model or policy, a `Keyboard`, or a function from one observation to its action.
+    :param actor: a model or policy, a `canter.academy.Keyboard`, or a function from one observation to its action.
+        If that has a parameter `mask`, it is told which actions are allowed.
     :param env: a Gymnasium id, environment or vector environment, or a VecEnv. Under a `VecNormalize`, which is held
         still, the actor sees scaled observations and the raw ones are stored. Without one, a model's own is applied.
     :param n_episodes: shared out among the environments beforehand. None goes on until it is stopped.
@@ -90,6 +93,8 @@ def record(
     check_amounts(n_episodes, max_steps)
     if not (hasattr(actor, "predict") or callable(actor)):
         raise TypeError(f"A demonstrator is a model, a Keyboard or a function of an observation, not {actor!r}.")
+    if hasattr(env, "is_controlled") or callable(getattr(env, "observation_space", None)):
+        raise TypeError("For an Academy, a Unity build or a PettingZoo environment, use canter.academy.record.")
     episodes: list[Episode] = []
     with contextlib.ExitStack() as opened:
         if hasattr(actor, "attached"):
@@ -99,6 +104,8 @@ def record(
             vec_env = vec_env.venv
         if isinstance(env, str):
             opened.callback(vec_env.close)
+        if (theirs := getattr(actor, "action_space", vec_env.action_space)) != vec_env.action_space:
+            raise DemonstrationError(f"The model's actions are {theirs}, and the environment's {vec_env.action_space}.")
         raw = _RawView(vec_env, actor)
         if seed is not None:
             vec_env.seed(seed)
@@ -130,7 +137,7 @@ class _RawView:
             self.env = self._normalizer.venv
             self.observation_space = self.env.observation_space
         elif hasattr(actor, "get_vec_normalize_env"):
-            self._normalizer = actor.get_vec_normalize_env()
+            self._normalizer = getattr(actor, "normalization", None) or actor.get_vec_normalize_env()
         spec = getattr(layers[-1], "brain_spec", None)
         self.is_a_brains = spec is not None and spec.observation_space == self.observation_space
 
@@ -150,6 +157,7 @@ def _play(
     observations, states, starts = copy.deepcopy(env.reset()), None, np.ones(count, bool)
     is_masked = bool(getattr(actor, "use_masking", False))
     has_masks = is_masked or (mask_size(done) > 0 and _tells_masks(env))
+    choose = choices_of(actor, seen, done)
     step: dict[str, Any] = {}
     while steps_left and (waiting := tally.waiting()):
         masks = read_masks(env, step) if has_masks else None
@@ -158,7 +166,7 @@ def _play(
             more = {"action_masks": masks} if is_masked else {}
             actions, states = actor.predict(given, states, starts, deterministic=deterministic, **more)
         else:
-            actions = _stacked(done, [actor(one) for one in unstack(seen, given, count)])
+            actions = choose(given, masks, count)
         taken, before = unstack(done, copy.deepcopy(actions), count), unstack(seen, observations, count)
         observations, rewards, dones, infos = env.step(actions)
         observations, starts, step = copy.deepcopy(observations), np.array(dones), {"dones": dones, "infos": infos}
@@ -184,21 +192,42 @@ def _tells_masks(env: Any) -> bool:
     return is_masking_supported(env) or (bool(infos) and all("action_mask" in info for info in infos or ()))
 
 
-def _stacked(space: spaces.Space, actions: list[Any]) -> Any:
-    """A function's actions, as the space has them. Numbers are clipped to their Box, as a model's are."""
+def checked_action(space: spaces.Space, action: Any) -> Any:
+    """In the shapes of the space. Numbers are clipped to their Box, as a model's are."""
 
     def shaped(leaf: Any, value: Any) -> np.ndarray:
         array = np.asarray(value, np.float64).reshape(leaf.shape)
-        if isinstance(leaf, spaces.Box) and np.isfinite(array).all():
-            return array.clip(leaf.low, leaf.high)
-        if not np.isfinite(array).all() or (array % 1).any() or not leaf.contains(array.astype(leaf.dtype)):
+        if not np.isfinite(array).all():
+            raise ValueError
+        if isinstance(leaf, spaces.Box):
+            return (array if np.dtype(leaf.dtype).kind == "f" else array.round()).clip(leaf.low, leaf.high)
+        if (array % 1).any() or not leaf.contains(array.astype(leaf.dtype)):
             raise ValueError
         return array
 
-    checked = []
-    for action in actions:
-        try:
-            checked.append(map_space(shaped, space, action))
-        except (ValueError, TypeError, LookupError):
-            raise DemonstrationError(f"The demonstrator chose {action!r}, which is not an action of {space}.") from None
-    return stack(space, checked)
+    try:
+        return map_space(shaped, space, action)
+    except (ValueError, TypeError, LookupError):
+        raise DemonstrationError(
+            f"The demonstrator chose {shown(action)}, which is not an action of {space}."
+        ) from None
+
+
+def choices_of(
+    function: Callable[..., Any], seen: spaces.Space, done: spaces.Space
+) -> Callable[[Any, np.ndarray | None, int], Any]:
+    """From a function of one observation, and of its `mask` if it takes one, to one of a batch and its length."""
+    try:
+        takes_mask = "mask" in inspect.signature(function).parameters
+    except (TypeError, ValueError):  # some built-ins have no signature
+        takes_mask = False
+
+    def choose(observations: Any, masks: np.ndarray | None, count: int) -> Any:
+        allowed = np.ones((count, mask_size(done)), bool) if masks is None else masks.copy()
+        actions = [
+            function(one, mask=mask) if takes_mask else function(one)
+            for one, mask in zip(unstack(seen, observations, count), allowed)
+        ]
+        return stack(done, [checked_action(done, action) for action in actions])
+
+    return choose

@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from canter.envs.brain_spec import Actions, BrainSpec, ObservationSpec, branch_starts
 from canter.envs.masks import option_counts
-from canter.envs.spaces import ARRAY_SPACES
+from canter.envs.spaces import ARRAY_SPACES, is_image_space
 from canter.envs.structure import Path, children, describe, is_nested, leaf_at, leaves, nest, stack
 from canter.errors import RunError, shown
 
@@ -234,6 +234,11 @@ def _restored(values: np.ndarray, sensor: _Sensor) -> np.ndarray:
     if axes:
         turned = values.reshape(-1, *(leaf.shape[axis] for axis in axes))
         return turned.transpose(0, *(np.argsort(axes) + 1))
+    if is_image_space(leaf) and leaf.shape[0] < min(leaf.shape[1:]):  # perhaps as the model has turned it
+        raise RunError(
+            f"{describe(path)} is a small image with its channels first, and the vector in its place does not tell "
+            "the order of its pixels. Keep such demonstrations as a Minari dataset."
+        )
     if not isinstance(leaf, (spaces.Discrete, spaces.MultiDiscrete)):
         return (values if scale == 1 else np.rint(values / scale)).reshape(-1, *leaf.shape)
     codes = np.split(values, branch_starts(tuple(option_counts(leaf)))[1:], axis=1)

@@ -45,7 +45,8 @@ def mixed_dataset(seed: int, episodes_each: int) -> Demonstrations:
 
 def trained(name: str, data: Demonstrations, seed: int, steps: int, **given: Any) -> Any:
     algorithm, own = LEARNERS[name]
-    options = {"learning_rate": 1e-3, "batch_size": 128, "gamma": 0.98, "policy_kwargs": {"net_arch": [64, 64]}}
+    options: dict[str, Any] = {"learning_rate": 1e-3, "batch_size": 128, "gamma": 0.98, "tau": 0.03}
+    options["policy_kwargs"] = {"net_arch": [64, 64]}
     model = algorithm.from_dataset("MlpPolicy", data, seed=seed, **options | own | given)
     OfflineTrainer(model, 1, step_per_epoch=steps, verbose=False, show_progress=False).run()
     return model
@@ -58,7 +59,7 @@ def score(model: Any, seed: int, episodes: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2, 3, 4])
-    parser.add_argument("--steps", type=int, default=10_000, help="gradient steps")
+    parser.add_argument("--steps", type=int, default=5000, help="gradient steps")
     arguments, misses = parser.parse_args(), 0
     for seed in arguments.seeds:
         data = mixed_dataset(seed, 20)

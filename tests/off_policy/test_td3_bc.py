@@ -80,7 +80,7 @@ def test_an_update_is_the_papers(backend):
 
 def test_it_beats_a_dataset_of_mixed_quality():
     data = offline.mixed_dataset(7, 8)
-    model = offline.trained("TD3+BC", data, 7, 3000, backend="replay", batch_size=64)
+    model = offline.trained("TD3+BC", data, 7, 2000, backend="replay", batch_size=64)
     assert offline.score(model, 7, 10) > data.returns.mean() and model._runtime.recordings <= 4
 
 

@@ -225,7 +225,6 @@ def test_impossible_settings_are_named(options):
         learner_for(memory=MEMORY, **options)
 
 
-def test_other_reward_signals_are_refused():
-    signals = {"extrinsic": SignalSettings(), "curiosity": SignalSettings()}
-    with pytest.raises(RunError, match="curiosity"):
-        SACLearner(HYBRID, dataclasses.replace(learner_for().settings, reward_signals=signals), print)
+def test_having_no_reward_signal_is_refused():
+    with pytest.raises(RunError, match="reward_signals is empty"):
+        SACLearner(HYBRID, dataclasses.replace(learner_for().settings, reward_signals={}), print)

@@ -62,7 +62,8 @@ class SACLearner(Learner):
             raise RunError("trainer_type is sac, but the hyperparameters are another trainer's.")
         _check(hyper, memory.sequence_length if memory else 1)
         self.spec, self.settings, self._hyper, self._report = spec, settings, hyper, report
-        signal, is_plain = next(iter(settings.reward_signals.values())), list(settings.reward_signals) == ["extrinsic"]
+        signals = signal_arguments(settings, spec)
+        first, is_plain = next(iter(signals.values())), list(signals) == ["extrinsic"]
         self.model = model = model_for(
             SAC,
             spec,
@@ -72,12 +73,12 @@ class SACLearner(Learner):
             learning_starts=hyper.buffer_init_steps,
             batch_size=hyper.batch_size,
             tau=hyper.tau,
-            gamma=signal.gamma,
+            gamma=first["gamma"],
             ent_coef=f"auto_{float(hyper.init_entcoef)!r}",
             replay_buffer_kwargs={"sequence_length": memory.sequence_length} if memory else None,
             policy_kwargs=network_arguments(settings.network_settings, spec),
             use_masking=bool(spec.branches),
-            reward_signals=None if is_plain else signal_arguments(settings, spec),
+            reward_signals=None if is_plain else signals,
             reward_signal_steps_per_update=None if is_plain else hyper.reward_signal_steps_per_update,
             seed=seed,
             device=device,
@@ -85,7 +86,7 @@ class SACLearner(Learner):
         )
         model.branch_entropy_share = BRANCH_ENTROPY_SHARE
         if is_plain:
-            model.reward_strength = float(signal.strength)
+            model.reward_strength = float(first["strength"])
         self._signal_reports = None if is_plain else SignalReports(model.signals, report)
         self._unrewarded: list[Segment] = []
         """Those whose signals' rewards have yet to be reported."""

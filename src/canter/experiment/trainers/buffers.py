@@ -21,7 +21,9 @@ def given_buffer(collector: Any) -> Any:
 
 def is_dataset(given: Any) -> bool:
     """Minari's datasets are known by a method, since Minari may not be installed."""
-    return isinstance(given, str | os.PathLike | list | tuple | Demonstrations) or hasattr(given, "iterate_episodes")
+    if isinstance(given, list | tuple):
+        return bool(given) and all(map(is_dataset, given))
+    return isinstance(given, str | os.PathLike | Demonstrations) or hasattr(given, "iterate_episodes")
 
 
 def new_buffer(model: Any, size: int, n_envs: int) -> Any:

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from canter.demonstrations import DemonstrationError, as_demonstrations, read_demo
-from tests.demonstrations.examples import demo_file, drawn, row, tiny
+from canter.envs.unity_protocol.wire import Fields, read_varint
+from tests.demonstrations.examples import demo_file, drawn, floats, row, tiny
 
 SAMPLE = Path(__file__).parent / "format_1.demo"
 RECORDED = [
@@ -57,6 +58,19 @@ def test_the_stored_sample_is_read_and_written_again(tmp_path):
     assert read_demo(SAMPLE).fitted(tiny().observation_space, tiny().action_space).digest() == tiny().digest()
     tiny().save(tmp_path / SAMPLE.name)
     assert (tmp_path / SAMPLE.name).read_bytes() == SAMPLE.read_bytes()
+
+
+def test_pairing_each_record_with_the_next_gives_the_steps_and_no_others():
+    """As ML-Agents does. benchmarks/demo_files.py runs its real reader."""
+    data, at, records = SAMPLE.read_bytes(), 33, []
+    while at < len(data):
+        size, at = read_varint(data, at)
+        records.append(Fields(data[at : (at := at + size)]))
+    steps = [
+        (now.message(1).message(13).message(4).reals(1), now.message(2).integers(7), then.real(7), then.integer(8))
+        for now, then in zip(records[1:], [record.message(1) for record in records[2:]])
+    ]
+    assert steps == [(floats(0), (1,), 0.5, 0), (floats(1), (2,), 1, 1), (floats(7), (0,), -1, 1)]
 
 
 @pytest.mark.parametrize("lengths", [(3, 1, 2), (1,)])

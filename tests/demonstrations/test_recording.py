@@ -73,6 +73,20 @@ def test_a_model_sees_scaled_observations_and_raw_ones_are_kept(tmp_path):
         record(model, "Pendulum-v1")
 
 
+def test_a_brains_model_is_stretched_to_its_environment_and_no_other_is():
+    def always_half(action_space):
+        env = gym.make("Pendulum-v1")
+        env.observation_space, env.action_space = spaces.Box(-np.inf, np.inf, (3,)), action_space
+        model = PPO("MlpPolicy", env, backend="eager")
+        model.policy.action_net.weight.data[:], model.policy.action_net.bias.data[:] = 0, 0.5
+        return model
+
+    demos = academy.record(always_half(spaces.Box(-1, 1, (1,))), "Pendulum-v1", max_steps=2)
+    assert demos.transitions().actions.ravel().tolist() == [1, 1]
+    with pytest.raises(DemonstrationError, match="model's actions are"):
+        academy.record(always_half(spaces.Box(-3, 3, (1,))), "Pendulum-v1")
+
+
 def test_ctrl_c_keeps_the_finished_episodes():
     def tiring(seen):
         if env.total == 6:

@@ -23,7 +23,8 @@ from canter.demonstrations.fitting import nested_actions
 from canter.demonstrations.recording import Take, check_amounts, keeping
 from canter.envs.make import make_env
 from canter.envs.masks import option_counts
-from canter.envs.structure import is_nested, unstack
+from canter.envs.structure import unstack
+from canter.envs.translation import Translator
 from canter.errors import RunError
 from canter.experiment.errors import suggestion
 
@@ -87,9 +88,8 @@ def _for_gymnasium(actor: Any, env: Any, seed: int | None) -> tuple[Any, bool]:
         actor = load_model(find_saved(os.fspath(actor)))
     if not (hasattr(actor, "predict") and hasattr(actor, "action_space") and isinstance(env, gym.Env)):
         return actor, False
-    theirs, ours = actor.observation_space, env.observation_space
-    sees_alike = type(theirs) is type(ours) and (is_nested(ours) or sorted(theirs.shape) == sorted(ours.shape))
-    return actor, not (sees_alike and actor.action_space == env.action_space)
+    spec = Translator(env.observation_space, env.action_space).spec
+    return actor, (actor.observation_space, actor.action_space) == (spec.observation_space, spec.action_space)
 
 
 def _sample(space: Any, mask: np.ndarray | None) -> Any:

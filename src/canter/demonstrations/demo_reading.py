@@ -117,7 +117,7 @@ def _split(data: bytes) -> _File:
             records.append(record := Fields(content))
             if not record.has(1) or not record.message(1).has(13):
                 raise DemonstrationError(
-                    "there is no observation in a form that is known. Files from before ML-Agents 0.12 must be "
+                    "there is no observation in a form that is known. A file in ML-Agents' older protocol must be "
                     "recorded again"
                 )
     if not meta.startswith(data[at:]):

@@ -119,7 +119,7 @@ def _matched(found: Any, wanted: Any, root: str, is_guessed: bool, is_sensors: b
         else:
             change = _matched_observation(ours[path], leaf, is_guessed, is_sensors)
         if change is None:
-            have = f"{ours[path].dtype} of shape {ours[path].shape}" if is_guessed else ours[path]
+            have = f"{ours[path].dtype} of shape {ours[path].shape}" if is_guessed else str(ours[path])
             raise DemonstrationError(f"its {describe(path, root)} are {have}, and should be {leaf}")
         changes[path] = change
     return lambda values: nest(wanted, [change(leaf_at(values, path)) for path, change in changes.items()])
@@ -222,7 +222,7 @@ def _from_brain(source: "Demonstrations", observation_space: Any, action_space: 
             f"{made.continuous} numbers and choices of {list(made.branches)}, for {action_space}"
         )
     is_brains = observation_space == source.observation_space
-    adjust = _unchanged
+    adjust: Change = _unchanged
     if not is_brains:
         adjust = _matched(source.observation_space, made.observation_space, "observations", False, is_sensors=True)
 

@@ -130,10 +130,10 @@ def _from_storage(storage: Any, indices: Iterable[int], name: str, total_steps: 
     check_space(seen, "observations")
     check_space(done, "actions")
     episodes: list[Episode] = []
-    stored = iter(storage.get_episodes(indices))
     for index in indices:
         with inside(f"episode {index}"):
-            episodes += _episodes(next(stored), seen, done)
+            (stored,) = storage.get_episodes([index])
+            episodes += _episodes(stored, seen, done)
     steps = sum(len(episode.rewards) for episode in episodes)
     if total_steps not in (None, steps):
         raise DemonstrationError(f"it has {steps:,} steps, and its {_METADATA} counts {total_steps}")

@@ -83,12 +83,13 @@ def _images(names: list[str], folder: Path) -> np.ndarray:
                 f"obs names the image {name!r} at step {step}, and {folder} has no {'/'.join(tail)}"
             )
         files.append(found[0])
-    on_disk, images = sum(file.stat().st_size for file in set(files)), []
+    on_disk = sum(file.stat().st_size for file in set(files))
+    images: list[np.ndarray] = []
     for file in files:
         with inside(f"image {file}"), pillow.open(file, formats=("JPEG", "PNG")) as picture:
             shape = (picture.height, picture.width, len(picture.getbands()))
             check_size(len(files) * math.prod(shape), on_disk)
-            if picture.mode not in ("L", "RGB", "RGBA") or (images and shape != images[0].shape):  # type: ignore[has-type]
+            if picture.mode not in ("L", "RGB", "RGBA") or (images and shape != images[0].shape):
                 raise DemonstrationError(f"the mode is {picture.mode} and the shape {shape}, unlike what came before")
             pixels = np.asarray(picture).reshape(shape)
             # OpenCV took four stacked frames for blue, green, red and alpha.

@@ -61,9 +61,10 @@ def check_amounts(n_episodes: int | None, max_steps: int | None) -> None:
 @contextlib.contextmanager
 def keeping(episodes: list[Episode], *stops: type[Exception]) -> Iterator[None]:
     """Ctrl-C, or a window that is closed, ends the block. It goes further only if there is nothing to keep."""
+    caught: tuple[type[BaseException], ...] = (KeyboardInterrupt, *stops)
     try:
         yield
-    except (KeyboardInterrupt, *stops):
+    except caught:
         if not episodes:
             raise
         warnings.warn(f"The recording was stopped. Finished episodes are kept: {len(episodes)}.", stacklevel=4)

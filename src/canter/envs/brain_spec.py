@@ -36,13 +36,11 @@ class BrainSpec:
 
     :param continuous: how many numbers an action has, each from -1 to 1.
     :param branches: how many options each of its discrete choices has.
-    :param channels_last: whether the game feeds an ONNX file `[height, width, channel]` images. Records never do.
     """
 
     observations: tuple[ObservationSpec, ...]
     continuous: int = 0
     branches: tuple[int, ...] = ()
-    channels_last: bool = False
 
     @property
     def observation_space(self) -> spaces.Space:

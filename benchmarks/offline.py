@@ -31,15 +31,15 @@ def swing_up(observation: np.ndarray) -> float:
     return np.copysign(2.0, speed * (15 - 15 * cos - speed**2 / 2))
 
 
-def mixed_dataset(seed: int, episodes_each: int) -> Demonstrations:
+def mixed_dataset(seed: int, episodes_each: int, env: Any = ENV, expert: Any = swing_up) -> Demonstrations:
     generator, parts = np.random.default_rng(seed), []
     for number, share in enumerate(RANDOM_SHARES):
 
         def act(observation: np.ndarray, share: float = share) -> np.ndarray:
-            torque = generator.uniform(-2, 2) if generator.random() < share else swing_up(observation)
+            torque = generator.uniform(-2, 2) if generator.random() < share else expert(observation)
             return np.clip([torque], -2, 2).astype(np.float32)
 
-        parts.append(record(act, ENV, episodes_each, seed=10 * seed + number))
+        parts.append(record(act, env, episodes_each, seed=10 * seed + number))
     return as_demonstrations(parts)
 
 

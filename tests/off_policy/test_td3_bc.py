@@ -2,6 +2,7 @@
 
 import copy
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -11,7 +12,7 @@ from benchmarks import offline
 from canter import DQN, TD3, TD3BC
 from canter.common.vec_env import VecNormalize
 from canter.data.collecting import Collector
-from canter.demonstrations import DemonstrationError, Demonstrations, Episode
+from canter.demonstrations import DemonstrationError, Demonstrations, Episode, record
 from canter.experiment import OfflineTrainer
 from canter.experiment.playing import load_model
 from canter.experiment.saved import find_saved
@@ -78,10 +79,28 @@ def test_an_update_is_the_papers(backend):
     np.testing.assert_allclose(reloaded(model).predict(steps.observations)[0], expected, atol=1e-4)
 
 
-def test_it_beats_a_dataset_of_mixed_quality():
-    data = offline.mixed_dataset(7, 8)
-    model = offline.trained("TD3+BC", data, 7, 2000, backend="replay", batch_size=64)
-    assert offline.score(model, 7, 10) > data.returns.mean() and model._runtime.recordings <= 4
+class Homing(gym.Env):
+    """Each of 10 steps costs the distance from 0. It is learned in a fraction of the time that Pendulum takes."""
+
+    observation_space, action_space = spaces.Box(-5, 5, (1,), np.float32), spaces.Box(-2, 2, (1,), np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.left = self.np_random.choice(np.float32([-1, 1]), 1), 10
+        return self.place, {}
+
+    def step(self, action):
+        self.place, self.left = self.place + 0.2 * action, self.left - 1
+        return self.place, -abs(self.place.item()), False, not self.left, {}
+
+
+def test_it_beats_a_dataset_of_mixed_quality_and_cloning():
+    data = offline.mixed_dataset(0, 15, Homing(), lambda place: -5 * place.item())
+    options = dict(backend="replay", batch_size=32, gamma=0.8, learning_rate=5e-3, policy_kwargs={"net_arch": [16]})
+    models = [offline.trained(name, data, 0, 800, **options) for name in ("TD3+BC", "cloning")]
+    ours, cloned = (record(model, Homing(), 6, seed=0).returns.mean() for model in models)
+    assert ours > data.returns.mean() / 2 and ours > cloned
+    assert models[0].backend_report().pieces["update"].recordings == 2
 
 
 def test_the_statistics_are_taken_once_and_leave_images_and_choices_alone():

@@ -21,13 +21,13 @@ from mlagents_envs import base_env
 TAGS = ("Losses/Policy Loss", "Losses/Value Loss", "Policy/Learning Rate", "Policy/Epsilon", "Policy/Beta")
 
 
-def trainer_for(lesson: dict, folder: str) -> Any:
+def trainer_for(lesson: dict, folder: str, kind: Any = PPOTrainer) -> Any:
     given, spec = lesson["settings"], lesson["spec"]
     config = {key: given[key] for key in ("trainer_type", "hyperparameters", "network_settings", "max_steps")}
     config["reward_signals"] = {
         "extrinsic": {key: given["reward_signals"]["extrinsic"][key] for key in ("gamma", "strength")}
     }
-    trainer = PPOTrainer("B", 1, TrainerSettings.structure(config, TrainerSettings), True, False, 0, folder)
+    trainer = kind("B", 1, TrainerSettings.structure(config, TrainerSettings), True, False, 0, folder)
     plain = (base_env.DimensionProperty.NONE,), base_env.ObservationType.DEFAULT, ""
     sensors = [base_env.ObservationSpec(tuple(each["shape"]), *plain) for each in spec["observations"]]
     behavior = base_env.BehaviorSpec(sensors, base_env.ActionSpec(spec["continuous"], tuple(spec["branches"])))

@@ -56,7 +56,7 @@ def solved(games: np.ndarray) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2, 3, 4])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
     seeds, missed = parser.parse_args().seeds, False
     print("trainer  seed  solved  fallen  escaped  CPU seconds to train")
     with tempfile.TemporaryDirectory() as folder:

@@ -30,7 +30,7 @@ class GroupedRows(NamedTuple):
 def padded_size(members: int) -> int:
     """The next of 2, 3, 4, 6, 8, 12, 16, 24 and so on."""
     power = 1 << max(members - 1, 1).bit_length()
-    return power * 3 // 4 if 2 < power and members <= power * 3 // 4 else power
+    return power * 3 // 4 if power > 2 and members <= power * 3 // 4 else power
 
 
 class GroupExperience(Experience):

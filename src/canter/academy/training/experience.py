@@ -24,6 +24,10 @@ class Episode(NamedTuple):
     is_outlived: bool = False
     """Its group goes on. These two are known only `with_mates`."""
 
+    @property
+    def earned(self) -> float:
+        return self.reward + self.group_reward + self.mates_reward
+
 
 @dataclass(slots=True)
 class _Life:

@@ -70,10 +70,11 @@ class MateTracker:
         """After `lose` has had the record's lost agents, and before its other segments are cut."""
         touched: dict[_Group, None] = {}
         self._ended = {}
-        for (agent, observation, _, *rewards), cut in zip(_rows(record.endings), record.endings.truncated.tolist()):
+        endings = zip(_rows(record.endings), record.endings.truncated.tolist())
+        for (agent, observation, _, reward, group_reward), cut in endings:
             if (member := self._living.pop(agent, None)) is not None:
                 self._ended[agent], member.is_truncated = member, cut
-                self._hear(member, observation, *rewards, touched)
+                self._hear(member, observation, reward, group_reward, touched)
                 member.group.members.remove(member)
                 member.group.departed.append(member)
         rows = list(_rows(record.decisions))

@@ -1,6 +1,7 @@
 """One brain in a run: its learner, its agents' experience, and how far it has come."""
 
 import math
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -43,6 +44,8 @@ class Member:
         memory_size = 0 if self.learner is None else self.learner.memory_size
         with_mates = self.trains and self.learner is not None and self.learner.wants_mates
         self.experience = Experience(status.spec, settings.time_horizon, memory_size, self.trains, with_mates)
+        self._group_returns = deque[float](maxlen=RECENT if with_mates else 0)
+        """All that a group has earned, by each of its members that stayed to the end."""
         self.check = RecordCheck(name, status.spec)
         self.log: BrainLog | None = None
         self.side: Side | None = None
@@ -90,6 +93,8 @@ class Member:
             status.episodes_in_lesson += len(episodes)
             status.recent += [episode.reward for episode in episodes]
             del status.recent[: -self._window]
+            if self._group_returns.maxlen:
+                self._group_returns.extend(episode.earned for episode in episodes if not episode.is_outlived)
             if self.side is not None:
                 returns = self.side.returns.setdefault(self.side.learning_team, [])
                 returns += [episode.reward for episode in episodes]
@@ -149,6 +154,7 @@ class Member:
         if not self.is_finished:
             self.status.episodes_in_lesson = 0
             self.status.lesson_changes += 1
+            self._group_returns.clear()
             if self.side is not None:
                 self.side.returns.clear()
 
@@ -171,9 +177,10 @@ class Member:
     def _merit(self) -> float | None:
         """Returns against changing opponents cannot be compared. A rating can, if it was won from the brain's own past.
         One that was won from another brain says which has the easier part, so there the latest model is the best.
+        Under MA-POCA an agent's own return may well fall as its group's rises.
         """
         if self.side is None or not self.side.has_rivals:
-            return None
+            return sum(self._group_returns) / len(self._group_returns) if self._group_returns else None
         return self.side.pool.latest.rating if len(self.side.teams) > 1 else float(self.status.steps)
 
 

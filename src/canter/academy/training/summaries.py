@@ -59,8 +59,7 @@ class Tally:
             if has_group and not episode.is_outlived:
                 self.report("Environment/Group Cumulative Reward", episode.group_reward)
             if strength is not None:
-                earned = episode.reward + episode.group_reward + episode.mates_reward
-                self.report("Policy/Extrinsic Reward", strength * earned)
+                self.report("Policy/Extrinsic Reward", strength * episode.earned)
 
     def take(self) -> dict[str, Any]:
         """Floats, and an array for each histogram."""

@@ -37,7 +37,8 @@ class GroupEncoder(BaseFeaturesExtractor):
     _row_wise = True
 
     def __init__(self, observation_space: spaces.Space, action_space: spaces.Space, **network: Any) -> None:
-        senses = Encoder(observation_space, **network | {"goal_conditioning_type": "none", "num_layers": 1})
+        plain: dict[str, Any] = {"goal_conditioning_type": "none", "num_layers": 1}
+        senses: Any = Encoder(observation_space, **network | plain)
         width, sensed = senses.features_dim, senses.layers[0].in_features
         if width % HEADS:
             raise ValueError(f"hidden_units must be a multiple of {HEADS}, for the heads of attention, not {width}.")
@@ -46,7 +47,7 @@ class GroupEncoder(BaseFeaturesExtractor):
         self.senses = senses
         parts: list[Any] = [leaf for _, leaf in leaves(action_space)]
         self._options = tuple(options for part in parts for options in _options_in(part))
-        self.state = small_linear(sensed, width)  # type: ignore[arg-type]
+        self.state = small_linear(sensed, width)
         self.state_and_action = small_linear(sensed + sum(max(each, 1) for each in self._options), width)
         self.attention = nn.ModuleList([small_linear(width, width) for _ in range(4)])
         self.layers = nn.Sequential()
@@ -58,7 +59,7 @@ class GroupEncoder(BaseFeaturesExtractor):
         return self._pooled(embedded, torch.ones_like(embedded[:, :, 0], dtype=torch.bool))
 
     def twice(self, observations: Any, actions: Tensor, present: Tensor) -> Tensor:
-        """`[2 * batch, features]`: for the value from observations alone, then for the baseline with the mates' actions.
+        """`[2 * batch, features]`: for the value from observations, then for the baseline with the mates' actions.
 
         :param observations: preprocessed, `[batch * member, ...]`.
         """

@@ -5,6 +5,7 @@ From the repository's root, with a Python that has mlagents 1.1.0:
 """
 
 import json
+from typing import Any
 from unittest import mock
 
 import numpy as np
@@ -20,13 +21,13 @@ CASES = {
 }
 
 
-def pattern(shape, phase=0.0, first_row=0):
+def pattern(shape: Any, phase: float = 0.0, first_row: int = 0) -> np.ndarray:
     """Numbers from -1 to 1 that both libraries can make."""
     rows, columns = np.indices((shape[0], shape[1] if len(shape) > 1 else 1))
     return np.sin(1.3 * (rows + first_row + 1) * (columns + 1.7) + phase).reshape(shape).astype(np.float32)
 
 
-def set_weights(network, phase=0.0, first_row=0):
+def set_weights(network: torch.nn.Module, phase: float = 0.0, first_row: int = 0) -> None:
     for layer in network.modules():
         if isinstance(layer, torch.nn.Linear):
             weight = 2 * pattern(layer.weight.shape, phase, first_row) / layer.in_features**0.5
@@ -34,13 +35,13 @@ def set_weights(network, phase=0.0, first_row=0):
             layer.bias.data.copy_(torch.tensor(pattern(layer.bias.shape, phase, first_row) / 10))
 
 
-def noise(kind, shape):
+def noise(kind: str, shape: Any) -> torch.Tensor:
     return torch.tensor(pattern(shape) if kind == "normal" else (pattern(shape) + 1) / 2)
 
 
-def steps(phase):
+def steps(phase: int) -> tuple[np.ndarray, ...]:
     """Observations with one more row, both kinds of action, and which step ends the episode."""
-    choices = (np.arange(ROWS)[:, None] + int(phase)) % np.array(BRANCHES)
+    choices = (np.arange(ROWS)[:, None] + phase) % np.array(BRANCHES)
     return (
         pattern((ROWS + 1, SEEN), phase),
         pattern((ROWS, CONTINUOUS), phase + 1),
@@ -49,7 +50,7 @@ def steps(phase):
     )
 
 
-def _buffer(phase):
+def _buffer(phase: int) -> Any:
     from mlagents.trainers.buffer import AgentBuffer, BufferKey
     from mlagents.trainers.trajectory import ObsUtil
 
@@ -61,7 +62,7 @@ def _buffer(phase):
     return buffer
 
 
-def _provider(name, options):
+def _provider(name: str, options: dict[str, Any]) -> Any:
     from mlagents.trainers import settings
     from mlagents.trainers.torch_entities.components import reward_providers
     from mlagents_envs import base_env as env
@@ -80,7 +81,7 @@ def _provider(name, options):
     return provider
 
 
-def main():
+def main() -> None:
     results = {}
     for case, (name, options) in CASES.items():
         provider, batch, results[case] = _provider(name, options), _buffer(0), []

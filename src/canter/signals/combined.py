@@ -18,7 +18,7 @@ from canter.replay.step import CPU
 from canter.signals.adversarial import Discriminator
 from canter.signals.exploration import CuriosityNetworks, Distillation
 from canter.signals.inputs import unit_actions
-from canter.signals.records import Trail, Transitions, in_chunks
+from canter.signals.records import Statistic, Trail, Transitions, in_chunks
 from canter.signals.settings import Learned, Signal, as_data, as_signals
 
 _NETWORKS: dict[str, Any] = {"curiosity": CuriosityNetworks, "rnd": Distillation, "gail": Discriminator}
@@ -52,7 +52,8 @@ class RewardSignals(nn.Module):
         self._spaces = observation_space, action_space
         self.endless = np.array([signal.endless for signal in settings.values()])
         self.register_buffer("strengths", torch.tensor([each.strength for each in settings.values()]), False)
-        self.networks: Any = nn.ModuleDict()
+        networks: Any = nn.ModuleDict()
+        self.networks = networks
         groups = []
         for name, signal in settings.items():
             if isinstance(signal, Learned):
@@ -65,7 +66,7 @@ class RewardSignals(nn.Module):
         self.to(device)
         self.learns = bool(groups)
         self.optimizer: Any = torch.optim.Adam(groups) if groups else None
-        self.statistics = tuple(each for network in self.networks.values() for each in network.statistics)
+        self.statistics: tuple[Statistic, ...] = sum((each.statistics for each in networks.values()), ())
 
     def gammas(self, default: float) -> np.ndarray:
         return np.array([default if each.gamma is None else each.gamma for each in self.settings.values()], np.float32)

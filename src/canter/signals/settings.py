@@ -40,7 +40,7 @@ class Signal:
         if (
             isinstance(value, bool)
             or not isinstance(value, Real)
-            or not (math.isfinite(value) and low <= value <= high)
+            or not (math.isfinite(value) and low <= float(value) <= high)
         ):
             raise ValueError(f"The {key} of the reward signal {self.name} must be {wanted}, not {value!r}.")
         object.__setattr__(self, key, float(value))

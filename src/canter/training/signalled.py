@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from canter.demonstrations import Demonstrations
 from canter.signals import RewardSignals, Signal, as_signals
@@ -18,7 +18,7 @@ class Signalled(BaseAlgorithm):
     :ivar signals: the networks of `reward_signals`, or None.
     """
 
-    _assigned_after_loading = ("reward_signals",)
+    _assigned_after_loading: ClassVar[tuple[str, ...]] = ("reward_signals",)
     _not_state = ("_given_demonstrations",)
     signals: Any = None
 

@@ -1,7 +1,8 @@
 """Whether cloning 10 expert episodes solves CartPole: python -m benchmarks.cloning [--seeds N] [--first-seed N]
 
 For each seed, a PPO expert is trained and recorded, and a new policy is cloned with `pretrain`'s defaults but for the
-number of epochs. It is scored on 100 episodes that neither has seen. `--speed` times an epoch instead.
+number of epochs. It is scored on 100 episodes that neither has seen. `--speed` times an epoch instead, and
+`--keeping` shows how much of a clone is left on Pendulum after `learn`.
 """
 
 import argparse
@@ -11,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from canter import PPO
+from canter import PPO, SAC, TD3
+from canter.common.callbacks import BehavioralCloning
 from canter.common.env_util import make_vec_env
 from canter.common.evaluation import evaluate_policy
 from canter.demonstrations import record
@@ -26,12 +28,18 @@ def by_rule(observation: np.ndarray) -> int:
 
 
 def trained_expert(seed: int) -> PPO:
+    """Now and then PPO ends below the goal itself, which is found out before anything is cloned."""
     schedules: dict[str, Any] = {"learning_rate": lambda left: 1e-3 * left, "clip_range": lambda left: 0.2 * left}
-    return PPO("MlpPolicy", make_vec_env(TASK, 8), seed=seed, **_EXPERT, **schedules).learn(100_000)
+    for attempt in range(seed, seed + 500, 100):
+        model = PPO("MlpPolicy", make_vec_env(TASK, 8), seed=attempt, **_EXPERT, **schedules).learn(100_000)
+        if mean_return(model, 90_000 + attempt, 20) >= GOAL:
+            return model
+        print(f"PPO with seed {attempt} is no expert, and is trained again", flush=True)
+    raise RuntimeError("PPO has not solved CartPole in five attempts.")
 
 
-def mean_return(model: PPO, seed: int, episodes: int, deterministic: bool = True) -> float:
-    env = make_vec_env(TASK, min(episodes, 20), seed=seed)
+def mean_return(model: Any, seed: int, episodes: int, deterministic: bool = True, task: str = TASK) -> float:
+    env = make_vec_env(task, min(episodes, 20), seed=seed)
     return float(np.mean(evaluate_policy(model, env, episodes, deterministic, return_episode_rewards=True)[0]))
 
 
@@ -57,14 +65,39 @@ def time_epochs() -> None:
         print(f"{backend}: {(time.process_time() - began) / EPOCHS * 1e3:.1f} ms of CPU for an epoch")
 
 
+def swing_up(observation: np.ndarray) -> np.ndarray:
+    """Pumps the pendulum to the energy that it has at the top, and balances it there."""
+    height, side, speed = observation
+    excess = speed**2 / 2 + 15 * (height - 1)
+    torque = -10 * np.arctan2(side, height) - 2 * speed if height > 0.85 else -2 * np.sign(speed * excess + 1e-6)
+    return np.clip([torque], -2, 2).astype(np.float32)
+
+
+def show_keeping(seed: int) -> None:
+    task = "Pendulum-v1"
+    demonstrations = record(swing_up, task, 30, seed=seed)
+    print(f"expert {demonstrations.returns.mean():.0f}")
+    for cls, epochs, steps in ((PPO, 150, 6144), (SAC, 30, 1500), (TD3, 30, 1500)):
+        for strength in (0, 5):
+            model = cls("MlpPolicy", task, batch_size=64, policy_kwargs={"net_arch": [64, 64]}, seed=seed)
+            model.pretrain(demonstrations, epochs)
+            before = mean_return(model, 50_000, 20, task=task)
+            model.learn(steps, BehavioralCloning(demonstrations, strength, steps=0) if strength else None)
+            after = mean_return(model, 50_000, 20, task=task)
+            print(
+                f"{cls.__name__}, strength {strength}: clone {before:.0f}, after {steps} steps {after:.0f}", flush=True
+            )
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--first-seed", type=int, default=1)
+    parser.add_argument("--first-seed", type=int, default=6)
     parser.add_argument("--speed", action="store_true")
+    parser.add_argument("--keeping", action="store_true")
     options = parser.parse_args()
-    if options.speed:
-        time_epochs()
+    if options.speed or options.keeping:
+        time_epochs() if options.speed else show_keeping(options.first_seed)
         return 0
     scores = []
     for seed in range(options.first_seed, options.first_seed + options.seeds):

@@ -2,6 +2,8 @@
 
 import csv
 import os
+import shutil
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -11,6 +13,7 @@ from canter import PPO
 from canter.academy import Academy, Agent, HeuristicBrain, LearningBrain, learn
 from canter.academy.learners import cloning_online
 from canter.academy.learners.cloning_online import Notebook
+from canter.academy.settings import load_settings
 from canter.academy.training import keeper
 from canter.academy.unity import UnityWorld
 from canter.demonstrations import Demonstrations, Episode
@@ -21,6 +24,9 @@ from canter.training.cloning.cloner import Cloner
 SIZES = {"vector_size": 2, "continuous": 1, "branches": [3]}
 SPEC = LearningBrain("Student", **SIZES).spec
 NETWORK = {"hidden_units": 16, "num_layers": 1, "normalize": True}
+TINY = {"hidden_units": 2, "num_layers": 1}
+
+pytestmark = pytest.mark.filterwarnings("ignore::canter.academy.settings.SettingsWarning")
 
 
 @pytest.fixture(autouse=True)
@@ -78,7 +84,7 @@ def imitating(trainer, **more):
 
 def rehearsing(trainer, **cloning):
     hyper = {"batch_size": 8, "buffer_size": 16, "learning_rate": 1e-4}
-    hyper |= {"steps_per_update": 8} if trainer == "sac" else {}
+    hyper |= {"steps_per_update": 16} if trainer == "sac" else {}
     cloning = {"demo_path": "expert.demo", "strength": 200} | cloning
     return {"trainer_type": trainer, "hyperparameters": hyper, "behavioral_cloning": cloning}
 
@@ -98,7 +104,7 @@ def saved_state(result):
     newest = max(result.folder.glob("run_logs/resume/*/Student/cloning.zip"), key=lambda path: int(path.parts[-3]))
     with open_archive(newest, "cloning") as archive:
         state = {name: archive.read(name) for name in archive.names}
-    return state | {"steps": int(next(iter(state["adam"].values()))["step"]), "path": newest}
+    return state | {"steps": int(next(iter(state["adam"].values()))["step"])}
 
 
 @pytest.mark.parametrize("trainer", ["ppo", "sac", "poca"])
@@ -123,7 +129,7 @@ def test_the_settings_of_behavioral_cloning_have_their_meaning(monkeypatch):
     result = train(
         rehearsing("ppo", strength=0.5, steps=60, samples_per_update=14, batch_size=4, num_epoch=2), None, 100
     )
-    assert len(calls) == 2
+    assert [call[0] for call in calls] == [18, 36, 54]  # and none at 72 or 90
     for step, size, order, rate in calls:
         assert (size, len(order), len(set(order[:12]))) == (4, 24, 12)
         assert rate == pytest.approx(0.5e-4 * (1 - step / 60))
@@ -157,9 +163,20 @@ def test_online_bc_learns_live_and_keeps_its_notes_through_a_resume():
     after = saved_state(train(imitating("online_bc"), School(lambda turn: "false,false"), 90, resume=True))
     assert after["notebook"]["begun"] == before["notebook"]["begun"] > 70
     assert after["steps"] > before["steps"]
-    after["path"].write_bytes(b"PK")
+
+
+def test_the_stored_state_of_version_1_loads_and_a_damaged_one_is_refused(tmp_path):
+    settings = load_settings({"behaviors": {"Student": imitating("online_bc") | {"network_settings": TINY}}})
+    student = cloning_online.OnlineStudent(SPEC, settings.behavior("Student"), print, seed=0)
+    student.save(tmp_path / "model.zip")
+    shutil.copy(Path(__file__).with_name("cloning_format_1.zip"), tmp_path / "cloning.zip")
+    student.load(tmp_path / "model.zip", resume=True)
+    student.watch({}, 0.0)
+    assert student._notebook.begun == 14
+    assert {int(moments["step"]) for moments in student._cloner.state().values()} == {5}  # four, and one more
+    (tmp_path / "cloning.zip").write_bytes(b"PK")
     with pytest.raises(RunError, match=r"cloning\.zip"):
-        train(imitating("online_bc"), None, 100, resume=True)
+        student.load(tmp_path / "model.zip", resume=True)
 
 
 @pytest.mark.parametrize(
@@ -186,7 +203,7 @@ def test_the_old_format_trains_a_student_with_memory():
     section |= {"batches_per_epoch": 2, "learning_rate": 0.02}
     result = learn({"default": {}, "Student": section}, School(), verbose=0, seed=1, train=True)
     assert (losses := logged(result, "Losses/Cloning Loss"))[-1] < losses[0] / 2
-    assert max(saved_state(result)["notebook"]["filled"]) == 4
+    assert max(saved_state(result)["notebook"]["filled"]) == 3  # an episode
 
 
 def test_the_notebook_keeps_each_agents_latest_windows(monkeypatch):

@@ -14,7 +14,8 @@ from canter.training.hyper import check_count, check_interval
 from canter.training.interludes import Interlude
 from canter.training.resume import ResumeError
 
-_OFF_POLICY_INTERVAL = 256
+_OFF_POLICY_INTERVAL = 16
+"""Steps. In some hundreds, an actor that follows an untrained critic has lost all that it cloned."""
 
 
 class Rehearsal:
@@ -54,8 +55,9 @@ class BehavioralCloning(Interlude):
     :param steps: the value of `num_timesteps` at which the rate has fallen to 0. By default that is the end of the
         call of `learn`, and with 0 it never falls.
     :param n_epochs: over the demonstrations, each time.
-    :param samples_per_update: the most decisions in one of those epochs; 0 for all.
-    :param every: steps between two times. By default that is after each update, or for an off-policy model 256.
+    :param samples_per_update: the most decisions in one of those epochs, where 0 is all. By default it is all, or for
+        an off-policy model a minibatch for each of `every` steps.
+    :param every: steps between two times. By default that is after each update, or for an off-policy model 16.
     :param batch_size: and `sequence_length` are as in `pretrain`.
     """
 
@@ -68,12 +70,12 @@ class BehavioralCloning(Interlude):
         steps: int | None = None,
         *,
         n_epochs: int = 3,
-        samples_per_update: int = 0,
+        samples_per_update: int | None = None,
         batch_size: int | None = None,
         sequence_length: int | None = None,
         every: int | None = None,
     ) -> None:
-        super().__init__(1 if every is None else every)
+        super().__init__(1 if every is None else every, at_end=True)
         self.strength, self.n_epochs = check_number("strength", strength), check_count("n_epochs", n_epochs)
         self.steps = None if steps is None else check_number("steps", steps)
         self.samples_per_update = samples_per_update and check_interval("samples_per_update", samples_per_update)
@@ -82,14 +84,16 @@ class BehavioralCloning(Interlude):
         self._rehearsal: Any = None
 
     def _init_callback(self) -> None:
-        model = self.model
+        model, is_off_policy = self.model, hasattr(self.model, "replay_buffer")
         if self._chooses_interval:
-            self.every = _OFF_POLICY_INTERVAL if hasattr(model, "replay_buffer") else 1
+            self.every = _OFF_POLICY_INTERVAL if is_off_policy else 1
         dataset = read_for(model, self._source)
         size, length = layout(model.policy, dataset, self.batch_size, self.sequence_length)
         normalizer_of(model)
         masked = getattr(model, "use_masking", False)
-        self._rehearsal = Rehearsal(model, dataset, size, length, self.n_epochs, self.samples_per_update, masked)
+        if (samples := self.samples_per_update) is None:
+            samples = (self.every or 1) * size * length if is_off_policy else 0
+        self._rehearsal = Rehearsal(model, dataset, size, length, self.n_epochs, samples, masked)
         self._digest = dataset.digest()
 
     def _on_interlude(self) -> None:

@@ -103,10 +103,10 @@ def test_the_model_outbids_its_past_selves_and_gains_their_points():
     assert model.logger.name_to_value.get("self_play/elo", callback.elo) == callback.elo
 
 
-def test_an_opponent_has_the_normaliser_of_its_time_and_is_never_recorded_again():
+def test_an_opponent_has_the_normaliser_of_its_time_and_its_weights_are_copied_in_place():
     env = VecNormalize(games := SelfPlayVecEnv(Auction, 2))
     callback, seen = SelfPlayCallback(save_steps=8, swap_steps=2, window=1, play_against_latest_model_ratio=0), []
-    model = small(PPO, env, backend="replay")
+    model = small(PPO, env)
 
     def look(step):
         ghost = games.lender()

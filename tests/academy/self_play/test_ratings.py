@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from canter.academy.self_play.pool import Pool
-from canter.academy.self_play.ratings import Fixtures, Contender
+from canter.academy.self_play.ratings import Contender, Fixtures
 from canter.academy.settings.schema import SelfPlaySettings
 
 

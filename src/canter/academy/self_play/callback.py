@@ -4,7 +4,7 @@ import numpy as np
 
 from canter.academy.self_play.opponents import Opponent
 from canter.academy.self_play.pool import Pool
-from canter.academy.self_play.ratings import Fixtures, Contender
+from canter.academy.self_play.ratings import Contender, Fixtures
 from canter.academy.self_play.vec_env import SelfPlayVecEnv
 from canter.academy.self_play.weights import Weights, put_weights, snapshot
 from canter.academy.settings import load_settings

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from canter.academy.records import Decisions
-from canter.academy.self_play.ratings import Fixtures, Contender
+from canter.academy.self_play.ratings import Contender, Fixtures
 from canter.academy.self_play.sides import Side, teams_in
 from canter.academy.self_play.weights import fits
 from canter.experiment.errors import RunError, described

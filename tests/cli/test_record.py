@@ -93,6 +93,12 @@ def test_a_recording_that_cannot_be_written_is_kept_elsewhere(canter, monkeypatc
     assert "no bounds" in refusal and str(spare) in refusal and as_demonstrations(spare).n_steps == 2
 
 
+def test_an_error_leaves_the_finished_episodes(canter):
+    Path("tiring.py").write_text("left = [0] * 15\ndef push(seen):\n    return left.pop() if left else 7\n")
+    assert "chose 7" in canter("record a.demo --env CartPole-v1 --heuristic tiring:push").refusal
+    assert as_demonstrations("a.demo").n_episodes == 1
+
+
 @pytest.mark.parametrize(
     "line, message",
     [

@@ -18,9 +18,9 @@ from canter.academy.records import Actions, BrainRecord, BrainSpec, Records
 from canter.academy.unity import PlayerStopped
 from canter.academy.world import World
 from canter.data.collecting.actor import random_actions
-from canter.demonstrations import Demonstrations, Episode
+from canter.demonstrations import DemonstrationError, Demonstrations, Episode
 from canter.demonstrations.fitting import nested_actions
-from canter.demonstrations.recording import Take, check_amounts, keeping
+from canter.demonstrations.recording import NAME, Take, check_amounts, collected
 from canter.envs.make import make_env
 from canter.envs.masks import option_counts
 from canter.envs.structure import unstack
@@ -120,19 +120,18 @@ def _in_world(
     max_steps: int | None,
     on_episode: Callable[[Episode], Any] | None,
 ) -> Demonstrations:
-    episodes: list[Episode] = []
     records = world.reset(seed=seed)
     brain = _chosen(world, brain, actor, others)
     _show_if_played(world)
     actors = others if actor is None else {**others, brain: actor}
     cast = _Cast(world, actors, deterministic, seed)
-    with keeping(episodes, PlayerStopped):
-        for episode in _play(world, records, brain, cast, n_episodes, max_steps):
-            episodes.append(episode)
-            if on_episode is not None:
-                on_episode(episode)
-    spec = world.specs[brain]
-    return Demonstrations(spec.observation_space, spec.action_space, episodes, name="the recording", layout="brain")
+
+    def gather(episodes: list[Episode]) -> Demonstrations:
+        if (spec := world.specs.get(brain)) is None:
+            raise DemonstrationError(f"The world has never named a brain {brain}.")
+        return Demonstrations(spec.observation_space, spec.action_space, episodes, name=NAME, layout="brain")
+
+    return collected(_play(world, records, brain, cast, n_episodes, max_steps), gather, on_episode, PlayerStopped)
 
 
 def _chosen(world: World, brain: str | None, actor: Any, others: Mapping[str, Any]) -> str:

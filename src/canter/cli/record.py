@@ -105,6 +105,13 @@ def record(
             recorded = academy.record(actor, played, brain=brain, others=others, **options)
         except KeyboardInterrupt:
             raise RunError("The recording was stopped before any episode had ended, so nothing is written.") from None
+        except Exception as error:
+            if (finished := getattr(error, "demonstrations", None)) is not None:
+                _save(finished, out, saving)
+                say(
+                    f"Wrote {for_shell(out)}, with the {counted(finished.n_episodes, 'episode')} from before the error."
+                )
+            raise
         _save(recorded, out, saving)
     say(f"Wrote {for_shell(out)}.")
     say_summary(recorded)

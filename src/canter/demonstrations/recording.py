@@ -5,6 +5,7 @@ import copy
 import inspect
 import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,8 @@ from canter.envs.normalize import VecNormalize
 from canter.envs.reshape import VecTransposeImage
 from canter.envs.structure import map_space, stack, unstack
 from canter.errors import shown
+
+NAME = "the recording"
 
 
 class Take:
@@ -58,16 +61,32 @@ def check_amounts(n_episodes: int | None, max_steps: int | None) -> None:
             raise DemonstrationError(f"{name} must be a whole number of at least 1, not {value!r}.")
 
 
-@contextlib.contextmanager
-def keeping(episodes: list[Episode], *stops: type[Exception]) -> Iterator[None]:
-    """Ctrl-C, or a window that is closed, ends the block. It goes further only if there is nothing to keep."""
+def collected(
+    playing: Iterator[Episode],
+    gather: Callable[[list[Episode]], Demonstrations],
+    on_episode: Callable[[Episode], Any] | None,
+    *stops: type[Exception],
+) -> Demonstrations:
+    """Ctrl-C, a closed window or one of `stops` ends a recording, and goes further only if there is nothing to keep.
+
+    Any other error goes further, with the finished episodes as its `demonstrations`.
+    """
+    episodes: list[Episode] = []
     caught: tuple[type[BaseException], ...] = (KeyboardInterrupt, *stops)
     try:
-        yield
+        for episode in playing:
+            episodes.append(episode)
+            if on_episode is not None:
+                on_episode(episode)
     except caught:
         if not episodes:
             raise
-        warnings.warn(f"The recording was stopped. Finished episodes are kept: {len(episodes)}.", stacklevel=4)
+        warnings.warn(f"The recording was stopped. Finished episodes are kept: {len(episodes)}.", stacklevel=3)
+    except Exception as error:
+        with contextlib.suppress(DemonstrationError):
+            vars(error)["demonstrations"] = gather(episodes)
+        raise
+    return gather(episodes)
 
 
 def record(
@@ -80,7 +99,8 @@ def record(
     max_steps: int | None = None,
     on_episode: Callable[[Episode], Any] | None = None,
 ) -> Demonstrations:
-    """Plays whole episodes and returns them. Ctrl-C returns those that are finished.
+    """Plays whole episodes and returns them. Ctrl-C returns those that are finished, and an error carries them as
+    its `demonstrations`.
 
     :param actor: a model or policy, a `canter.academy.Keyboard`, or a function from one observation to its action.
         If that has a parameter `mask`, it is told which actions are allowed.
@@ -96,7 +116,6 @@ def record(
         raise TypeError(f"A demonstrator is a model, a Keyboard or a function of an observation, not {actor!r}.")
     if hasattr(env, "is_controlled") or callable(getattr(env, "observation_space", None)):
         raise TypeError("For an Academy, a Unity build or a PettingZoo environment, use canter.academy.record.")
-    episodes: list[Episode] = []
     with contextlib.ExitStack() as opened:
         if hasattr(actor, "attached"):
             env = opened.enter_context(actor.attached(env))
@@ -111,13 +130,9 @@ def record(
         if seed is not None:
             vec_env.seed(seed)
         Claim(vec_env)
-        with keeping(episodes):
-            for episode in _play(actor, raw, n_episodes, max_steps, deterministic):
-                episodes.append(episode)
-                if on_episode is not None:
-                    on_episode(episode)
-    layout: Any = "brain" if raw.is_a_brains else "gymnasium"
-    return Demonstrations(raw.observation_space, vec_env.action_space, episodes, name="the recording", layout=layout)
+        layout: Any = "brain" if raw.is_a_brains else "gymnasium"
+        gather = partial(Demonstrations, raw.observation_space, vec_env.action_space, name=NAME, layout=layout)
+        return collected(_play(actor, raw, n_episodes, max_steps, deterministic), gather, on_episode)
 
 
 class _RawView:

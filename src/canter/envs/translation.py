@@ -233,7 +233,7 @@ def _restored(values: np.ndarray, sensor: _Sensor) -> np.ndarray:
     path, leaf, _, axes, scale = sensor
     if axes:
         turned = values.reshape(-1, *(leaf.shape[axis] for axis in axes))
-        return turned.transpose(0, *(np.argsort(axes) + 1).tolist())
+        return turned.transpose(0, *(axes.index(axis) + 1 for axis in range(len(axes))))
     if is_image_space(leaf) and leaf.shape[0] < min(leaf.shape[1:]):  # perhaps as the model has turned it
         raise RunError(
             f"{describe(path)} is a small image with its channels first, and the vector in its place does not tell "

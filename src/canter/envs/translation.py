@@ -244,7 +244,8 @@ def _restored(values: np.ndarray, sensor: _Sensor) -> np.ndarray:
     codes = np.split(values, branch_starts(tuple(option_counts(leaf)))[1:], axis=1)
     if not all(((code == 1).sum(1) == 1).all() and ((code != 0).sum(1) == 1).all() for code in codes):
         raise RunError(f"{describe(path)} is {leaf}, and the sensor in its place is not one-hot.")
-    return np.stack([code.argmax(1) for code in codes], axis=1).reshape(-1, *leaf.shape) + leaf.start
+    options = np.stack([code.argmax(1) for code in codes], axis=1)
+    return options.reshape(-1, *np.shape(leaf.start)) + leaf.start
 
 
 def _flat_mask(given: Any, space: Any) -> np.ndarray:

@@ -101,7 +101,7 @@ class TD3BCPolicy(TD3Policy):
                 module.take(*moments[module.path])
 
 
-def _moments(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _moments(rows: np.ndarray) -> tuple[Any, Any]:
     """In float64, but without a copy of a whole dataset in that."""
     mean = np.mean(rows, axis=0, dtype=np.float64)
     parts = (rows[start : start + _ROWS_AT_ONCE] for start in range(0, len(rows), _ROWS_AT_ONCE))

@@ -47,8 +47,9 @@ class Rewarding(Signalled):
 
     def _make_policy(self) -> Any:
         given, more = (self.observation_space, self.action_space, self.lr_schedule), signal_count(self._signal_count())
+        options: Any = self.policy_kwargs | more
         try:
-            return self.policy_class(*given, **self.policy_kwargs | more)
+            return self.policy_class(*given, **options)
         except TypeError as error:
             if more and "n_signals" in str(error):
                 raise TypeError(

@@ -61,7 +61,8 @@ class Naive:
                 self.see(life, record.endings, index)
                 self.cut(agent, life, True, not record.endings.truncated[index])
                 past = life["past"]
-                self.episodes.append((sum(row["own"] for row in past), sum(row["shared"] for row in past), len(past)))
+                own, shared = (sum(row[kind] for row in past) for kind in ("own", "shared"))
+                self.episodes.append((own, shared, len(past), 0.0, False))
         for agent in record.lost:
             if (life := self.lives.pop(agent, None)) and len(life["rows"]) > 1:
                 self.cut(agent, life, True)
@@ -79,7 +80,8 @@ class Naive:
 
 
 def plain(segment):
-    agent, observations, masks, notes, memories, rewards, *flags = segment
+    agent, observations, masks, notes, memories, rewards, *flags, mates = segment
+    assert mates is None
     lists = [each.tolist() for each in observations], masks.tolist(), [each.tolist() for each in notes]
     return (agent, *lists, memories.tolist(), rewards.tolist(), *flags)
 

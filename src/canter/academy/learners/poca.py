@@ -1,7 +1,7 @@
 """MA-POCA (Cohen et al. 2021): PPO, whose advantage is the group's return less a counterfactual baseline."""
 
 from statistics import fmean
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
@@ -23,7 +23,7 @@ class GroupPPO(PPO):
     """Adds the baseline's loss where a minibatch has groups. On any other it is PPO, and its files are PPO's."""
 
     _saves_as_its_base = True
-    _statistics: Any = (*PPO._statistics, "baseline_loss")
+    _statistics: ClassVar[Any] = (*PPO._statistics, "baseline_loss")
     policy: Any
 
     def _loss(self, batch: Any, hyper: Hyper) -> Loss:

@@ -13,6 +13,7 @@ from canter.common.callbacks import BaseCallback
 from canter.common.vec_env import VecFrameStack, VecMonitor, VecNormalize
 from canter.experiment.errors import RunError
 from canter.store.state import ResumeWarning
+from canter.training.resume import ResumeError
 
 tictactoe = pytest.importorskip("pettingzoo.classic.tictactoe.tictactoe").raw_env
 
@@ -188,3 +189,17 @@ def test_what_cannot_work_is_refused():
         SelfPlayVecEnv(Auction())
     with pytest.raises(RunError, match="opponent has the spaces"):
         SelfPlayVecEnv(Auction, opponent=small(PPO, "CartPole-v1", batch_size=8))
+
+
+def test_other_settings_cannot_resume_a_run(tmp_path):
+    small(PPO, SelfPlayVecEnv(Auction, 2)).learn(16, SelfPlayCallback(), checkpoint_dir=tmp_path)
+    with pytest.raises(ResumeError, match=r"SelfPlayCallback\.window"):
+        small(PPO, SelfPlayVecEnv(Auction, 2)).learn(16, SelfPlayCallback(window=3), checkpoint_dir=tmp_path)
+
+
+def test_a_model_is_a_fixed_opponent():
+    model = small(PPO, SelfPlayVecEnv(Auction, 2))
+    model.policy.action_net.bias.data[2] = 50
+    env = SelfPlayVecEnv(Auction, 2, opponent=model)
+    env.reset()
+    assert [env.step([1, 2])[1].tolist() for _ in range(4)] == [[0, 0], [-1, 0]] * 2

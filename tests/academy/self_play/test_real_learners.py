@@ -8,6 +8,8 @@ import yaml
 from canter.academy import learn
 from canter.academy.self_play import sides
 from tests.academy.self_play.test_plain_learning import Auction
+from tests.academy.training.mocks import column
+from tests.academy.unity.scripts import Script, agent, editor
 
 
 @pytest.fixture
@@ -56,3 +58,23 @@ def test_a_little_tic_tac_toe_against_itself_is_enough_to_beat_chance():
     settings["behaviors"]["player"]["max_steps"] = 6000
     results = benchmark.against_chance(benchmark.by_config(0, settings), 300, deterministic=True)
     assert np.mean(results < 0) < 0.25 and np.mean(results > 0) > 0.65  # chance loses and wins 44% each
+
+
+class Rigged(Script):
+    """Unity's two teams, in games of one decision that team 1 always wins."""
+
+    def step(self, actions):
+        self.commands.append(actions)
+        ended = [agent(team, team, f"A?team={team}", done=True, reward=2.0 * team - 1) for team in (0, 1)]
+        return ended * (actions != "reset") + [agent(team, team, f"A?team={team}") for team in (0, 1)]
+
+
+def test_unitys_teams_take_turns(tmp_path, monkeypatch):
+    monkeypatch.setenv("CANTER_BACKEND", "eager")
+    scene = Rigged(behaviors={f"A?team={team}": (1, ()) for team in (0, 1)})
+    self_play = {"team_change": 16, "play_against_latest_model_ratio": 0}
+    settings = {"default_settings": bidder(self_play, max_steps=48, summary_freq=16)["behaviors"]["bidder"]}
+    with editor(scene) as world:
+        folder = learn(settings, world, results_dir=tmp_path, verbose=0).folder / "A"
+    assert [number for number, command in enumerate(scene.commands) if command == "reset"] == [0, 17, 34]
+    assert column(folder, "Environment/Cumulative Reward") == [-1, 1, -1]

@@ -140,7 +140,7 @@ class Side:
         if len(answers) == 1:
             return answers[0]
         order = np.concatenate([rows for _, rows, _ in self._asked]).argsort()
-        kinds = [answer.continuous for answer in answers], [answer.discrete for answer in answers]
+        kinds: Any = [answer.continuous for answer in answers], [answer.discrete for answer in answers]
         continuous, discrete = (None if parts[0] is None else np.concatenate(parts)[order] for parts in kinds)
         return Actions(continuous, discrete)
 

@@ -218,8 +218,9 @@ class Weaken(BaseCallback):
 def test_a_run_resumes_exactly(tmp_path):
     expected = everything(eager(all_four(normalize=True)).learn(64, Weaken()))
     crashing(eager(all_four(normalize=True)), 64, tmp_path, 40, [Weaken()])
-    resumed = eager(all_four(normalize=True)).learn(64, [Weaken(), At(-1)], checkpoint_dir=tmp_path)
-    assert everything(resumed).equal(expected) and len(resumed.env.envs[0].actions) < 32
+    resumed = eager(all_four(normalize=True))
+    resumed.learn(64, [Weaken(), At(20)], checkpoint_dir=tmp_path)  # which would crash a run that started afresh
+    assert everything(resumed).equal(expected)
 
 
 def test_assigning_signals_keeps_what_stays_and_a_bad_one_changes_nothing():

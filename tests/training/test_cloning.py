@@ -128,9 +128,9 @@ POLICIES = [
 @pytest.mark.parametrize(("cls", "action_space", "observation_space", "options"), POLICIES)
 def test_every_policy_copies_actions_at_the_bounds_and_keeps_them(cls, action_space, observation_space, options):
     model = make(cls, Coin(action_space, observation_space), **options)
-    history = model.pretrain(copying(action_space, observation_space), 30, 0.06, val_interval=20, batch_size=56)
+    history = model.pretrain(copying(action_space, observation_space), 40, 0.05, val_interval=20, batch_size=56)
     assert history.loss[-1] < history.loss[0] / 2
-    assert history.validation_epochs == [20, 30]
+    assert history.validation_epochs == [20, 40]
     assert_copies(model, observation_space)
     state = model.policy.state_dict()
     for name in [name for name in state if "_target." in name]:

@@ -1,6 +1,7 @@
 """Gradient steps on the cloning loss, many minibatches to a native call."""
 
 import contextlib
+import functools
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -87,9 +88,7 @@ class Cloner:
             weights = (windows != PAST_THE_END).astype(np.float32)
             weights[len(chosen) :] = 0
             rows = np.where(windows != PAST_THE_END, windows, windows[:, :1]).reshape(length, -1)
-            obs, targets, masks = map_leaves(
-                lambda each, rows=rows: each if each is None else each.take(rows, 0), columns
-            )
+            obs, targets, masks = map_leaves(functools.partial(_rows_of, rows), columns)
             run = obs if normalizer is None else normalizer.normalize_obs(obs), targets, masks
             count, weights = np.array(-(-len(chosen) // self.size)), weights.reshape(length, -1)
             total += float(step(self._job, *more, count, *run, weights, device=self.model.device))
@@ -134,6 +133,10 @@ def normalizer_of(model: Any) -> Any:
     return normalizer
 
 
+def _rows_of(rows: np.ndarray, column: np.ndarray | None) -> np.ndarray | None:
+    return None if column is None else column.take(rows, 0)
+
+
 def _blank_optimizer(model: Any, name: str) -> Adam:
     known, parameters = _OPTIMIZERS.setdefault(model._runtime, {}), list(model.policy.parameters())
     if name in known and [*map(id, known[name].param_groups[0]["params"])] == [*map(id, parameters)]:
@@ -153,8 +156,8 @@ def _zero_state(optimizer: Adam) -> None:
 def _in_mode(policy: Any, trains: bool) -> Iterator[None]:
     was_training = policy.training
     policy.set_training_mode(trains)
-    if trains and hasattr(actor := getattr(policy, "actor", None), "set_bn_training_mode"):
-        actor.set_bn_training_mode(True)  # as CrossQ will train it, or its first updates would undo the cloning
+    if trains and hasattr(getattr(policy, "actor", None), "set_bn_training_mode"):
+        policy.actor.set_bn_training_mode(True)  # as CrossQ will train it, or its first updates would undo the cloning
     try:
         yield
     finally:

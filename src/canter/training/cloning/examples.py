@@ -79,4 +79,4 @@ def allow_chosen(space: spaces.Space, targets: tuple[np.ndarray, ...], masks: np
     options = np.concatenate(choices, axis=1) + np.array([0, *itertools.accumulate(option_counts(space)[:-1])])
     forbidden = ~np.take_along_axis(masks, options, axis=1).all(axis=1)
     np.put_along_axis(masks, options, True, axis=1)
-    return forbidden
+    return np.asarray(forbidden)

@@ -4,6 +4,7 @@ import contextlib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -165,7 +166,7 @@ def _gather_statistics(model: Any, examples: Examples) -> None:
         model.policy.standardize(observations if normalizer is None else normalizer.normalize_obs(observations))
     if getattr(model.policy, "normalize", False) and hasattr(model.policy, "update_normalization"):
         for first in range(0, len(examples.targets[0]), _ROWS_AT_ONCE):
-            some = map_leaves(lambda leaf, first=first: leaf[first : first + _ROWS_AT_ONCE], observations)
+            some = map_leaves(itemgetter(slice(first, first + _ROWS_AT_ONCE)), observations)
             model.policy.update_normalization(some if normalizer is None else normalizer.normalize_obs(some))
 
 

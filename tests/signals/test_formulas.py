@@ -49,3 +49,8 @@ def test_a_signal_does_as_ml_agents_does(case, monkeypatch):
         assert ours.keys() == expected.keys()
         for tag, value in expected.items():
             np.testing.assert_allclose(ours[tag], value, rtol=1e-4, atol=1e-6, err_msg=tag)
+
+
+def test_an_action_past_its_bounds_counts_as_clipped():
+    acted = spaces.Box(np.float32([0, -np.inf]), np.float32([4, np.inf]))
+    assert RewardSignals(as_signals({"extrinsic": {}}), SEEN, acted).unit_actions([[9, 9]]).tolist() == [[1, 9]]

@@ -14,6 +14,7 @@ from canter.common import vec_env
 from canter.common.callbacks import BaseCallback
 from canter.demonstrations import DemonstrationError, record
 from canter.signals import GAIL, RND, Curiosity, Extrinsic, Transitions, as_signals
+from tests.experiment.trainers.small import trainer
 from tests.resume.runs import At, crashing
 from tests.training.twins import CHOICE, PUSH, VECTOR, Drift, drifts, reloaded, small, weights
 
@@ -159,6 +160,12 @@ def test_every_network_learns_in_any_space(algorithm, policy, seen, acted):
     assert {key for key in before if "weight" in key and before[key].equal(after[key])} == {
         key for key in before if "weight" in key and ".target." in key
     }
+
+
+def test_a_trainer_learns_as_learn_does():
+    model = eager(all_four())
+    trainer(model, max_epoch=2, step_per_epoch=16).run()
+    assert everything(model).equal(everything(eager(all_four()).learn(32)))
 
 
 def test_masks_go_with_signals():

@@ -29,6 +29,7 @@ def unit_actions(space: spaces.Space, actions: Any) -> np.ndarray:
         part = np.asarray(leaf_at(actions, path)).reshape(-1, get_action_dim(leaf))
         if isinstance(leaf, spaces.Box):
             centre, radius = (each.ravel() for each in centre_and_radius(leaf))
+            part = part.clip(leaf.low.ravel(), leaf.high.ravel())  # or GAIL would know an expert by its excess
             part = (part - centre) / np.where(radius > 0, radius, 1)
         parts.append(part.astype(np.float32))
     return np.concatenate(parts, 1)

@@ -9,7 +9,6 @@ from canter.academy.records import BrainSpec
 from canter.demonstrations import DemonstrationError, as_demonstrations
 from canter.experiment.errors import RunError
 from canter.signals import RewardSignals, Trail
-from canter.signals.records import joined_trails as joined_trails
 
 
 def give_demonstrations(signals: RewardSignals, spec: BrainSpec) -> None:

@@ -70,3 +70,12 @@ def test_a_false_size_and_a_cut_are_refused(tmp_path):
     path.write_bytes(path.read_bytes()[:300])
     with pytest.raises(DemonstrationError, match=r"expert\.npz: it is damaged"):
         as_demonstrations(path)
+
+
+def test_actions_on_another_scale_are_refused(tmp_path):
+    path, seen = saved(tmp_path, actions=np.array([[0.5], [-2.0], [1.0]])), spaces.Box(-9, 9, (2,))
+    assert as_demonstrations(path, seen, spaces.Box(-1.99999, 2, (1,))).n_steps == 3
+    with pytest.raises(
+        DemonstrationError, match=r"expert\.npz with this model: it has the action -2, which is outside"
+    ):
+        as_demonstrations(path, seen, spaces.Box(-1, 1, (1,)))

@@ -1,6 +1,7 @@
 """Carrying episodes from their own spaces to a model's or a brain's, where they mean the same there."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
@@ -42,7 +43,7 @@ def plan(source: "Demonstrations", observation_space: spaces.Space, action_space
         is_guessed = source.layout == "guessed"
         see = _matched(source.observation_space, observation_space, "observations", is_guessed)
         act = _matched(source.action_space, action_space, "actions", is_guessed)
-        return Plan(_converter(see, act), "gymnasium")
+        return Plan(_explained(source, owner)(_converter(see, act)), "gymnasium")
 
 
 def plan_for_brain(source: "Demonstrations", spec: BrainSpec | None) -> tuple[BrainSpec, Plan]:
@@ -77,7 +78,9 @@ def brain_actions(spec: BrainSpec, actions: Any) -> Actions:
     """From the nesting of `spec.action_space`."""
     if spec.continuous and spec.branches:
         return Actions(*actions)
-    return Actions(continuous=actions) if spec.continuous else Actions(discrete=actions)
+    if spec.continuous:
+        return Actions(continuous=actions)
+    return Actions(discrete=np.reshape(actions, (-1, len(spec.branches))))  # a SelfPlayVecEnv has a plain Discrete
 
 
 def nested_actions(spec: BrainSpec, actions: Actions) -> Any:
@@ -166,8 +169,21 @@ def _matched_action(found: Any, wanted: Any, is_guessed: bool) -> Change | None:
         return _matched_choices(found, wanted, is_guessed)
     if not isinstance(found, spaces.Box) or found.shape != wanted.shape:
         return None
+    if is_guessed:
+        return functools.partial(_within, wanted)
     is_alike = np.allclose(found.low, wanted.low, _SLACK, 0) and np.allclose(found.high, wanted.high, _SLACK, 0)
-    return _unchanged if is_guessed or is_alike else None
+    return _unchanged if is_alike else None
+
+
+def _within(space: spaces.Box, actions: np.ndarray) -> np.ndarray:
+    """Where a file has no spaces, an action past the bounds is the only sign that it is on another scale."""
+    slack = _SLACK * np.abs(actions)
+    if (is_outside := (actions + slack < space.low) | (actions - slack > space.high)).any():
+        raise DemonstrationError(
+            f"it has the action {actions[is_outside][0]:g}, which is outside {space}. Rescale its actions, or clip "
+            "them if the environment did"
+        )
+    return actions
 
 
 # Between a brain's layout and an environment's

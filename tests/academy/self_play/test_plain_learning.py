@@ -11,6 +11,7 @@ from canter import ARS, DQN, PPO, MaskablePPO, RecurrentPPO
 from canter.academy import SelfPlayCallback, SelfPlayVecEnv
 from canter.common.callbacks import BaseCallback
 from canter.common.vec_env import VecFrameStack, VecMonitor, VecNormalize
+from canter.demonstrations import as_demonstrations, record
 from canter.experiment.errors import RunError
 from canter.store.state import ResumeWarning
 from canter.training.resume import ResumeError
@@ -203,3 +204,23 @@ def test_a_model_is_a_fixed_opponent():
     env = SelfPlayVecEnv(Auction, 2, opponent=model)
     env.reset()
     assert [env.step([1, 2])[1].tolist() for _ in range(4)] == [[0, 0], [-1, 0]] * 2
+
+
+def test_a_loaded_opponent_sees_through_the_statistics_that_it_carries(tmp_path, monkeypatch):
+    scaled = VecNormalize(SelfPlayVecEnv(Auction, 2))
+    scaled.obs_rms.mean[:] = 3
+    small(PPO, scaled).save(tmp_path / "past")
+    past, seen = PPO.load(tmp_path / "past"), []
+    monkeypatch.setattr(past.policy, "predict", lambda obs: (seen.append(obs) or [0], None))
+    env = SelfPlayVecEnv(Auction, opponent=past)
+    env.reset()
+    env.step([0])
+    np.testing.assert_allclose(seen, [[[1 - 3, 0 - 3]]], 1e-5)
+
+
+def test_games_are_recorded_for_cloning(tmp_path):
+    env = SelfPlayVecEnv(Auction, opponent="random")
+    (shown := record(lambda obs: 1 + obs[1], env, 2)).save(tmp_path / "bids.demo")
+    for source in (shown, tmp_path / "bids.demo"):
+        steps = as_demonstrations(source, env.observation_space, env.action_space).transitions()
+        assert steps.actions.tolist() == [1, 2, 1, 2]

@@ -22,6 +22,11 @@ class Opponent:
         """It follows the model's training."""
         return cls(model.policy, model.get_vec_normalize_env())
 
+    @classmethod
+    def fixed(cls, model: Any) -> "Opponent":
+        """A loaded model has no environment, and carries the statistics that it was trained under."""
+        return cls(model.policy, getattr(model, "normalization", None) or model.get_vec_normalize_env())
+
     def twin(self) -> "Opponent":
         return Opponent(copy.deepcopy(self.policy), copy.deepcopy(self.normalizer))
 

@@ -164,7 +164,7 @@ class SelfPlayVecEnv(VecEnv):
             return random_actions(spec, Decisions(np.array(agents), (), np.zeros(len(seats)), masks), self._random)
         seen = zip(*[[sensor[row] for sensor in game.asking.observations] for game, row in seats])
         memories = [game.memories.get(agent) for (game, _), agent in zip(seats, agents)]
-        opponent = Opponent.of(self.opponent) if self.lender is None else self.lender()
+        opponent = Opponent.fixed(self.opponent) if self.lender is None else self.lender()
         actions, memories = opponent.act(spec.as_observation(tuple(map(np.array, seen))), masks, memories)
         for (game, _), agent, memory in zip(seats, agents, memories):
             if memory is not None:

@@ -11,6 +11,7 @@ from canter import DDPG, DQN, QRDQN, SAC, TD3, TD3BC, TQC, CrossQ, HerReplayBuff
 from canter.common.envs import BitFlippingEnv
 from canter.common.vec_env import VecNormalize
 from canter.demonstrations import record
+from canter.experiment import OfflineTrainer
 from canter.sac.policies import SACPolicy
 from canter.signals import GAIL, RND, Curiosity, Extrinsic, Transitions
 from tests.off_policy.small import action_space_for, small
@@ -189,3 +190,16 @@ def test_what_cannot_work_is_refused():
     model.n_steps = 2
     with pytest.raises(ValueError, match="n_steps=1"):
         model.learn(10)
+
+
+def test_a_train_that_passes_over_the_signals_is_warned_of_once():
+    class Own(DQN):
+        def train(self, gradient_steps, batch_size):
+            pass
+
+    online, offline = (model_of(Own, TWO, CHOICE, learning_starts=2, train_freq=1) for _ in range(2))
+    trainer = OfflineTrainer(offline, buffer=shown(CHOICE), max_epoch=1, step_per_epoch=3, verbose=False)
+    for run in (lambda: online.learn(8), trainer.run):
+        with pytest.warns(UserWarning, match="Own.train has not called the inherited one") as caught:
+            run()
+        assert len(caught) == 1

@@ -170,3 +170,11 @@ def test_what_cannot_work_is_refused():
         TD3BC.from_dataset(TD3Policy, dataset())
     with pytest.raises(ValueError, match="alpha must be at least 0"):
         TD3BC.from_dataset("MlpPolicy", dataset(), alpha=-1)
+
+
+def test_a_model_from_a_demo_file_tells_of_its_bounds_and_of_how_to_train_it(tmp_path):
+    dataset().save(tmp_path / "shown.demo")
+    with pytest.warns(UserWarning, match="does not keep the bounds of its actions"):
+        model = TD3BC.from_dataset("MlpPolicy", tmp_path / "shown.demo", **SMALL)
+    with pytest.raises(AssertionError, match="OfflineTrainer"):
+        model.learn(1)

@@ -1,10 +1,12 @@
 """An off-policy model for a dataset, where there may be no environment."""
 
+import warnings
 from typing import Any
 
 import gymnasium
 
 from canter.demonstrations import DemonstrationError, Demonstrations, as_demonstrations, to_replay_buffer
+from canter.demonstrations.fitting import spec_of
 
 
 def check_dataset(model: Any, data: Demonstrations) -> None:
@@ -27,6 +29,12 @@ def model_for_dataset(algorithm: Any, policy: Any, dataset: Any, options: dict[s
         raise DemonstrationError(
             f"{data.name} does not say what its spaces are. Pass as_demonstrations(dataset, observation_space, "
             "action_space) in its place."
+        )
+    if data.layout == "brain" and data is not dataset and spec_of(data.observation_space, data.action_space).continuous:
+        warnings.warn(
+            f"{data.name} does not keep the bounds of its actions, so this model's run from -1 to 1. For an "
+            "environment's own, pass as_demonstrations(dataset, env.observation_space, env.action_space).",
+            stacklevel=3,
         )
     stand_in.observation_space, stand_in.action_space = data.observation_space, data.action_space
     # With the stand-in the constructor checks the spaces, and turns images channels first, as with any environment.

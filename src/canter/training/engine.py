@@ -52,7 +52,7 @@ class Engine(replay.Runtime):
         self.rollout: Any = None
         """What collected the latest rollout, if the update needs more of it than its buffer holds."""
         self.has_signalled = False
-        """Whether the latest rollout has had its reward signals."""
+        """Whether the latest rollout, or off-policy any update, has had its reward signals."""
         self.last_statistics: dict[str, list[float]] = {}
         """Of the latest update from a rollout: by name, a value for each minibatch."""
         self.seal_expires: float = 0

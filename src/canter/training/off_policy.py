@@ -310,6 +310,11 @@ class OffPolicyAlgorithm(Exploring, Rewarding):
         progress_bar: bool = False,
     ) -> tuple[int, BaseCallback]:
         self._runtime.awaits_buffer = False
+        if self.env is None and self.replay_buffer is not None and self.replay_buffer.size():
+            raise AssertionError(
+                "The model has no environment to learn in: call set_env, or learn from its replay buffer alone with "
+                "canter.experiment.OfflineTrainer(model, max_epoch=..., step_per_epoch=...).run()."
+            )
         if self.env is not None:
             self._check_exploration()
             self._fit_exploration_to_env()
@@ -470,6 +475,8 @@ class OffPolicyAlgorithm(Exploring, Rewarding):
             steps = collected.episode_timesteps and max(round(collected.episode_timesteps * engine.updates_per_step), 1)
         if steps and self.num_timesteps > self.learning_starts and self.replay_buffer.can_sample():
             engine.timed(self.train)(gradient_steps=steps, batch_size=self.batch_size)
+            if self.signals is not None:
+                self._warn_if_signals_unused()
             if replay.is_sealed() and can_run_sealed(self):
                 SealedRun(self, self.env, callback, self.replay_buffer, None, 0, log_interval).iterate(steps)
         return True

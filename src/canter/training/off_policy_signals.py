@@ -1,6 +1,7 @@
 """Reward signals for learning from a replay buffer, whose batches are rewarded by the signals as those are now."""
 
 import math
+import warnings
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NamedTuple
@@ -63,6 +64,16 @@ class Rewarding(Signalled):
         if self.signals is not None and self._signals_fitted_until is None:
             self._signals_fitted_until = self.num_timesteps
         vars(self).pop("_signals_observed_row", None)
+
+    def _warn_if_signals_unused(self) -> None:
+        """After a call of `train`. It is no error, since a subclass may have used `signals` in its own way."""
+        if not self._runtime.has_signalled:
+            self._runtime.has_signalled = True
+            warnings.warn(
+                f"{type(self).__name__}.train has not called the inherited one, which is what applies reward_signals, "
+                "so it learns from the environment's reward alone. Override `_update` instead.",
+                stacklevel=2,
+            )
 
     def _check_signals(self, buffer: Any) -> None:
         name, pace = type(self).__name__, self.reward_signal_steps_per_update
@@ -197,6 +208,7 @@ class SignalUpdater(Updater):
     ) -> None:
         model._check_signals(buffer)
         model.signals.load_demonstrations()
+        engine.has_signalled = True
         self._reading, self._stored = _Reading.of(model), model.replay_buffer
         rewarded = _Rewarded(update, self._reading, model._signal_count() > 1)
         source = buffer if normalizer is None else _UnderNormalizer(buffer)

@@ -129,6 +129,8 @@ class OfflineTrainer(BaseTrainer):
         if state["num_timesteps"] % STEPS_A_LOG == 0:
             model.dump_logs()
         engine.timed(model.train)(gradient_steps=1, batch_size=model.batch_size)
+        if model.signals is not None:
+            model._warn_if_signals_unused()
         return is_silent(callback) or bool(callback.on_step())
 
     def _count_collection(self, meter: Meter, steps: int, seconds: float) -> CollectStats:

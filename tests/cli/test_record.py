@@ -117,3 +117,9 @@ def test_an_error_leaves_the_finished_episodes(canter):
 def test_slips_are_refused(canter, line, message):
     assert message in canter(f"record {line}").refusal
     assert not list(Path().iterdir())
+
+
+def test_a_run_of_canter_learn_is_told_from_no_run(canter):
+    Path("results/ball/run_logs").mkdir(parents=True)
+    Path("results/ball/configuration.yaml").touch()
+    assert "Name one brain's" in canter("record out.demo --env CartPole-v1 --model results/ball").err

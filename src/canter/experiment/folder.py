@@ -188,6 +188,8 @@ def open_run(path: str | os.PathLike[str]) -> Run:
         return Run(folder, read_settings(folder / _SETTINGS))
     if (folder / SEEDS_FILE).is_file() and (inside := runs_in(folder)):
         raise RunError(f"{folder} holds several seeds. Name one of its runs, such as {inside[0]}.")
+    if (folder / "configuration.yaml").is_file() and (folder / "run_logs").is_dir():
+        raise RunError(f"{folder} is a run of `canter learn`. Name one brain's .onnx or .zip file in it.")
     if path.is_file() and folder == path:
         raise RunError(f"{path} is neither a run folder nor the {_MODEL} in one.")
     fault = f"{folder} is not a run folder: it has no {_SETTINGS}." if folder.is_dir() else f"There is no run {folder}."

@@ -8,7 +8,7 @@ from canter.legacy import guide_module, submodule
 from canter.version import __version__
 
 __all__ = ["A2C", "DDPG", "DQN", "PPO", "QRDQN", "SAC", "TD3", "TQC", "CrossQ", "Rainbow"]
-__all__ += ["ARS", "TRPO", "MaskablePPO", "RecurrentPPO", "TD3BC"]
+__all__ += ["ARS", "TD3BC", "TRPO", "MaskablePPO", "RecurrentPPO"]
 __all__ += ["BadLossError", "BadStepError", "HerReplayBuffer", "ReplayError", "__version__", "get_system_info"]
 
 if TYPE_CHECKING:

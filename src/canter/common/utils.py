@@ -25,8 +25,8 @@ from canter.ops.schedules import (
 )
 from canter.ops.targets import get_parameters_by_name, polyak_update, zip_strict
 from canter.store.system import get_system_info
-from canter.training.base import safe_mean
 from canter.training.engine import set_random_seed
+from canter.training.reporting import safe_mean
 from canter.training.transitions import should_collect_more_steps
 
 __all__ = [

@@ -57,7 +57,7 @@ def fit_to_space(actions: np.ndarray, space: spaces.Space) -> Any:
 
 
 def stretch_of(space: spaces.Space, limit: float) -> tuple[np.ndarray, np.ndarray]:
-    """The offset and factor for each entry of a flat action that map [-limit, limit] onto each Box, and keep the rest."""
+    """Each entry's offset and factor, which map [-limit, limit] onto a flat action's Boxes and keep the rest."""
     offsets, factors = [], []
     for _, leaf in leaves(space):
         is_box, width = isinstance(leaf, spaces.Box), get_action_dim(leaf)

@@ -23,7 +23,7 @@ from canter.envs.normalize import VecNormalize, unwrap_vec_normalize
 from canter.envs.spaces import check_for_correct_spaces
 from canter.envs.structure import leaves
 from canter.legacy import Guided, guided, hint
-from canter.log.logger import Logger, configure_logger
+from canter.log.logger import configure_logger
 from canter.nets.device import get_device
 from canter.nets.policies import BasePolicy
 from canter.ops.learning_rate import update_learning_rate
@@ -35,15 +35,11 @@ from canter.training.engine import Engine, set_random_seed
 from canter.training.hyper import present_value
 from canter.training.loop import Loop
 from canter.training.persistence import Persistent
+from canter.training.reporting import Reporting
 from canter.training.resume import Folder, Run, checkpointed
 from canter.training.sharing import Shareable
 
 Self = TypeVar("Self", bound="BaseAlgorithm")
-
-
-def safe_mean(arr: Any) -> float:
-    """The mean, or NaN without a warning if there is nothing to average."""
-    return float(np.mean(arr)) if len(arr) else float("nan")
 
 
 def _seed_env(env: VecEnv, seed: int) -> None:
@@ -55,7 +51,7 @@ def _seed_env(env: VecEnv, seed: int) -> None:
         warnings.warn(f"The environment cannot be seeded, so runs may differ: {error}.", stacklevel=2)
 
 
-class BaseAlgorithm(Persistent, Shareable, Pretrainable, Guided, ABC):
+class BaseAlgorithm(Persistent, Shareable, Pretrainable, Reporting, Guided, ABC):
     """The base of all algorithms. Its options are its attributes, and assigning one takes effect.
 
     :param policy: a policy class, or its name in `policy_aliases`.
@@ -101,7 +97,6 @@ class BaseAlgorithm(Persistent, Shareable, Pretrainable, Guided, ABC):
     action_space: spaces.Space
     n_envs: int
     lr_schedule: Schedule
-    _logger: Logger
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -321,46 +316,6 @@ class BaseAlgorithm(Persistent, Shareable, Pretrainable, Guided, ABC):
             self.action_space.seed(seed)
             if self.env is not None:
                 _seed_env(self.env, seed)
-
-    # Logging
-
-    @property
-    def logger(self) -> Logger:
-        try:
-            return self._logger
-        except AttributeError:
-            self._logger = configure_logger(self.verbose)
-            return self._logger
-
-    def set_logger(self, logger: Logger) -> None:
-        """Logs to `logger` from now on, whatever `verbose` and `tensorboard_log` say."""
-        self._logger, self._custom_logger = logger, True
-
-    def _update_info_buffer(self, infos: list[dict[str, Any]], dones: np.ndarray | None = None) -> None:
-        """Keeps the statistics of the episodes that have just ended."""
-        for index, info in enumerate(infos):
-            if "episode" in info and info["episode"] is not None:
-                self.ep_info_buffer.append(info["episode"])
-                self._runtime.count_episode(info["episode"])
-            if "is_success" in info and info["is_success"] is not None and dones is not None and dones[index]:
-                self.ep_success_buffer.append(info["is_success"])
-
-    def dump_logs(self) -> None:
-        """Records episode statistics and timings, and writes out everything recorded."""
-        logger, seconds = self.logger, max((time.time_ns() - self.start_time) / 1e9, 1e-9)
-        if self.ep_info_buffer and self.ep_info_buffer[0]:
-            for key, name in (("r", "rollout/ep_rew_mean"), ("l", "rollout/ep_len_mean")):
-                logger.record(name, safe_mean([episode[key] for episode in self.ep_info_buffer]))
-        if self.ep_success_buffer:
-            logger.record("rollout/success_rate", safe_mean(self.ep_success_buffer))
-        logger.record("time/fps", int((self.num_timesteps - self._num_timesteps_at_start) / seconds))
-        logger.record("time/time_elapsed", int(seconds), exclude="tensorboard")
-        logger.record("time/total_timesteps", self.num_timesteps, exclude="tensorboard")
-        logger.dump(step=self.num_timesteps)
-
-    def _dump_logs(self, *args: Any) -> None:
-        warnings.warn("_dump_logs() is now called dump_logs().", DeprecationWarning, stacklevel=2)
-        self.dump_logs(*args)
 
     # Schedules
 

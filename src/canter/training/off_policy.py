@@ -12,26 +12,24 @@ from torch.optim import Optimizer
 
 from canter import replay
 from canter.data.buffers import BaseBuffer
-from canter.data.replay import ReplayBuffer, WindowReplayBuffer, adopt, load_buffer, make_replay_buffer, save_buffer
+from canter.data.replay import ReplayBuffer, adopt
 from canter.data.samples import Transitions
 from canter.envs.base import finished
 from canter.envs.masks import final_mask, read_masks
-from canter.envs.spaces import check_for_correct_spaces
 from canter.envs.unscaled import as_model_sees, ending_in, unscaled_final
 from canter.nets.adopt import adopt_policy
 from canter.nets.policies import BasePolicy
 from canter.ops.schedules import Schedule
-from canter.store.errors import building
-from canter.store.paths import PathOrFile, path_for_loading
 from canter.training.action_noise import ActionNoise, noise_as_data, noise_from_data
 from canter.training.callbacks import BaseCallback, MaybeCallback
 from canter.training.datasets import model_for_dataset
 from canter.training.exploration import Exploring
 from canter.training.hyper import Hyper, check_count, discount_value
+from canter.training.off_policy_buffer import BufferKeeping
 from canter.training.off_policy_engine import OffPolicyEngine
 from canter.training.off_policy_signals import Rewarding, SignalUpdater
 from canter.training.parameter_noise import AdaptiveParamNoiseSpec
-from canter.training.resume import Folder, ResumeWarning
+from canter.training.resume import Folder
 from canter.training.sealed_run import SealedRun, can_run_sealed
 from canter.training.sealing import is_constant, off_policy_is_sealed
 from canter.training.transitions import MaskedStretch, RolloutReturn, Stretch, TrainFreq, as_train_freq
@@ -41,7 +39,7 @@ Self = TypeVar("Self", bound="OffPolicyAlgorithm")
 _BUFFER_OPTIONS = ("buffer_size", "optimize_memory_usage", "prioritized_replay", "use_masking")
 
 
-class OffPolicyAlgorithm(Exploring, Rewarding):
+class OffPolicyAlgorithm(BufferKeeping, Exploring, Rewarding):
     """The arguments not listed here are `BaseAlgorithm`'s. Each coefficient may be a schedule, like the learning rate.
 
     :param buffer_size: how many transitions are kept, over all environments.
@@ -70,7 +68,6 @@ class OffPolicyAlgorithm(Exploring, Rewarding):
         "replay_buffer_class": BaseBuffer,
         "noise_class": ActionNoise,
     }
-    replay_buffer: Any
     train_freq: Any
 
     def __init__(
@@ -138,7 +135,7 @@ class OffPolicyAlgorithm(Exploring, Rewarding):
         self.gradient_steps = gradient_steps
         self.action_noise = action_noise
         self.replay_buffer_class = replay_buffer_class
-        self._default_buffer_class: type[ReplayBuffer] | None = None
+        self._default_buffer_class = None
         self.replay_buffer_kwargs = dict(replay_buffer_kwargs or {})
         self.optimize_memory_usage = optimize_memory_usage
         self.n_steps = n_steps
@@ -201,92 +198,10 @@ class OffPolicyAlgorithm(Exploring, Rewarding):
                 buffer.gamma = discount_value("gamma", self.gamma, progress)  # an assigned one had no use for it so far
         super().__setattr__(name, value)
 
-    # The replay buffer
-
-    def _make_buffer(self) -> Any:
-        buffer = make_replay_buffer(
-            self._given_buffer_class(),
-            self.buffer_size,
-            self.observation_space,
-            self.action_space,
-            env=self.env,
-            device=self.device,
-            n_envs=self.n_envs,
-            optimize_memory_usage=self.optimize_memory_usage,
-            n_steps=self.n_steps,
-            gamma=discount_value("gamma", self.gamma, self._current_progress_remaining),
-            prioritized=self.prioritized_replay,
-            masked=self.use_masking,
-            kwargs=self.replay_buffer_kwargs,
-            memory_size=self._stored_memory_size(),
-        )
-        if self._given_buffer_class() is None:
-            self.replay_buffer_class = self._default_buffer_class = type(buffer)
-        return buffer
-
-    def _stored_memory_size(self) -> int:
-        """The width of what a policy with memory has stored with each step."""
-        return 0
-
-    def _given_buffer_class(self) -> type[ReplayBuffer] | None:
-        """None for one that the options chose, so that other options, as `load` may be given, choose again."""
-        return None if self.replay_buffer_class is self._default_buffer_class else self.replay_buffer_class
-
-    def save_replay_buffer(self, path: PathOrFile) -> None:
-        """Writes the stored transitions, which `save` leaves out. A file that is there is replaced atomically."""
-        if self.replay_buffer is None:
-            raise AssertionError("The model has no replay buffer to save.")
-        if self._runtime.awaits_buffer:
-            message = "The replay buffer is not saved again: this script is catching up with its checkpoint folder."
-            warnings.warn(message, ResumeWarning, stacklevel=2)
-            return
-        save_buffer(self.replay_buffer, path)
-
-    def load_replay_buffer(self, path: PathOrFile, truncate_last_traj: bool = True, *, trust: bool = False) -> None:
-        """Replaces the replay buffer by a saved one, which takes over the present one's `n_steps` and `gamma`.
-
-        :param truncate_last_traj: count the episodes that were in progress as cut short. Pass False only if the
-            environments go on exactly where those stopped.
-        :param trust: allow the file to run code, which only a buffer of an unknown class can need.
-        """
-        if (present := getattr(self, "replay_buffer", None)) is None:  # deleted, to make room
-            present = self._make_buffer()  # whose pages are never touched
-        buffer = load_buffer(path, device=self.device, trust=trust)
-        with building(path_for_loading(path, "pkl"), "this model's replay buffer"):
-            self._take_buffer(buffer, present, truncate_last_traj)
-
-    def _take_buffer(self, buffer: Any, present: Any, truncate_last_traj: bool) -> None:
-        check_for_correct_spaces(buffer, self.observation_space, self.action_space)
-        if (wanted := self._stored_memory_size()) != (found := getattr(buffer, "memory_size", 0)) and (
-            wanted or isinstance(buffer, WindowReplayBuffer)
-        ):
-            raise ValueError(f"it has memories of {found} entries for each step, and this policy's have {wanted}")
-        if wanted:
-            buffer.sequence_length = present.sequence_length
-        if truncate_last_traj and hasattr(buffer, "truncate_last_trajectory"):
-            buffer.truncate_last_trajectory()
-        self._runtime.ends_episodes = truncate_last_traj  # not yet, so that the arrays are the ones that were saved
-        if isinstance(buffer, ReplayBuffer) and isinstance(present, ReplayBuffer):
-            if not (buffer._n_steps_is_the_users or present._n_steps_is_the_users):
-                buffer.n_steps, buffer.gamma = present.n_steps, present.gamma
-            if present.prioritized and not buffer.prioritized:
-                warnings.warn("The saved buffer has prioritized=False, so it is sampled uniformly.", stacklevel=3)
-        self.replay_buffer, self._runtime.awaits_buffer = buffer, False
-        self._fit_buffer_to_env()
-
     def set_env(self, env: Any, force_reset: bool = True) -> None:
         super().set_env(env, force_reset)
         self._fit_buffer_to_env()
         self._fit_exploration_to_env()
-
-    def _fit_buffer_to_env(self) -> None:
-        if self.env is None or self.replay_buffer is None:
-            return
-        if self.replay_buffer.n_envs != self.n_envs:
-            self.replay_buffer = self.replay_buffer.regrouped(self.n_envs)
-        if hasattr(self.replay_buffer, "set_env") and self.replay_buffer.env is not self.env:
-            self.replay_buffer.env = None
-            self.replay_buffer.set_env(self.env)
 
     # Collecting
 

@@ -21,11 +21,11 @@ from canter.ops.natural_gradient import Product, conjugate_gradient_solver, flat
 from canter.ops.returns import explained_variance, standardize
 from canter.ops.schedules import Schedule
 from canter.replay.tree import map_leaves
-from canter.training.base import safe_mean
 from canter.training.callbacks import MaybeCallback
 from canter.training.hyper import Hyper, HyperLayout, check_count
 from canter.training.minibatches import Loss, fit
 from canter.training.on_policy import ACTION_SPACES, OnPolicyAlgorithm
+from canter.training.reporting import safe_mean
 from canter.training.resume import Folder
 from canter.training.safeguards import Backup, explain_update
 from canter.training.sealing import is_stock_method

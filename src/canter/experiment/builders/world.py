@@ -24,10 +24,10 @@ from canter.log.trainer_loggers import BaseLogger, LazyLogger
 from canter.ops.schedules import value_at
 from canter.store.archive import open_archive
 from canter.store.errors import building
-from canter.training.base import safe_mean
 from canter.training.engine import set_random_seed
 from canter.training.interludes import Interlude
 from canter.training.on_policy import OnPolicyAlgorithm
+from canter.training.reporting import safe_mean
 
 if TYPE_CHECKING:
     from canter.experiment.builders.experiment import Experiment

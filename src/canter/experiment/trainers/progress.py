@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from canter.training.base import safe_mean
 from canter.training.interludes import Interlude
+from canter.training.reporting import safe_mean
 
 _SECONDS_A_FRAME = 0.25
 

@@ -1,7 +1,7 @@
 """The eager back end beside Stable-Baselines3 and sb3-contrib: python benchmarks/eager.py [WORKLOAD ...]
 
-The difference is smaller than a shared machine's drift between two processes. So both models live in one process, on one
-thread, and take short turns. A row is the median and the quartiles of the ratios of their processor times.
+The difference is smaller than a shared machine's drift between two processes. So both models live in one process, on
+one thread, and take short turns. A row is the median and the quartiles of the ratios of their processor times.
 """
 
 import argparse

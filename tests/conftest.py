@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import tempfile
@@ -22,3 +23,9 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 # No library reports on the tests, or reaches its own servers.
 os.environ.update(ORT_DISABLE_TELEMETRY="1", MLFLOW_DISABLE_TELEMETRY="true", HF_HUB_DISABLE_TELEMETRY="1")
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", DO_NOT_TRACK="true")
+
+
+def pytest_collection_finish():
+    """Otherwise every full collection searches the imports of all test modules again."""
+    gc.collect()
+    gc.freeze()

@@ -1,6 +1,7 @@
 import json
 import warnings
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -334,3 +335,49 @@ def test_an_unknown_column_that_makes_groups_is_not_pooled(save, name, first, se
     with pytest.raises(RunError, match=f"the column '{name}' divides"):
         read(save(table(first, first, second, second)))
     assert len(compare(save(table(first, first, first))).tasks["Pong"].scores["scores"]) == 3
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        (WIDE + "Mittelwert,635.25,488.38", "'Mittelwert' .* the mean of the tasks"),
+        (WIDE + "Moyenne,635,488\nÉcart type,870.1,695.3", "'Écart type' .* the standard deviation"),
+        (LONG + "合計,0,1270.5\n合計,1,976.75", "the sum of the tasks"),
+        (LONG + "Gesamt,,2247.25", "the sum of the tasks"),
+        (BY_TASK + "Среднее,1115.25,8.4", "the mean of the runs"),
+        ("seed,BankHeist,Pong,Media\n0,1250.5,20,635.25\n1,980,-3.25,488.375", "the mean of the tasks"),
+    ],
+)
+def test_a_summary_in_any_language_is_known_by_its_numbers(save, content, said):
+    with pytest.warns(UserWarning, match=said):
+        assert read(save(content)) == {"scores": SCORES}
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "walk,1250.5,980\nrun,20,-3.25\nswim,635.25,490",  # one run is not the mean
+        "walk,1,2\nrun,3,4\nswim,2,3",  # too few digits to tell
+        "walk,500,500\nrun,500,500\nswim,500,500",
+        "walk,1250.5,980\nrun,20,-3.25\nswim,20,-3.25",  # the least, but beside no mean
+        "swim,635.25,488.375\nwalk,1250.5,980\nrun,20,-3.25",
+        "walk,1250.5,980\nrun,20,-3.25\nPong,635.25,488.375",
+    ],
+)
+def test_a_task_that_only_resembles_a_summary_is_kept(save, rows):
+    assert len(read(save(f"task,seed 1,seed 2\n{rows}"))["scores"]) == 3
+
+
+def test_a_key_that_no_input_has_is_refused(save):
+    path, other = save("task,run,score,success\nt,0,7,0.5\nt,1,8,0.25"), save("task,score\nt,1\nt,2", "other.csv")
+    with pytest.raises(RunError, match=r"No input has scores under 'sucess'. Did you mean success\?"):
+        read(path, key="sucess")
+    with pytest.warns(UserWarning, match="other.csv has no column 'success'"):
+        assert read(path, other, key="success") == {"other": {"t": [1, 2]}, "scores": {"t": [0.25, 0.5]}}
+
+
+def test_a_file_of_evaluations_is_not_read_for_another_key(tmp_path):
+    np.savez(path := tmp_path / "evaluations.npz", timesteps=[10], results=[[1.0, 2.0]])
+    assert list(read(path).values()) == [{"task": [1.5]}]
+    with pytest.raises(RunError, match="has only eval/mean_reward, and not eval/success_rate"):
+        read(path, key="eval/success_rate")

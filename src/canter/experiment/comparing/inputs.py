@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from canter.experiment.comparing.documents import as_table, read_file
 from canter.experiment.comparing.folders import find_runs, is_log
-from canter.experiment.comparing.layouts import scores_in
+from canter.experiment.comparing.layouts import is_key, number_columns, scores_in
 from canter.experiment.comparing.logs import scores_of
 from canter.experiment.comparing.names import (
     game_of,
@@ -43,7 +43,10 @@ class _Input(NamedTuple):
 
 def read_runs(given: Sequence[Any], reading: Reading, exclude: Iterable[str] = ()) -> Runs:
     inputs = _inputs(given)
-    read = [_scores(each, reading) for each in inputs]
+    columns: list[str] = []
+    read = [_scores(each, reading, columns) for each in inputs]
+    if reading.key is not None and not any(score.quantity for scores in read for score in scores):
+        _check_key(reading.key, columns)
     own_names = Counter(method for scores in read for method in {score.method for score in scores})
     own_names.update(each.name for each, scores in zip(inputs, read) if each.is_named or not scores[0].method)
     everything: list[Score] = []
@@ -140,7 +143,14 @@ def _note_overlap(inputs: list[_Input]) -> None:
             owners[real] = each.name
 
 
-def _scores(given: _Input, reading: Reading) -> list[Score]:
+def _check_key(key: str, columns: list[str]) -> None:
+    """Beside logs, which have the key, a score file need not."""
+    if not any(is_key(column, key) for column in columns):
+        raise RunError(f"No input has scores under {shown(key)}. {suggestion(key, dict.fromkeys(columns))}")
+
+
+def _scores(given: _Input, reading: Reading, columns: list[str]) -> list[Score]:
+    """Adds to `columns` the names of those that hold numbers."""
     tables: dict[str, list[Score]] = {}
     found = []
     for source in given.sources:
@@ -154,6 +164,7 @@ def _scores(given: _Input, reading: Reading) -> list[Score]:
         if not (read := scores_in(table, reading)):
             raise RunError(f"No run in {table.name} has a score at step {reading.steps:,}.")
         _check_distinct(read)
+        columns += number_columns(table)
         tables[table.name] = read
     _check_no_copies(tables)
     scores = _with_tasks(tables)

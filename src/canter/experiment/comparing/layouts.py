@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from canter.experiment.comparing import names
+from canter.experiment.comparing.derived import without_derived
 from canter.experiment.comparing.documents import are_methods
 from canter.experiment.comparing.scores import EPISODES, Reading, Score, final_score, listed, note
 from canter.experiment.comparing.tables import Numbers, Row, Table, is_numeric
@@ -27,7 +28,10 @@ class _Layout(NamedTuple):
 
 
 def scores_in(table: Table, reading: Reading) -> list[Score]:
-    table = _without_summaries(table)
+    return without_derived(_final_scores(_without_summaries(table), reading), table.name)
+
+
+def _final_scores(table: Table, reading: Reading) -> list[Score]:
     layout = _layout(table, reading)
     clocks = layout.roles["step"][:1] + layout.roles["episode"][:1]
     numbers = Numbers(table, [*layout.scores, *clocks])
@@ -78,14 +82,9 @@ def _layout(table: Table, reading: Reading) -> _Layout:
     for at, name in enumerate(header):
         if not (cells := table.column(at)) or _is_index(name, at, cells):
             continue
-        role, count = names.role_of(name), sum(map(is_numeric, cells))
-        if role == "run" and any(each % 1 for cell in cells for each in readings(cell).values()):
-            role = None  # a task may be called "run"
-        elif role == "run" and all(map(names.looks_like_task, cells)):
-            role = "task"  # the corner of a pivot table names the columns
-        if role is not None:
+        if (role := _role(name, cells)) is not None:
             roles[role].append(at)
-        elif 2 * count >= len(cells) or names.is_score(name) or names.run_stem(name) == "":
+        elif 2 * sum(map(is_numeric, cells)) >= len(cells) or names.is_score(name) or names.run_stem(name) == "":
             numeric.append(at)
         else:
             texts.append(at)
@@ -106,6 +105,14 @@ def _layout(table: Table, reading: Reading) -> _Layout:
     if unused:
         note(f"In {table.name}, these columns are passed over: {listed(unused.values())}.")
     return _Layout(roles, scores)
+
+
+def _role(name: str, cells: list[str]) -> str | None:
+    if (role := names.role_of(name)) != "run":
+        return role
+    if any(each % 1 for cell in cells for each in readings(cell).values()):
+        return None  # a task may be called "run"
+    return "task" if all(map(names.looks_like_task, cells)) else role  # the corner of a pivot table names the columns
 
 
 def _makes_groups(table: Table, column: int, roles: dict[str, list[int]]) -> bool:
@@ -145,12 +152,25 @@ def _place_texts(table: Table, texts: list[int], roles: dict[str, list[int]], ta
             note(f"In {table.name}, the column {shown(table.header[left[0]])} is read as the {role}.")
 
 
+def number_columns(table: Table) -> list[str]:
+    """The names of those that a key could choose."""
+    return [
+        name
+        for at, name in enumerate(table.header)
+        if name and _role(name, table.column(at)) is None and any(map(is_numeric, table.column(at)))
+    ]
+
+
+def is_key(column: str, key: str) -> bool:
+    return names.words(column) == names.words(key)
+
+
 def _score_columns(
     table: Table, numeric: list[int], roles: dict[str, list[int]], reading: Reading
 ) -> dict[int, dict[str, str]]:
     header = table.header
     if reading.key is not None:
-        if chosen := [at for at in numeric if names.words(header[at]) == names.words(reading.key)]:
+        if chosen := [at for at in numeric if is_key(header[at], reading.key)]:
             return {chosen[0]: {}}
         note(f"{table.name} has no column {shown(reading.key)}, so its scores are read as they would be without a key.")
     plain = [at for at in numeric if not names.is_summary(header[at]) and header[at].lower() not in _NOT_SCORES]

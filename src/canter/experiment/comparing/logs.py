@@ -143,6 +143,8 @@ def _window_of(found: Found) -> int:
 def _logged(found: Found, reading: Reading) -> tuple[str, Series] | None:
     """A monitor inside the Atari wrappers counts frames, which are turned into the agent's steps."""
     if found.format == "npz":
+        if reading.key not in (None, EVALUATION_KEY):
+            raise RunError(f"{found.files[0]} has only {EVALUATION_KEY}, and not {reading.key}.")
         return EVALUATION_KEY, _evaluations(found.files[0])
     keys = _KEYS if reading.key is None else (reading.key,)
     if found.run is None:

@@ -40,6 +40,8 @@ class Rollout:
     """The variables that a callback sees as tensors."""
     adds_more = False
     """Whether the buffer's `add` may get keywords."""
+    collect: Any = staticmethod(collect)
+    """Takes steps, as `data.collector.collect` does. A tensor environment's rollout has another."""
 
     def __init__(self, model: OnPolicyAlgorithm, env: Any, callback: Any, buffer: Any, steps: int) -> None:
         self.model, self.env, self.callback, self.buffer, self.steps = model, env, callback, buffer, steps
@@ -97,7 +99,7 @@ class Rollout:
             self.deferred = []
         try:
             first: int | None = 0
-            take = _collect_and_normalize if vars(model.policy).get("normalize") is True else collect
+            take = _collect_and_normalize if vars(model.policy).get("normalize") is True else self.collect
             while first is not None and not take(self.env, self, range(first, self.steps), observer):
                 first = self._after_interruption()
             if first is None:
@@ -286,10 +288,10 @@ def _collect_and_normalize(env: Any, rollout: Rollout, steps: range, observer: A
     """`collect`, for a policy that may keep running statistics of its inputs."""
     update = getattr(rollout.model.policy, "update_normalization", None)
     if update is None:
-        return collect(env, rollout, steps, observer)
+        return rollout.collect(env, rollout, steps, observer)
     for first in steps[::_STEPS_PER_NORMALIZATION]:
         part = range(first, min(first + _STEPS_PER_NORMALIZATION, steps.stop))
-        if not collect(env, rollout, part, observer):
+        if not rollout.collect(env, rollout, part, observer):
             return False
         if rollout.deferred:
             rollout._add_deferred()

@@ -13,6 +13,7 @@ from typing import Any, SupportsFloat
 
 import gymnasium as gym
 
+from canter.distributed.launch import own_file_name
 from canter.envs.contract import bad_step, checked_reset, require_gymnasium
 from canter.envs.faults import as_reward
 from canter.log.journal import ListCopy
@@ -56,7 +57,7 @@ class ResultsWriter:
         name = os.fspath(filename)
         if not name.endswith(MONITOR_SUFFIX):
             name = os.path.join(name, MONITOR_SUFFIX) if os.path.isdir(name) else f"{name}.{MONITOR_SUFFIX}"
-        self._path, self._header = Path(name).absolute(), "#" + json.dumps(header or {}) + "\n"
+        self._path, self._header = Path(own_file_name(name)).absolute(), "#" + json.dumps(header or {}) + "\n"
         self._path.parent.mkdir(parents=True, exist_ok=True)
         self._kept = KeptFile(self._path)
         self.file_handler = self._path.open("a", newline="", encoding="utf-8")

@@ -63,6 +63,10 @@ class Engine(replay.Runtime):
         self.pause_step = math.inf
         """The same for a trainer."""
         self.meter: Meter | None = None
+        self.on_new_env: Callable[[], None] | None = None
+        """How a trainer hears of `set_env`."""
+        self.team: Any = None
+        """The ranks that are training the model together, for the length of a `learn` under `torchrun`."""
         self.keeps_episodes = False
         """Whether those in progress go on although the step count starts again."""
         self._recordings_at_seal = 0

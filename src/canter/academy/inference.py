@@ -68,7 +68,7 @@ class Decider(ABC):
 def load_decider(
     path: str | os.PathLike[str], spec: BrainSpec, *, deterministic: bool = False, seed: int | None = None
 ) -> Decider:
-    """From an .onnx file, or from any model that `canter enjoy` can open. Raises `RunError` unless it fits `spec`."""
+    """From an .onnx file, or from any model that `canter eval` can open. Raises `RunError` unless it fits `spec`."""
     file = Path(path).expanduser()
     if file.suffix.lower() in (".nn", ".bytes", ".sentis", ".pt"):
         raise RunError(f"Cannot run {path}: a brain takes a canter model or an .onnx file, and not {file.suffix}.")

@@ -13,8 +13,10 @@ from typing import Any, NamedTuple
 from gymnasium import spaces
 
 from canter.envs.atari.limit import USUAL_LIMIT
+from canter.envs.masks import mask_size
 from canter.envs.structure import leaves
 from canter.experiment.algorithms import algorithm_class, saved_class
+from canter.experiment.brain_view import BrainView, as_brain_sees, has_brain_networks
 from canter.experiment.config.entries import merged
 from canter.experiment.environments import bare_id, import_modules, is_atari, resolve_env
 from canter.experiment.errors import RunError, described, shown
@@ -81,6 +83,8 @@ def open_player(
             statistics_unchecked(),
         ):  # `load_model` has said what is missing, and rewards are left unscaled
             model.set_env(env)
+        if stack.outermost and all(env.env_is_wrapped(BrainView)) and mask_size(model.action_space):
+            model.use_masking = True  # a brain is always given its masks
         model.set_random_seed(seed)
         yield Player(model, env, env_id, limit, stack.frames_a_step)
 
@@ -154,7 +158,8 @@ def _stack(saved: Saved, model: Any, trust: bool) -> Stack:
         settings = replace(saved.run.settings, env=env_id)
     settings = replace(settings, env_kwargs=merged(settings.env_kwargs, saved.env_kwargs, is_exact=True))
     scope = scope_of(settings, trust=trust)
-    return Stack(without_window(settings), scope.letting_in(import_modules(saved.imports)))
+    view = partial(as_brain_sees, model) if saved.run is None and has_brain_networks(model) else None
+    return Stack(without_window(settings), scope.letting_in(import_modules(saved.imports)), view)
 
 
 def _algorithm_in(file: Path) -> Any:

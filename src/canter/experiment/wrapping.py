@@ -105,6 +105,8 @@ class Stack:
 
     settings: Settings
     scope: Scope
+    outermost: Callable[[gym.Env], gym.Env] | None = None
+    """Wraps each environment after the run's own wrappers."""
 
     @property
     def wrappers(self) -> list[Part]:
@@ -181,7 +183,8 @@ class Stack:
             for index, part in enumerate(wrappers, len(settings.env_wrapper) - len(wrappers)):
                 with at("env_wrapper", index):
                     env = part.make(env)
-            return RecordEarlyEnds(env) if may_end_early and not is_wrapped(env, EpisodicLifeEnv) else env
+            env = RecordEarlyEnds(env) if may_end_early and not is_wrapped(env, EpisodicLifeEnv) else env
+            return env if self.outermost is None else self.outermost(env)
 
         monitor_kwargs = built(monitor_arguments(settings.env, settings.monitor_kwargs, self.scope))
         options = {"env_kwargs": env_kwargs, "monitor_dir": monitor_dir, "monitor_kwargs": monitor_kwargs}

@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import nn
 
+from canter.experiment.brain_view import has_brain_networks
 from canter.experiment.errors import RunError, described
 from canter.nets.mlagents import MLAgentsPolicy, POCAPolicy
 from canter.store.errors import ArchiveError
@@ -90,7 +91,7 @@ def _difference(saved: Any, model: Any) -> str | None:
         changed = [key for key in _UNSEEN_IN_SHAPES if (old.get(key) or None) != (new.get(key) or None)]
         if not changed:
             return None
-    elif type(saved.policy).__name__.startswith(("MLAgents", "POCA")):
+    elif has_brain_networks(saved):
         changed = [key for key in new | old if old.get(key) != new.get(key)]
     else:
         return f"its networks are those of {type(saved.policy).__name__}, and not ML-Agents'"

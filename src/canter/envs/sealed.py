@@ -17,6 +17,7 @@ from canter.envs.monitor import Monitor
 from canter.envs.normalize import VecNormalize
 from canter.envs.reshape import VecExtractDictObs, VecTransposeImage
 from canter.envs.subproc import SubprocVecEnv
+from canter.envs.tensor import TensorEnv, replaced_method
 from canter.envs.vec_monitor import VecMonitor
 
 _VEC_WRAPPERS = {VecCheckNan, VecExtractDictObs, VecFrameStack, VecMonitor, VecNormalize, VecTransposeImage}
@@ -36,6 +37,8 @@ def runs_no_user_code(env: Any) -> bool:
         return runs_no_user_code(env.venv)
     if cls is DummyVecEnv:
         return all(map(runs_no_user_code, env.envs))
+    if isinstance(env, TensorEnv):  # whose own code is replayed, or else ends the seal as any eager step does
+        return replaced_method(env) is None
     if cls is GymnasiumVecEnv:
         return is_vector_of_games(env.env) and runs_no_user_code(env.env)
     if cls is SubprocVecEnv or is_single_game(env) or is_vector_of_games(env):
@@ -56,4 +59,6 @@ def may_reuse_arrays(env: Any) -> bool:
     """Whether the arrays that a VecEnv returns may be overwritten by its next step. Those of canter's own never are."""
     while type(env) in _VEC_WRAPPERS:
         env = env.venv
+    if isinstance(env, TensorEnv):
+        return replaced_method(env) is not None
     return type(env) not in (DummyVecEnv, GymnasiumVecEnv, SubprocVecEnv)

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from canter.replay.current import active_recording, current
-from canter.replay.graph import Failure, Place, Require, StopIf
+from canter.replay.draws_ahead import hoist_draws
+from canter.replay.graph import Failure, Place, Require, Scan, StopIf
 from canter.replay.tree import leaves_of, map_leaves
 
 if TYPE_CHECKING:
@@ -64,7 +65,13 @@ def stop_if(condition: Tensor) -> None:
 
 
 def scan(
-    body: Body, carry: Any, xs: Any, *, reverse: bool = False, parameters: Sequence[Tensor] = ()
+    body: Body,
+    carry: Any,
+    xs: Any,
+    *,
+    reverse: bool = False,
+    parameters: Sequence[Tensor] = (),
+    draws_ahead: bool = False,
 ) -> tuple[Any, Any]:
     """Runs `carry, y = body(carry, x)` for each `x` along the first axis of `xs`; returns the carry and every `y`.
 
@@ -73,6 +80,8 @@ def scan(
 
     :param reverse: go from the last `x` to the first. The `y` stay in the order of `xs`.
     :param parameters: the tensors outside `carry` and `xs` that gradients have to reach.
+    :param draws_ahead: a program may draw the noise of all iterations at once. The numbers are the same, but after an
+        error its generators have moved further than the scan has.
     """
     length = len(tensors_of(xs)[0])
     order = range(length)[:: -1 if reverse else 1]
@@ -87,7 +96,7 @@ def scan(
     current.scan_depth += 1
     try:
         if recording and length:
-            carry, y = _record_scan(recording, body, carry, xs, order)
+            carry, y = _record_scan(recording, body, carry, xs, order, draws_ahead)
             if recording.active:
                 return carry, y
             ys.append(y)
@@ -128,7 +137,9 @@ def refuse_changed_carry(recording: Recording, carry: Any, following: Any) -> No
         recording.refuse("has a scan whose carry changes its structure, shape or dtype")
 
 
-def _record_scan(recording: Recording, body: Body, carry: Any, xs: Any, order: range) -> tuple[Any, Any]:
+def _record_scan(
+    recording: Recording, body: Body, carry: Any, xs: Any, order: range, draws_ahead: bool
+) -> tuple[Any, Any]:
     """Returns the whole scan's results or, if the recording is refused on the way, those of the first iteration."""
     state, stops = [tensor.clone() for tensor in tensors_of(carry)], recording.stops
     with recording.scanning(len(order), order.step < 0) as counter:
@@ -151,6 +162,9 @@ def _record_scan(recording: Recording, body: Body, carry: Any, xs: Any, order: r
             rows.index_copy_(0, counter, row.unsqueeze(0))
         for old, new in zip(state, [tensor.clone() for tensor in results]):
             old.copy_(new)
+    if draws_ahead and isinstance(node := recording.graph.nodes[-1], Scan) and current.scan_depth == 1:
+        with recording.paused():
+            hoist_draws(recording.graph, node)
     return with_tensors(following, state), with_tensors(y, stacked)
 
 

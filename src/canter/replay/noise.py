@@ -32,7 +32,8 @@ class Noise:
     def filler(self, kind: Kind, array: np.ndarray) -> Callable[[], object]:
         """A function that overwrites `array` with new draws."""
         name = {"normal": "standard_normal", "uniform": "random", "exponential": "standard_exponential"}[kind]
-        return partial(getattr(self.generator, name), dtype=array.dtype, out=array)
+        method = ("zig",) * (kind == "exponential")  # in NumPy's order, since keywords take a third longer
+        return partial(getattr(self.generator, name), None, array.dtype, *method, array)
 
 
 @contextlib.contextmanager

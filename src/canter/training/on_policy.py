@@ -31,6 +31,7 @@ from canter.training.informed_rollouts import InformedRollout
 from canter.training.minibatches import Fit, Loss, fit
 from canter.training.resume import Folder
 from canter.training.rollouts import Rollout
+from canter.training.scanned_rollouts import collect_in_scans, is_tensor_env
 from canter.training.sealing import on_policy_is_sealed
 from canter.training.signalled import Signalled
 
@@ -78,6 +79,7 @@ class OnPolicyAlgorithm(Signalled):
     signal_critic: Any = None
     """Estimates each reward signal but the first, which the policy's own critic does."""
     use_masking = False
+    _shares_training = True
     _last_told: dict[str, Any] | None = None
     """What the latest step since a reset said about action masks."""
     _buffer_is_stale = False
@@ -307,7 +309,10 @@ class OnPolicyAlgorithm(Signalled):
         else:
             self._attach(rollout_buffer)
         rollout_buffer.reset()
-        return self._rollout_class()(self, env, callback, rollout_buffer, n_rollout_steps).run()
+        rollout = self._rollout_class()(self, env, callback, rollout_buffer, n_rollout_steps)
+        if is_tensor_env(env):
+            rollout.collect = collect_in_scans
+        return rollout.run()
 
     def _rollout_class(self) -> type[Rollout]:
         return InformedRollout if self.use_masking or self.policy.is_recurrent else Rollout
@@ -416,7 +421,8 @@ class OnPolicyAlgorithm(Signalled):
             self._start_episodes()
         self._refresh_buffer()  # an overriding `collect_rollouts` does not
         signals, self._runtime.has_signalled = self.signals, False
-        if not self._collect(callback):
+        team = getattr(self._runtime, "team", None)
+        if not (self._collect(callback) if team is None else team.collect(callback)):
             return False
         if signals is not None and self.signals is not None and not self._runtime.has_signalled:
             raise TypeError(

@@ -9,7 +9,7 @@ import pathlib
 import sys
 import types
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -261,6 +261,10 @@ class Guards:
         for key, watch in list(self._watches.items()):
             if type(watch) is _Attribute and isinstance(watch.subject, Tensor):
                 del self._watches[key]
+
+    def first_watched(self, names: Collection[str]) -> str | None:
+        """One of these names that is watched as an attribute or a key of anything."""
+        return next((key for kind, _, key in self._watches if kind is _Entry and key in names), None)
 
     def first_change(self) -> tuple[str | None, str] | None:
         """The attribute that has changed, if it is one, and a description; None if nothing has."""

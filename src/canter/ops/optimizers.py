@@ -15,6 +15,7 @@ from torch.optim import SGD, Adam, AdamW, Optimizer, RMSprop
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 from canter import replay
+from canter.replay.step import CPU
 
 SETTINGS = 5
 Scalar = Tensor | float
@@ -136,7 +137,9 @@ class AdamTFLike(Adam):
         for group in self.param_groups:
             switches = _switches(group, rule)
             if members := [_as_real(*member) for member in _members(self, group, rule, switches)]:
-                settings = torch.tensor([*map(float, _settings(group))], dtype=torch.float64, device="cpu")
+                settings = torch.tensor(
+                    [*map(float, _settings(group))], dtype=torch.float64, device=members[0][0].device
+                )
                 rule.apply(members, settings.unbind(), switches)
         return loss
 
@@ -192,6 +195,8 @@ def _members(optimizer: Optimizer, group: dict[str, Any], rule: _Rule, switches:
                     state[name] = (
                         torch.tensor(float(state.get(name, 0))) if is_count else torch.full_like(parameter, first)
                     )
+            if "step" in wanted and state["step"].device != parameter.device:  # a graph cannot count on the host
+                state["step"] = state["step"].to(parameter.device)
         members.append((parameter, parameter.grad, state))
     return members
 
@@ -269,9 +274,12 @@ def _quickest_way(optimizer: Optimizer, group: dict[str, Any]) -> str | None:
     for parameter in group["params"]:
         if (gradient := parameter.grad) is not None:
             state, shape = optimizer.state.get(parameter), parameter.shape
+            has_kernel = parameter.is_cpu or replay.has_graphs(parameter.device)
+            if not has_kernel or (state and getattr(state["step"], "device", CPU) != parameter.device):
+                return "foreach"
             # The fused kernel walks through the memory of these side by side, whatever their shapes and strides.
             for tensor in (parameter, gradient, *((state["exp_avg"], state["exp_avg_sq"]) if state else ())):
-                is_plain = tensor.is_cpu and tensor.dtype is torch.float32 and tensor.layout is torch.strided
+                is_plain = tensor.dtype is torch.float32 and tensor.layout is torch.strided
                 if not (is_plain and tensor.shape == shape and tensor.is_contiguous()):
                     return "foreach"
     return "fused"

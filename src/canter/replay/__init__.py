@@ -5,6 +5,7 @@ and `step` choosing between a program and eager PyTorch.
 """
 
 from canter.replay.control import backward, refuse, require, scan, stop_if, unrecorded, watch
+from canter.replay.cuda.driver import has_graphs
 from canter.replay.current import OncePerSeal, is_recording, is_sealed, seal, unseal
 from canter.replay.noise import Noise, draw, supplying
 from canter.replay.replayer import aligned
@@ -28,6 +29,7 @@ __all__ = [
     "aligned",
     "backward",
     "draw",
+    "has_graphs",
     "is_recording",
     "is_sealed",
     "refuse",

@@ -104,4 +104,4 @@ def _one_hot(recording: Recording, indices: Tensor, classes: int) -> Tensor:
     valid = (indices >= 0) & (indices < classes)
     with recording.inspecting():
         recording.add(Require(recording.view(valid), failure))
-    return (indices.unsqueeze(-1) == torch.arange(classes)).long()
+    return (indices.unsqueeze(-1) == torch.arange(classes, device=indices.device)).long()

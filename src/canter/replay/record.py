@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -27,7 +28,8 @@ from canter.replay.safety.origins import Origin, Site, origin_of, responsible_si
 from canter.replay.safety.reach import Unsafe
 from canter.replay.tree import leaves_of, map_leaves
 
-_UNDECLARED_WRITES = {"aten::native_batch_norm": (3, 4), "aten::batch_norm_update_stats": (1, 2)}
+_UNDECLARED_WRITES = {f"aten::{library}_batch_norm": (3, 4) for library in ("native", "cudnn", "miopen")}
+_UNDECLARED_WRITES["aten::batch_norm_update_stats"] = (1, 2)
 """Running statistics that these update although their schemas do not say so."""
 
 
@@ -48,6 +50,8 @@ class Abandoned(BaseException):
 
 class Recording:
     """A refused recording carries on eagerly, unless it is `strict` or `ahead`; then it is abandoned."""
+
+    device = torch.device("cpu")
 
     def __init__(self, strict: bool = False) -> None:
         self.graph = Graph()
@@ -191,6 +195,10 @@ class Recording:
             self._saved.add(key)
             self._undo.append(make_undo())
 
+    def generator_undo(self) -> Callable[[], object]:
+        """A function that puts PyTorch's generator back as it is now."""
+        return functools.partial(torch.set_rng_state, torch.get_rng_state())
+
     def restore(self) -> None:
         """Puts tensors and generators back as they were before the recording."""
         self.was_restored = True
@@ -208,7 +216,7 @@ class Recording:
     def scanning(self, length: int, reverse: bool) -> Iterator[Tensor]:
         """What runs inside is the body of a scan, on its first iteration. Gives the counter, of shape [1]."""
         with self.paused():
-            counter = torch.full((1,), length - 1 if reverse else 0, device="cpu")
+            counter = torch.full((1,), length - 1 if reverse else 0, device=self.device)
             node = Scan(length, reverse, self.adopt(counter, Place.TEMPORARY))
         self.add(node)
         self._blocks.append(node.body)
@@ -223,7 +231,7 @@ class Recording:
             self.on_restore(source, lambda: lambda state=source.state: setattr(source, "state", state))  # type: ignore[misc]
             array: np.ndarray = np.empty(shape, dtype)
             noise.filler(kind, array)()
-            tensor = torch.tensor(array, device="cpu")
+            tensor = torch.tensor(array, device=self.device)
             self._draws_in_order |= len(self._blocks) > 1
             node = Draw(noise, kind, self.adopt(tensor, Place.TEMPORARY if self._draws_in_order else Place.PINNED))
             self.add(node) if self._draws_in_order else self.graph.draws.append(node)
@@ -238,9 +246,10 @@ class Recording:
         return self.view(tensor)
 
     def view(self, tensor: Tensor) -> View:
-        plain = type(tensor) in (Tensor, torch.nn.Parameter) and tensor.layout == torch.strided and tensor.is_cpu
+        plain = type(tensor) in (Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
+        plain &= tensor.device == self.device
         if not plain or tensor.is_conj() or tensor.is_neg() or tensor.is_quantized or tensor.is_nested:
-            raise Unsafe("uses a tensor that is not a dense one on the CPU")
+            raise Unsafe(f"uses a tensor that is not a dense one on {self.inspector.reach.place}")
         storage = tensor.untyped_storage()
         if storage._cdata not in self._buffers:
             if storage._cdata not in self.inspector.reach.storages and storage.nbytes():
@@ -294,7 +303,7 @@ class Recording:
         if torch.Tag.nondeterministic_seeded in tags:
             call.removable = False
             self.effects += 1
-            self.on_restore("torch", lambda: lambda state=torch.get_rng_state(): torch.set_rng_state(state))  # type: ignore[misc]  # noqa: B008
+            self.on_restore("torch", self.generator_undo)
         if torch.Tag.inplace_view not in tags:
             for position, argument in enumerate(schema.arguments):
                 declared = argument.alias_info is not None and argument.alias_info.is_write

@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
+from canter.replay.cuda.program import GraphProgram
 from canter.replay.history import StepHistory
 from canter.replay.noise import Noise
 from canter.replay.replayer import Replayer
@@ -30,7 +31,8 @@ def resolve_backend(backend: str | None) -> Backend:
 class Piece(NamedTuple):
     """How one piece of the work last ran."""
 
-    backend: Literal["eager", "replay"]
+    backend: Literal["eager", "replay", "graph"]
+    """A "graph" is a replay on a GPU."""
     detail: str
     """What the program consists of, or why there is none."""
     recordings: int = 0
@@ -118,7 +120,9 @@ class Runtime:
     def pieces(self) -> dict[str, Piece]:
         pieces = {}
         for name, step in list(self._steps.items()):
-            if isinstance(step.outcome, Replayer):
+            if isinstance(step.outcome, Replayer) and isinstance(step.outcome.program, GraphProgram):
+                pieces[name] = Piece("graph", step.outcome.program.describe(), step.recordings)
+            elif isinstance(step.outcome, Replayer):
                 pieces[name] = Piece("replay", step.outcome.describe(), step.recordings)
             elif step.outcome is not None:
                 pieces[name] = Piece("eager", step.outcome, step.recordings)

@@ -2,7 +2,11 @@
 
 from typing import Any
 
+import torch
+
 from canter import replay
+from canter.replay.step import CPU
+from canter.training.device_feed import DeviceFeed
 from canter.training.engine import Engine
 from canter.training.parameter_noise import Perturbation
 
@@ -23,3 +27,11 @@ class OffPolicyEngine(Engine):
         self.whole_buffer: Any = None
         """What updates sample from in place of the replay buffer, while a trainer wants each batch to be all of it."""
         self.perturbation = Perturbation()
+
+    def sampler_for(self, device: torch.device, sampler: Any, buffer: Any) -> Any:
+        """What the buffer has offered or, off the CPU, the `DeviceFeed` that samples with it."""
+        if device == CPU or type(sampler) is str:
+            return sampler
+        feed = self.sampler
+        is_current = type(feed) is DeviceFeed and feed.sampler is sampler and feed.device == device
+        return feed if is_current else DeviceFeed(self, sampler, buffer, device)

@@ -154,7 +154,7 @@ class _Reading:
         centres, radii = ([float(each) for pair in columns for each in pair[side].flat] for side in (0, 1))
         return cls(model.signals, tuple(centres), tuple([radius or 1.0 for radius in radii]))
 
-    def transitions(self, batch: Transitions) -> signals.Transitions:
+    def transitions(self, batch: Transitions) -> signals.SignalBatch:
         before, after, actions = batch.observations, batch.next_observations, batch.actions.float()
         if isinstance(before, _Both):
             before, after = before.raw, after.raw
@@ -162,7 +162,7 @@ class _Reading:
             before, after = before.observations, after.following
         if self.centres:
             actions = (actions - actions.new_tensor(self.centres)) / actions.new_tensor(self.radii)
-        return signals.Transitions(before, actions, after, batch.dones, batch.rewards)
+        return signals.SignalBatch(before, actions, after, batch.dones, batch.rewards)
 
 
 @dataclass(frozen=True)
@@ -213,7 +213,8 @@ class SignalUpdater(Updater):
         rewarded = _Rewarded(update, self._reading, model._signal_count() > 1)
         source = buffer if normalizer is None else _UnderNormalizer(buffer)
         super().__init__(engine, rewarded, hyper, stepped, source, normalizer, model)
-        self._sampler = None if type(sampler := self._stored.sampler()) is str else sampler
+        is_in_program = model.device.type == "cpu" and type(sampler := self._stored.sampler()) is not str
+        self._sampler = sampler if is_in_program else None
         if self._sampler is not engine.signal_sampler:
             engine.forget("signal update")  # whose programs would keep the old arrays alive
         engine.signal_sampler = self._sampler

@@ -90,6 +90,7 @@ class Reach:
 
     def __init__(self) -> None:
         self.guards = Guards()
+        self.device = torch.device("cpu")
         self.known: dict[int, Any] = {}
         self.modules: list[nn.Module] = []
         self.tensors: list[Tensor] = []
@@ -102,6 +103,10 @@ class Reach:
         for name in HOOKS:
             self.add(getattr(torch.nn.modules.module, f"_global{name}"))
         self.guards.attribute(torch.distributions.Distribution, "_validate_args")
+
+    @property
+    def place(self) -> str:
+        return "the CPU" if self.device.type == "cpu" else str(self.device)
 
     def escape(self, thing: Any) -> None:
         if isinstance(thing, IMMUTABLE) or id(thing) in self._escaped or thing is COMPUTED:
@@ -216,8 +221,9 @@ class Reach:
             self._add_instance(thing)
 
     def _add_tensor(self, tensor: Tensor) -> None:
-        if type(tensor) not in (Tensor, nn.Parameter) or tensor.layout != torch.strided or not tensor.is_cpu:
-            raise Unsafe(f"uses a {type(tensor).__name__} that is not a dense tensor on the CPU")
+        is_near = tensor.is_cpu or tensor.device == self.device
+        if type(tensor) not in (Tensor, nn.Parameter) or tensor.layout != torch.strided or not is_near:
+            raise Unsafe(f"uses a {type(tensor).__name__} that is not a dense tensor on {self.place}")
         if tensor.grad_fn is not None and torch.is_grad_enabled():
             raise Unsafe("keeps a tensor that belongs to an earlier forward pass")
         self.guards.tensor(tensor)

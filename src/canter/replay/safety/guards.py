@@ -17,7 +17,15 @@ import torch
 from torch import Tensor
 
 from canter.replay.current import current
-from canter.replay.safety.probes import Ask, Probe, compile_probes, emptiness_probe, load_prober, tensor_probes
+from canter.replay.safety.probes import (
+    Ask,
+    Probe,
+    compile_probes,
+    emptiness_probe,
+    load_prober,
+    tensor_probes,
+    unless_untouched,
+)
 
 
 class _Missing:
@@ -76,6 +84,10 @@ class _Watch(ABC):
         """Native probes that pass only if it holds, or None if only Python can tell."""
         return None
 
+    def home(self) -> Any:
+        """The dict or class, if there is one, that has to be changed for the probes to give another answer."""
+        return self.subject if type(self.subject) is dict else None
+
     def change(self) -> tuple[str | None, str]:
         """The attribute that has changed, if it is one, and a description."""
         return str(self.key), f"`{self.key}`"
@@ -114,6 +126,12 @@ class _Attribute(_Watch):
             order = (Ask.ATTRIBUTE, id(self.subject), id("__mro__"), id(self.subject.__mro__))
             return [order, *((Ask.ENTRY, id(table), id(self.key), 0) for table in tables)]
         return None
+
+    def home(self) -> Any:
+        if not isinstance(self.subject, type):
+            return None
+        stored = next((vars(base)[self.key] for base in self.subject.__mro__ if self.key in vars(base)), MISSING)
+        return self.subject if stored is self.old else None  # and not if a descriptor or the metaclass gave it
 
     def change(self) -> tuple[str | None, str]:
         return (None, "a variable of an enclosing function") if self.key == "cell_contents" else super().change()
@@ -169,6 +187,10 @@ class _Contents(_Watch):
         if kind in (dict, collections.defaultdict):  # an OrderedDict keeps its order apart from its entries
             return [length, *((Ask.NEXT_ITEM, subject, id(key), id(value)) for key, value in self.old)]
         return None if self.old else [length]
+
+    def home(self) -> Any:
+        held = _behind(self.subject) if type(self.subject) is types.MappingProxyType else self.subject
+        return held if type(held) is dict and self.old else None
 
     def change(self) -> tuple[str | None, str]:
         if hasattr(self.subject, "items"):
@@ -309,17 +331,26 @@ class Guards:
             return False
         if not load_prober.cache_info().currsize:  # nothing has been compiled, and perhaps nothing can be
             return True
-        self._fast, groups, unprobed = None, [], []
+        self._fast, unprobed = None, []
+        groups: dict[int, tuple[Any, list[Probe], list[_Watch]]] = {}
         for watch in self._watches.values():
             if _same(watch.old, present := watch.read()):
                 watch.old = present
             if (probes := watch.probes()) is None:
                 unprobed.append(watch)
             else:
-                groups.append((watch, probes))
-        groups.sort(key=lambda group: (group[1][0][0], len(group[1])))  # so that the loop's branches can be predicted
-        first_failure = compile_probes([probe for _, probes in groups for probe in probes])
-        self._fast = _FastCheck(first_failure, [watch for watch, probes in groups for _ in probes], unprobed)
+                home = watch.home()
+                _, together, owners = groups.setdefault(id(watch if home is None else home), (home, [], []))
+                together += probes
+                owners += [watch] * len(probes)
+        table = []
+        for home, together, owners in groups.values():
+            if len(probes := unless_untouched(home, together)) > len(together):
+                owners = [owners[0], *owners, owners[0]]  # for the two that never fail
+            table.append((probes, owners))
+        table.sort(key=lambda group: (group[0][0][0], len(group[0])))  # so that the loop's branches can be predicted
+        first_failure = compile_probes([probe for probes, _ in table for probe in probes])
+        self._fast = _FastCheck(first_failure, [watch for _, owners in table for watch in owners], unprobed)
         return True
 
     def roll_back(self) -> None:

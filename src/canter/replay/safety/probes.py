@@ -10,6 +10,7 @@ import collections
 import ctypes
 import enum
 import functools
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -35,6 +36,10 @@ class Ask(enum.IntEnum):
     ATTRIBUTE = 5
     RESULT = 6
     """Does calling `subject` return the object `answer`?"""
+    SKIP = 7
+    """Passes over the next `detail` probes if the version at the address `subject` is `answer`, and is not 0."""
+    NOTE = 8
+    """Has the `SKIP` that is `detail` probes earlier remember the version that it saw."""
 
 
 Probe = tuple[Ask, int, int, int]
@@ -67,10 +72,11 @@ start:
   %position = alloca i64
   %key = alloca i64
   %value = alloca i64
+  %seen = alloca i64
   {functions}
   br label %head
 head:
-  %done = phi i32 [0, %start], [%number, %compare]
+  %done = phi i32 [0, %start], [%number, %compare], [%landing, %SKIP], [%number, %NOTE]
   %number = add i32 %done, 1
   %finished = icmp eq i32 %done, %count
   br i1 %finished, label %passed, label %fetch
@@ -107,6 +113,23 @@ RESULT:
   %returned = call {convention} i64 %PyObject_CallNoArgs(i64 %subject)
   call {convention} void %Py_DecRef(i64 %returned)
   br label %compare
+SKIP:
+  %version.at = inttoptr i64 %subject to ptr
+  %version = load i64, ptr %version.at
+  store i64 %version, ptr %seen
+  %has.version = icmp ne i64 %version, 0
+  %same.version = icmp eq i64 %version, %answer
+  %untouched = and i1 %has.version, %same.version
+  %length32 = trunc i64 %detail to i32
+  %leap = select i1 %untouched, i32 %length32, i32 0
+  %landing = add i32 %number, %leap
+  br label %head
+NOTE:
+  %back = sub i64 0, %detail
+  %memory = getelementptr [4 x i64], ptr %answer.at, i64 %back
+  %noted = load i64, ptr %seen
+  store i64 %noted, ptr %memory
+  br label %head
 compare:
   %result = phi i64 [%word, %WORD], [%entry, %ENTRY], [%length, %LENGTH], [%item, %NEXT_ITEM],
                     [%element, %LIST_ITEM], [%attribute, %ATTRIBUTE], [%returned, %RESULT]
@@ -218,3 +241,51 @@ def tensor_probes(tensor: Tensor) -> list[Probe] | None:
     if any(_word(address) != word for address, word in expected):
         return None
     return [(Ask.WORD, address, 0, word) for address, word in expected]
+
+
+# Versions. CPython gives a class, and up to 3.11 a dict, a number that it never has again once it has been changed.
+
+
+def _version_word(sample: Any, size: int, change: Callable[[int], object], use: Callable[[], object]) -> int | None:
+    """The offset of the one word that a change, followed by a use, always makes larger."""
+
+    def words() -> list[int]:
+        use()
+        return [_word(id(sample) + offset) for offset in range(0, size, _WORD)]
+
+    history = []
+    for number in range(4):
+        change(number)
+        history.append(words())
+    rising = [k for k, seen in enumerate(zip(*history)) if 0 < seen[0] < seen[1] < seen[2] < seen[3]]
+    return rising[0] * _WORD if len(rising) == 1 else None
+
+
+@functools.cache
+def _dict_version_offset() -> int | None:
+    if sys.version_info >= (3, 12):  # PEP 699 withdrew the promise of PEP 509
+        return None
+    sample = {"key": -1}
+    return _version_word(sample, dict.__basicsize__, functools.partial(sample.__setitem__, "key"), tuple)
+
+
+@functools.cache
+def _class_version_offset() -> int | None:
+    """That of `tp_version_tag`, which is 0 from a change to the class or a base until the next look-up."""
+    base = type("Base", (), {"key": -1})
+    sample: Any = type("Sample", (base,), {})
+    offset = _version_word(sample, type.__basicsize__, functools.partial(setattr, base, "key"), lambda: sample.key)
+    base.key = None  # type: ignore[attr-defined]
+    return offset if offset is not None and _word(id(sample) + offset) == 0 else None
+
+
+def unless_untouched(home: Any, probes: list[Probe]) -> list[Probe]:
+    """Probes that read only this dict or class, between two more that skip them until it changes, if that can be."""
+    if sys.implementation.name != "cpython" or ctypes.sizeof(ctypes.c_void_p) != _WORD:
+        return probes
+    offset = (
+        _dict_version_offset() if type(home) is dict else _class_version_offset() if isinstance(home, type) else None
+    )
+    if offset is None:
+        return probes
+    return [(Ask.SKIP, id(home) + offset, len(probes) + 1, 0), *probes, (Ask.NOTE, 0, len(probes) + 1, 0)]

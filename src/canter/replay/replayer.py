@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import operator
 import sys
 from collections.abc import Callable, Sequence
@@ -12,15 +11,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from canter.replay.calling import Matcher, make_caller
 from canter.replay.current import current
-from canter.replay.graph import Buffer, Node, Scan
+from canter.replay.graph import Buffer, Node, Scan, View
 from canter.replay.memory import ALIGNMENT
 from canter.replay.program import Program
 from canter.replay.record import Recording
 from canter.replay.tree import map_leaves
 
 _grad_of = operator.attrgetter("grad")
-_WHOLE = itertools.repeat(...)
 
 
 def aligned(tensor: Tensor) -> Tensor:
@@ -102,70 +101,53 @@ class _Gradients:
             parameter.grad = grad
 
 
-class Replayer:
-    def __init__(self, recording: Recording, result: Any) -> None:
-        reach = recording.inspector.reach
-        self.guards = reach.guards
-        if not reach.depends_on_autograd:
-            self.guards.ignore_autograd()
-        self.passes = _passes(recording.graph.nodes)
-        self.program = program = Program(recording.graph)
-        self._gradients = _Gradients(recording) if recording.gradients else None
-        self._scratch = list(dict.fromkeys(values for values, _ in recording.scratch_written))
-        written = {buffer.storage._cdata for buffer in recording.written if buffer.storage is not None}
-        self._weights = [t for t in reach.tensors if t.requires_grad and t.untyped_storage()._cdata in written]
-        self._inputs: list[Any] = [
-            x if isinstance(x, np.ndarray) else _Borrower(program, x.buffer) for x in program.inputs
-        ]
-        self._bound = [target.buffer for target in self._inputs if isinstance(target, _Borrower)]
-        outputs = iter(program.outputs)
-        self._result = map_leaves(lambda leaf: next(outputs) if isinstance(leaf, Tensor) else leaf, result)
-        self._has_effects = bool(self._bound or self._gradients or self._weights)
-        self._is_flat = type(result) is tuple and not any(isinstance(part, tuple | list | dict) for part in result)
+class _Effects:
+    """Runs a program that changes more than its results, or that borrows inputs."""
 
-    def __call__(self, arrays: Sequence[np.ndarray]) -> Any:
-        program = self.program
-        any(map(operator.setitem, self._inputs, _WHOLE, arrays))  # a Python loop would take longer than the copies
-        for values in self._scratch:
-            values.__dict__.clear()
-        if self._has_effects:
-            self._run_with_effects()
-        else:
-            program.run()
-        if self._is_flat:
-            return tuple([part.copy() if type(part) is np.ndarray else part for part in self._result])
-        if type(self._result) is np.ndarray:
-            return self._result.copy()
-        return map_leaves(lambda leaf: leaf.copy() if type(leaf) is np.ndarray else leaf, self._result)
+    def __init__(
+        self, program: Program, gradients: _Gradients | None, weights: list[Tensor], bound: list[Buffer]
+    ) -> None:
+        self._program, self._gradients, self._weights, self._bound = program, gradients, weights, bound
 
-    def for_one_array(self) -> Callable[[np.ndarray], Any]:
-        """The same as calling this with one array. For acting, it spares what only other programs need."""
-        if self._has_effects or self._scratch or type(self._result) is not np.ndarray:
-            return lambda array: self((array,))
-        (target,), run, result = self._inputs, self.program.run, self._result.copy
-
-        def call(array: np.ndarray) -> np.ndarray:
-            target[...] = array
-            run()
-            return result()
-
-        return call
-
-    def _run_with_effects(self) -> None:
+    def run(self) -> None:
         turn = current.seal, id(self)  # two programs of one step may take turns at the same `.grad`
         if turn[0] is None or turn != current.last_with_effects:
             self._prepare()
             current.last_with_effects = turn
         try:
-            self.program.run()
+            self._program.run()
         finally:
             for buffer in self._bound:
-                self.program.bind(buffer, None)
+                self._program.bind(buffer, None)
 
     def _prepare(self) -> None:
         if self._gradients:
-            self._gradients.prepare(self.program)
+            self._gradients.prepare(self._program)
         torch.autograd.graph.increment_version(self._weights)  # so that autograd notices, as it would eagerly
+
+
+class Replayer:
+    def __init__(self, recording: Recording, result: Any, program: Any = None) -> None:
+        """`program` stands in for the CPU's. It needs only `inputs`, `outputs`, `run`, `bind`, `key` and `nbytes`."""
+        reach = recording.inspector.reach
+        self.guards = reach.guards
+        if not reach.depends_on_autograd:
+            self.guards.ignore_autograd()
+        self.passes = _passes(recording.graph.nodes)
+        self.program = program = program or Program(recording.graph)
+        gradients = _Gradients(recording) if recording.gradients else None
+        scratch = list(dict.fromkeys(values for values, _ in recording.scratch_written))
+        written = {buffer.storage._cdata for buffer in recording.written if buffer.storage is not None}
+        weights = [t for t in reach.tensors if t.requires_grad and t.untyped_storage()._cdata in written]
+        inputs = [_Borrower(program, x.buffer) if isinstance(x, View) else x for x in program.inputs]
+        bound = [target.buffer for target in inputs if isinstance(target, _Borrower)]
+        outputs = iter(program.outputs)
+        result = map_leaves(lambda leaf: next(outputs) if isinstance(leaf, Tensor) else leaf, result)
+        run = _Effects(program, gradients, weights, bound).run if bound or gradients or weights else program.run
+        self.call: Callable[..., Any] = make_caller(inputs, scratch, run, result)
+        """Takes the arrays that are among the step's arguments."""
+        self.match: Matcher | None = None
+        """Finds them there. A step makes it once the program has been of use for a second time."""
 
     def describe(self) -> str:
         calls = ", ".join(f"{name.removeprefix('aten.')} x{count}" for name, count in self.program.aten_calls.items())

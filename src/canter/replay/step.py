@@ -20,6 +20,7 @@ import torch
 from torch import Tensor
 
 from canter.replay.aten import with_grad_mode
+from canter.replay.calling import make_matcher
 from canter.replay.current import current, unseal
 from canter.replay.disturbances import HeldSignals, garbage_collection
 from canter.replay.history import StepHistory, name_of, refusal_key, standing_refusal
@@ -144,6 +145,8 @@ class Step:
         self.outcome: Replayer | str | None = None
         """How the last call ran: by this program, or eagerly for this reason."""
         self._variants: dict[Any, list[Replayer | _Refused]] = {}
+        self._usual: Replayer | None = None
+        """The program that ran last, if no other of its signature would come before it. Trying it spares the key."""
         self._credit, self._passes = MOST_CREDIT, 1
         self._retried = False
         self._inherited: dict[Any, list[str]] = {}
@@ -157,19 +160,27 @@ class Step:
             return self._run_eagerly(args, device)
         if device is not CPU and device != CPU:
             return self._fall_back(f"{device.type} runs eagerly", args, device)
-        is_one_array = len(args) == 1 and type(args[0]) is np.ndarray  # as when acting, where microseconds count
-        key, arrays = (_form(args[0]), args) if is_one_array else _signature(args)
         with self._lock:
-            for variant in self._variants.get(key, ()):
-                if variant.guards.hold():
-                    break
-            else:
-                return self._record(key, args, arrays)
+            variant: Any = self._usual
+            if variant is None or (arrays := variant.match(args)) is None or not variant.guards.hold():
+                key, arrays = _signature(args)
+                if (variant := self._find(key, args)) is None:
+                    return self._record(key, args, arrays)
             if type(variant) is Replayer:
                 self.outcome = variant
                 self._credit += variant.passes * CREDIT_PER_REPLAYED_PASS
-                return variant(arrays)
-        return self._fall_back(str(variant.refusal), args, device)  # type: ignore[union-attr]
+                return variant.call(*arrays)
+        return self._fall_back(str(variant.refusal), args, device)
+
+    def _find(self, key: Any, args: tuple[Any, ...]) -> Replayer | _Refused | None:
+        """The newest variant whose guards hold."""
+        self._usual = None
+        for age, variant in enumerate(self._variants.get(key, ())):
+            if variant.guards.hold():
+                if age == 0 and type(variant) is Replayer:
+                    self._usual, variant.match = variant, variant.match or make_matcher(args)
+                return variant
+        return None
 
     def eagerly(self, reason: str, *args: Any, device: torch.device = CPU) -> Any:
         """A call that the caller knows cannot be recorded, for this reason."""
@@ -238,7 +249,7 @@ class Step:
             replayer.guards.result(setting_now)
         self._keep(key, replayer)
         self.outcome, self._passes = replayer, replayer.passes
-        return replayer(arrays)
+        return replayer.call(*arrays)
 
     def _pay_for_recording(self, key: Any) -> bool:
         """False if there is too little credit. The first recording of a signature is free."""
@@ -292,7 +303,7 @@ class Step:
 
     def continue_from(self, history: StepHistory) -> None:
         self._credit, self._passes = history["credit"], history["passes"]
-        self._variants = {name: [] for name in history["programs"]}
+        self._usual, self._variants = None, {name: [] for name in history["programs"]}
         self._inherited = {name: list(keys) for name, keys in history["programs"].items() if keys}
 
     def _inherit(self, key: Any) -> list[str]:
@@ -329,6 +340,7 @@ class Step:
 
     def _keep(self, key: Any, variant: Replayer | _Refused) -> None:
         """Stores `variant`, and drops the oldest others that exceed a limit."""
+        self._usual = None
         self._variants[key] = [variant, *self._variants.pop(key, [])[: MOST_VARIANTS - 1]]
         if len(self._variants) > MOST_SIGNATURES:
             oldest = next(iter(self._variants))
@@ -358,7 +370,7 @@ class Shortcut:
             return self._program(array)
         result = step(*self._constants, array, device=device)
         if current.seal is not None and type(step.outcome) is Replayer and type(array) is np.ndarray:
-            self._seal, self._program = current.seal, step.outcome.for_one_array()
+            self._seal, self._program = current.seal, step.outcome.call
             self._earns = step.outcome.passes * CREDIT_PER_REPLAYED_PASS
         return result
 

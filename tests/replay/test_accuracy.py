@@ -7,9 +7,11 @@ import torch
 
 from tests.replay.oracle import make_step
 
-MOST_ULPS = dict(exp=1.5, expm1=2.5, log=3, log1p=4, log2=4, log10=4, tanh=3.5, atanh=5, erf=3, sigmoid=3, sin=1, cos=1)
-MOST_ULPS |= dict(sqrt=0.51, floor=0, ceil=0, round=0)
+MOST_ULPS = dict(exp=1.5, expm1=2.5, log=3, log1p=4, log2=4, log10=4, tanh=3.5, atanh=5, erf=3, sigmoid=3)
+MOST_ULPS |= dict(sqrt=0.51, floor=0, ceil=0, round=0, trunc=0)
+ONLY_FLOAT32 = dict(sin=1, cos=1, tan=2.5, atan=0.6, asin=0.6, acos=0.6)
 PRECISE = dict(log2=lambda x: mpmath.log(x, 2), sigmoid=lambda x: 1 / (1 + mpmath.exp(-x)), round=mpmath.nint)
+PRECISE |= dict(trunc=int)
 
 
 def arguments(dtype, count):
@@ -32,10 +34,10 @@ def assert_within_ulps(name, x, error_of):
     normal = finite & (abs(rough) > tiny)
     assert (abs(found[finite & ~normal]) <= 2 * tiny).all()
     ulps = error_of(x[normal], found[normal]) / np.spacing(abs(rough[normal]))
-    assert ulps.max() <= MOST_ULPS[name], x[normal][ulps.argmax()]
+    assert ulps.max() <= (MOST_ULPS | ONLY_FLOAT32)[name], x[normal][ulps.argmax()]
 
 
-@pytest.mark.parametrize("name", MOST_ULPS)
+@pytest.mark.parametrize("name", MOST_ULPS | ONLY_FLOAT32)
 def test_float32_is_accurate(name):
     function = getattr(torch, name)
     assert_within_ulps(
@@ -43,7 +45,7 @@ def test_float32_is_accurate(name):
     )
 
 
-@pytest.mark.parametrize("name", [name for name in MOST_ULPS if name not in ("sin", "cos")])
+@pytest.mark.parametrize("name", MOST_ULPS)
 def test_float64_is_accurate(name):
     function = PRECISE.get(name) or getattr(mpmath, name)
     saturates = name in ("expm1", "tanh", "erf", "sigmoid")

@@ -7,6 +7,7 @@ from torch.nn import functional as F
 
 from tests.replay.oracle import (
     DTYPES,
+    Operand,
     agree,
     agree_on_views,
     make_step,
@@ -145,3 +146,11 @@ def test_sorting_is_stable_with_ties_and_nan(shape, data, descending, dtype, see
         return [*x.sort(dim=dim, descending=descending, stable=True), x.sort(dim, descending).values]
 
     agree(both, lambda rng: [rng.choice(pool, shape)], seed=seed, native=shape[dim] > 1)
+
+
+@given(st.integers(2, 8), st.sampled_from([8, 16, 40, 64]), st.sampled_from(DTYPES), st.data(), seeds)
+def test_a_column_of_short_rows_matches(width, rows, dtype, data, seed):
+    """The column ends where the memory does, which a fenced machine checks."""
+    first = data.draw(st.integers(0, width - 1))
+    view = Operand((rows,), dtype, (width,), first)
+    agree_on_views(lambda column: (column.double().exp(), column.clone()), [view], seed, special=True)

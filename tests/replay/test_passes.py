@@ -53,7 +53,7 @@ WRITES = [
     lambda x, y: x.fill_(0.75),
     lambda x, y: x.tanh_(),
     lambda x, y: x.sub_(y.mean()),
-    lambda x, y: x.atan_(),
+    lambda x, y: x.asinh_(),
 ]
 picks = st.integers(0, 10**4)
 instructions = st.lists(st.tuples(st.booleans(), picks, picks, picks, picks, picks), min_size=4, max_size=20)

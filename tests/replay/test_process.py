@@ -253,12 +253,12 @@ def test_a_fork_can_record_after_its_parent_has_used_pytorchs_threads(monkeypatc
 
     def child():
         assert torch.get_num_threads() == 2
-        assert (make_step(lambda x: x.atan().exp())(x) > 2).all()
+        assert (make_step(lambda x: x.asinh().exp())(x) > 2).all()
 
     with threads(2):
-        torch.tensor(x).atan()
+        torch.tensor(x).asinh()
         assert in_child(child, 20) == 0
-        assert torch.get_num_threads() == 2 and torch.tensor(x).atan().all()
+        assert torch.get_num_threads() == 2 and torch.tensor(x).asinh().all()
 
 
 class _Heap(ctypes.Structure):

@@ -24,6 +24,7 @@ from canter.replay.graph import (
     every_node,
     rewrite_blocks,
 )
+from canter.replay.hoisting import hoist_invariants
 from canter.replay.stages import in_two_stages
 
 MOST_OPS = 300
@@ -32,6 +33,7 @@ MOST_OPS = 300
 
 def simplify(graph: Graph) -> None:
     remove_dead_code(graph)
+    hoist_invariants(graph)
     graph.nodes = rewrite_blocks(graph.nodes, fuse)
     remove_dead_code(graph)
     graph.nodes = rewrite_blocks(graph.nodes, in_two_stages)

@@ -36,6 +36,10 @@ class Target:
         return f"+{feature}," in f"{self.features},"
 
     @property
+    def can_round(self) -> bool:
+        return self.is_arm or self.has("sse4.1")
+
+    @property
     def registers(self) -> int:
         return 32 if self.is_arm or self.has("avx512f") else 16
 

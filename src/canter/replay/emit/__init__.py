@@ -172,7 +172,7 @@ class _Writer:
         parameters = [f"ptr noalias %p{number}" for number in range(len(kernel.buffers))]
         name = self._define(parameters + ["i64 %task"] * (kernel.tasks > 1), [*kernel.code.lines, "ret i32 0"])
         code.declarations |= kernel.code.declarations
-        pointers = [f"ptr {self._pointer(buffer)}" for buffer in kernel.buffers]
+        pointers = [f"ptr {code.address(self._pointer(key), torch.uint8, at)}" for key, at in kernel.starts.items()]
         if kernel.tasks > 1:
             status = self._share(name, pointers, kernel.tasks, min(threads, kernel.tasks))
         else:

@@ -9,7 +9,8 @@ import torch
 
 from canter.replay.emit.ir import Function, Index, Value, type_name
 from canter.replay.emit.maths import COSTS, FUNCTIONS
-from canter.replay.graph import Access, Buffer, Failure, Loop, Op, Shape, strides_of
+from canter.replay.graph import Access, Buffer, Failure, Loop, Op, Shape, View, strides_of
+from canter.replay.target import Target
 
 
 class Position(NamedTuple):
@@ -21,13 +22,20 @@ class Position(NamedTuple):
     lanes: int = 1
 
 
+def is_near(step: int, lanes: int) -> bool:
+    """Whether numbers so far apart are quicker to pick out of whole vectors than to load one by one."""
+    return step > 1 and 2 * step < lanes and lanes.bit_count() == 1
+
+
 class Body:
     """What every kind of kernel shares: its pointer arguments, and how each operation is written."""
 
-    def __init__(self, loop: Loop) -> None:
-        self.code = Function()
+    def __init__(self, loop: Loop, target: Target) -> None:
+        self.code = Function(target.can_round)
         self.ops, self.shape = loop.ops, loop.shape()
-        self.buffers = list(dict.fromkeys(loop.reads() + loop.writes()))
+        self.starts = _starts(loop)
+        """Bytes into its buffer that each argument points, so that loops over other parts share one kernel."""
+        self.buffers = list(self.starts)
         self.failures: list[Failure] = []
         """The kernel returns one more than the position here of the check that failed, or 0."""
         self.tasks = 1
@@ -66,7 +74,7 @@ class Body:
         return moving, start
 
     def pointer(self, buffer: Buffer, dtype: torch.dtype, moving: Value | None, fixed: int) -> str:
-        base = f"%p{self.buffers.index(buffer)}"
+        base, fixed = f"%p{self.buffers.index(buffer)}", fixed - self.starts[buffer] // dtype.itemsize
         return self.code.address(base if moving is None else self.code.address(base, dtype, moving), dtype, fixed)
 
     def _pointers(self, number: int, at: Position, extra: Value | None) -> tuple[list[str], int]:
@@ -85,6 +93,10 @@ class Body:
         return [self.code.address(start, access.dtype, lane * step) for lane, start in enumerate(bases)], 1
 
     def load(self, number: int, at: Position, extra: Value | None = None) -> Value:
+        step = self.strides[number][at.vector_dim] if at.lanes > 1 else 0
+        if extra is None and is_near(step, at.lanes):
+            (first,), _ = self._pointers(number, at._replace(lanes=1), None)
+            return self.code.load_every(step, first, self.ops[number].dtype, at.lanes)
         pointers, lanes = self._pointers(number, at, extra)
         return self.code.vector([self.code.load(pointer, self.ops[number].dtype, lanes) for pointer in pointers])
 
@@ -117,6 +129,18 @@ class Body:
             return start
         steps = ", ".join(f"{type_name(torch.int64)} {lane * strides[at.vector_dim]}" for lane in range(at.lanes))
         return start + Value(self.code, f"<{steps}>", torch.int64, at.lanes)
+
+
+def _starts(loop: Loop) -> dict[Buffer, int]:
+    operands: list[View | Access] = [loop.product.left, loop.product.right] if loop.product else []
+    operands += [op.attr for op in loop.ops if isinstance(op.attr, Access)]
+    starts: dict[Buffer, int] = {}
+    for operand in operands:
+        start = operand.offset * operand.dtype.itemsize
+        starts[operand.buffer] = min(start, starts.get(operand.buffer, start))
+    for operand in operands:  # a whole number of elements, for each dtype that the buffer is seen in
+        starts[operand.buffer] -= starts[operand.buffer] % operand.dtype.itemsize
+    return starts
 
 
 def _arithmetic(code: Function, op: Op, args: list[Value]) -> Value:

@@ -88,7 +88,9 @@ Index = Value | int
 class Function:
     """The text of one function's body."""
 
-    def __init__(self) -> None:
+    def __init__(self, can_round: bool = False) -> None:
+        self.can_round = can_round
+        """Whether the processor rounds to whole numbers itself. Otherwise LLVM would call a library for that."""
         self.lines = ["entry:"]
         self.declarations: set[str] = set()
         self._block = "entry"
@@ -240,6 +242,19 @@ class Function:
         if dtype == torch.bool:
             return self.compare("ne", self.load(pointer, torch.uint8, lanes), 0)
         return self.emit(f"load {type_name(dtype, lanes)}, ptr {pointer}, align 1", dtype, lanes, pure=False)
+
+    def load_every(self, step: int, pointer: str, dtype: torch.dtype, lanes: int) -> Value:
+        """Numbers that are `step` apart. Reads what lies between them too, and nothing beyond the last."""
+        last = (lanes - 1) * step
+        result, picks = self.load(pointer, dtype, lanes), [min(lane * step, lanes - 1) for lane in range(lanes)]
+        for wanted in range(lanes, last + 1, lanes):
+            start = min(wanted, last + 1 - lanes)
+            for lane in range(lanes):
+                if wanted <= lane * step < wanted + lanes:
+                    picks[lane] = lanes + lane * step - start
+            part = self.load(self.address(pointer, dtype, start), dtype, lanes)
+            result, picks = self.shuffle(result, part, picks), list(range(lanes))
+        return result
 
     def store(self, value: Value, pointer: str) -> None:
         value = self.cast(value, torch.uint8) if value.dtype == torch.bool else value

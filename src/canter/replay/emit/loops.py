@@ -6,7 +6,7 @@ import math
 
 import torch
 
-from canter.replay.emit.body import Body, Position
+from canter.replay.emit.body import Body, Position, is_near
 from canter.replay.emit.ir import Index, Number, Value
 from canter.replay.emit.transpose import BLOCK, transposed
 from canter.replay.emit.workload import MOST_TASKS
@@ -23,7 +23,7 @@ class LoopKernel(Body):
     """
 
     def __init__(self, loop: Loop, target: Target, threads: int = 1) -> None:
-        super().__init__(loop)
+        super().__init__(loop, target)
         self.reductions = [number for number, op in enumerate(self.ops) if op.code in REDUCTIONS]
         dims = range(len(self.shape))
         self.reduced = [dim for dim in dims if self.reductions and not self.strides[self.reductions[0]][dim]]
@@ -58,7 +58,11 @@ class LoopKernel(Body):
     def _cost_along(self, dim: int, lanes: int) -> float:
         size = self.shape[dim]
         lanes = min(lanes, size)
-        scattered = sum(len(strides) > 0 and strides[dim] > 1 for strides in self.strides)
+        scattered = sum(
+            strides[dim] / lanes if op.code == "load" and not op.args and is_near(strides[dim], lanes) else 1
+            for op, strides in zip(self.ops, self.strides)
+            if strides and strides[dim] > 1
+        )
         scattered += sum(op.code == "load" and bool(op.args) and not s[dim] for op, s in zip(self.ops, self.strides))
         across_lanes = 6 * len(self.reductions) * (dim in self.reduced) / math.prod(self.shape[d] for d in self.reduced)
         return (self.cost + 2 * lanes * scattered) * math.ceil(size / lanes) / size + across_lanes

@@ -131,11 +131,15 @@ def log1p(x: Value) -> Value:
 
 def round_to_even(x: Value) -> Value:
     code = x.code
+    if code.can_round:
+        return code.intrinsic("roundeven", x)
     magnitude, integral = code.intrinsic("fabs", x), 2.0 ** _FORMATS[x.dtype].mantissa_bits
     return code.select(magnitude < integral, code.intrinsic("copysign", magnitude + integral - integral, x), x)
 
 
 def floor(x: Value) -> Value:
+    if x.code.can_round:
+        return x.code.intrinsic("floor", x)
     nearest = round_to_even(x)
     return x.code.select(nearest > x, nearest - 1, nearest)
 
@@ -189,7 +193,7 @@ def _sine(x: Value, turns_ahead: float) -> Value:
     return code.cast(angle * _polynomial(angle * angle, series), x.dtype)
 
 
-FUNCTIONS: dict[str, Callable[[Value], Value]] = {
+FUNCTIONS: dict[str, Callable[..., Value]] = {
     "exp": exp,
     "expm1": expm1,
     "tanh": tanh,
@@ -201,6 +205,7 @@ FUNCTIONS: dict[str, Callable[[Value], Value]] = {
     "round": round_to_even,
     "floor": floor,
     "sqrt": lambda x: x.code.intrinsic("sqrt", x),
+    "copysign": lambda size, sign: size.code.intrinsic("copysign", size, sign),
     "abs": lambda x: x.code.intrinsic("fabs", x),
     "neg": lambda x: x.code.emit(f"fneg {x}", x.dtype, x.lanes),
 }

@@ -25,7 +25,7 @@ class Tiles(Body):
     unroll = 2
 
     def __init__(self, loop: Loop, target: Target) -> None:
-        super().__init__(loop)
+        super().__init__(loop, target)
         assert loop.product is not None
         left, right, across_rows, self.padded = loop.product
         self.left, self.right = (right.permute(1, 0), left.permute(1, 0)) if across_rows else (left, right)

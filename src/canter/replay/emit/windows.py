@@ -24,7 +24,7 @@ class WindowKernel(Body):
     """Keeps a tile of the result in registers. Each of its rows has a pointer of its own, to wherever its window is."""
 
     def __init__(self, loop: Loop, target: Target, threads: int) -> None:
-        super().__init__(loop)
+        super().__init__(loop, target)
         assert isinstance(loop.product, WindowProduct)
         self.left, self.right, self.windows = loop.product.left, loop.product.right, loop.product.windows
         self.dtype, self.rows, self.columns = self.left.dtype, size_of(self.windows.rows), self.right.shape[1]

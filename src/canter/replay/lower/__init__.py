@@ -7,12 +7,22 @@ from collections.abc import Callable
 import torch
 
 from canter.replay.graph import Buffer, Call, Graph, Loop, Node, Require, Scan, View, rewrite_blocks
-from canter.replay.lower import activations, indexing, pointwise, products, reductions
+from canter.replay.lower import activations, angles, division, indexing, pointwise, products, reductions
 from canter.replay.lower.builder import RULES, Builder, constant_filled_by
 from canter.replay.lower.expr import Expr, Unsupported, load
 from canter.replay.target import Target
 
-__all__ = ["activations", "ignores_strides", "indexing", "lower", "pointwise", "products", "reductions"]
+__all__ = [
+    "activations",
+    "angles",
+    "division",
+    "ignores_strides",
+    "indexing",
+    "lower",
+    "pointwise",
+    "products",
+    "reductions",
+]
 
 NATIVE_DTYPES = {torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
 NATIVE_DTYPES |= {torch.float32, torch.float64}

@@ -156,3 +156,10 @@ def where(condition: Expr, if_true: Operand, if_false: Operand) -> Expr:
     typed = if_true if isinstance(if_true, Expr) else if_false
     assert isinstance(typed, Expr)
     return Expr("select", typed.dtype, (condition, typed.like(if_true), typed.like(if_false)))
+
+
+def with_sign_of(size: Expr, other: Expr) -> Expr:
+    """For floating-point numbers, whose zeros have a sign too."""
+    if not size.dtype.is_floating_point:
+        raise Unsupported
+    return Expr("copysign", size.dtype, (size, size.like(other)))

@@ -158,14 +158,6 @@ def _power(x: Expr, exponent: Expr) -> Expr:
     return powers[exponent.attr]()
 
 
-@formula(*_both("remainder"))
-def _remainder(x: Expr, divisor: Expr) -> Expr:
-    """Only by 1, which is how `torch.distributions` asks whether a number is whole."""
-    if not divisor.is_const(1):
-        raise Unsupported
-    return x - x.apply("floor") if x.dtype.is_floating_point else x.like(0)
-
-
 # Comparisons and logic
 
 for _name in ("lt", "le", "gt", "ge"):

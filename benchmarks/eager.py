@@ -1,4 +1,4 @@
-"""The eager back end beside Stable-Baselines3 and sb3-contrib: python benchmarks/eager.py [WORKLOAD ...]
+"""The eager back end beside Stable-Baselines3 and sb3-contrib: python -m benchmarks.eager [WORKLOAD ...]
 
 The difference is smaller than a shared machine's drift between two processes. So both models live in one process, on
 one thread, and take short turns. A row is the median and the quartiles of the ratios of their processor times.
@@ -10,33 +10,35 @@ import statistics
 import time
 
 import torch
-from speed import PONG, SMALL, WORKLOADS, Workload, build
+
+from benchmarks.workloads import PONG, WORKLOADS, Workload, build
 
 SHORT = {"n_steps": 256}
 TURNS = {
-    "ppo": Workload("PPO", "CartPole-v1", 256, options=SHORT),
-    "ppo-8-envs": WORKLOADS["ppo-8-envs"]._replace(steps=256),
-    "ppo-halfcheetah": Workload("PPO", "HalfCheetah-v5", 256, options=SHORT),
-    "ppo-customised": Workload("PPO", "CartPole-v1", 256, options=SHORT, variant="customised"),
-    "a2c": Workload("A2C", "CartPole-v1", 100),
-    "maskable-ppo": Workload("MaskablePPO", "CartPole-v1", 256, options=SHORT, variant="own env"),
-    "recurrent-ppo": WORKLOADS["recurrent-ppo"]._replace(steps=256),
-    "trpo": Workload("TRPO", "CartPole-v1", 256, options=SHORT),
-    "ars": Workload("ARS", "Pendulum-v1", 800, options={"n_delta": 2}),
-    "dqn": Workload("DQN", "CartPole-v1", 200, warm_up=200),
-    "qrdqn": Workload("QRDQN", "CartPole-v1", 16, warm_up=120),
-    "ddpg": Workload("DDPG", "Pendulum-v1", 10, warm_up=110),
-    "td3": WORKLOADS["td3"]._replace(steps=10),
-    "sac": WORKLOADS["sac"]._replace(steps=10),
-    "sac-small": Workload("SAC", "Pendulum-v1", 25, options=SMALL, warm_up=110),
-    "tqc": WORKLOADS["tqc"]._replace(steps=6),
-    "crossq": WORKLOADS["crossq"]._replace(steps=3),
-    "atari-ppo": Workload("PPO", PONG, 64, 4, {"n_steps": 16, "batch_size": 64, "n_epochs": 4}),
-    "atari-dqn": WORKLOADS["atari-dqn"]._replace(steps=16),
+    "ppo": (WORKLOADS["ppo"]._replace(options=SHORT), 256),
+    "ppo-8-envs": (WORKLOADS["ppo-8-envs"], 256),
+    "ppo-halfcheetah": (WORKLOADS["ppo-halfcheetah"]._replace(options=SHORT), 256),
+    "ppo-customised": (WORKLOADS["ppo-customised"]._replace(options=SHORT), 256),
+    "a2c": (WORKLOADS["a2c"], 100),
+    "maskable-ppo": (WORKLOADS["maskable-ppo"]._replace(options=SHORT), 256),
+    "recurrent-ppo": (WORKLOADS["recurrent-ppo"], 256),
+    "trpo": (WORKLOADS["trpo"]._replace(options=SHORT), 256),
+    "ars": (WORKLOADS["ars"]._replace(options={"n_delta": 2}), 800),
+    "dqn": (WORKLOADS["dqn"], 200),
+    "qrdqn": (Workload("QRDQN", "CartPole-v1"), 16),
+    "ddpg": (Workload("DDPG", "Pendulum-v1"), 10),
+    "td3": (WORKLOADS["td3"], 10),
+    "sac": (WORKLOADS["sac"], 10),
+    "sac-small": (WORKLOADS["sac-small"], 25),
+    "tqc": (WORKLOADS["tqc"], 6),
+    "crossq": (WORKLOADS["crossq"], 3),
+    "atari-ppo": (Workload("PPO", PONG, 4, {"n_steps": 16, "batch_size": 64, "n_epochs": 4}), 64),
+    "atari-dqn": (WORKLOADS["atari-dqn"], 16),
 }
+"""Each workload, and the steps of one turn."""
 
 
-def ratios(workload: Workload, turns: int) -> list[float]:
+def ratios(workload: Workload, turn: int, turns: int) -> list[float]:
     pairs = [build(library, workload) for library in ("canter", "stable_baselines3")]
 
     def seconds(which: int, steps: int) -> float:
@@ -47,7 +49,7 @@ def ratios(workload: Workload, turns: int) -> list[float]:
 
     for which in (0, 1):
         seconds(which, workload.warm_up)
-    return [seconds(1, workload.steps) / seconds(0, workload.steps) for _ in range(turns)]
+    return [seconds(1, turn) / seconds(0, turn) for _ in range(turns)]
 
 
 def main() -> None:
@@ -62,7 +64,7 @@ def main() -> None:
     print("| Workload | Speed-up | Quartiles |\n|---|--:|--:|")
     slowest = float("inf")
     for name in arguments.names or TURNS:
-        low, median, high = statistics.quantiles(ratios(TURNS[name], arguments.turns), n=4)
+        low, median, high = statistics.quantiles(ratios(*TURNS[name], arguments.turns), n=4)
         print(f"| `{name}` | {median:.2f}x | {low:.2f} to {high:.2f} |", flush=True)
         slowest = min(slowest, median)
     raise SystemExit(slowest < 1)

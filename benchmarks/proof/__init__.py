@@ -1,0 +1,1 @@
+"""The command that measures the figures of docs/performance.md, and writes its tables and plots."""

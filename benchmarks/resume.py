@@ -141,7 +141,7 @@ def cost(job: Job, folder: Path, seconds: float) -> str:
     began = time.perf_counter()
     model.learn(job.steps // 4, reset_num_timesteps=False)
     steps = int(job.steps // 4 / (time.perf_counter() - began) * seconds)
-    save, saves = resuming._CheckpointedRun._save, []
+    save, saves = resuming.CheckpointedRun._save, []
 
     def timed(*args: Any, **kwargs: Any) -> None:
         began = time.perf_counter()
@@ -149,8 +149,8 @@ def cost(job: Job, folder: Path, seconds: float) -> str:
         saves.append(time.perf_counter() - began)
 
     with contextlib.ExitStack() as stack:
-        resuming._CheckpointedRun._save = timed
-        stack.callback(setattr, resuming._CheckpointedRun, "_save", save)
+        resuming.CheckpointedRun._save = timed
+        stack.callback(setattr, resuming.CheckpointedRun, "_save", save)
         began = time.perf_counter()
         model.learn(steps, reset_num_timesteps=False, checkpoint_dir=folder / "run")
     whole = time.perf_counter() - began

@@ -148,7 +148,7 @@ def _learn_until(step, make, folder):
     with contextlib.ExitStack() as patches, contextlib.suppress(_Halt):
         stand_in = functools.partialmethod(halt, iterate=type(model)._iterate)
         patches.enter_context(mock.patch.object(type(model), "_iterate", stand_in))
-        patches.enter_context(mock.patch("canter.training.resume.run._CheckpointedRun.finish", halt))
+        patches.enter_context(mock.patch("canter.training.resume.run.CheckpointedRun.finish", halt))
         model.learn(99, checkpoint_dir=folder, checkpoint_every=8)
 
 

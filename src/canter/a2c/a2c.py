@@ -106,8 +106,13 @@ class A2C(OnPolicyAlgorithm):
         is_count = name == "n_epochs" or (name == "batch_size" and value is not None)
         super().__setattr__(name, check_count(name, value) if is_count else value)
 
+    def _hyperparameters(self) -> dict[str, Any]:
+        hyper = super()._hyperparameters()
+        hyper["ranks"] = self._ranks
+        return hyper
+
     def _policy_and_value_losses(self, batch: RolloutBufferSamples, evaluation: Evaluation, hyper: Hyper) -> Loss:
-        advantages = standardize(batch.advantages) if hyper.normalize_advantage else batch.advantages
+        advantages = standardize(batch.advantages, 1, hyper.ranks) if hyper.normalize_advantage else batch.advantages
         policy_loss = policy_gradient(evaluation.log_prob, advantages).mean()
         value_loss = value_error(evaluation.values, batch.returns).mean()
         return Loss(policy_loss + hyper.vf_coef * value_loss, torch.stack([policy_loss, value_loss]).detach())

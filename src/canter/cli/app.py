@@ -29,6 +29,7 @@ from canter.cli import (
 )
 from canter.cli.environment import spread_env_kwargs
 from canter.cli.output import complain, say
+from canter.distributed.launch import refuse_ranks
 from canter.experiment.errors import RunError, described, shown, suggestion
 from canter.version import __version__
 
@@ -79,6 +80,8 @@ def _canter(
         raise typer.Exit
     if context.invoked_subcommand is None:
         typer.echo(context.get_help())
+    elif context.invoked_subcommand in ("learn", "tune", "ablate"):
+        refuse_ranks(f"`canter {context.invoked_subcommand}`")
 
 
 def main(args: Sequence[str] | None = None) -> int:

@@ -14,6 +14,8 @@ import typer
 
 from canter.cli.output import counted, for_shell, number, say, say_facts
 from canter.cli.plot import draw_after_training
+from canter.cli.ranks import announce
+from canter.distributed import world_size
 from canter.experiment.folder import Run
 from canter.experiment.launch.jobs import Progress
 from canter.experiment.running import Reporting, Training, result_of, training
@@ -28,11 +30,14 @@ def go_on_with(run: Run, trust: bool) -> None:
     settings = run.settings
     place = for_shell(run.folder) + (" --trust" if needs_trust(settings) else "")
     with training(run, trust=trust) as turn:
+        announce(run, trust)
         say(
             f"{'Resuming' if turn.is_resumed else 'Training'} {type(turn.model).__name__} "
             f"({settings.options.get('policy')}) on {settings.env} for {counted(settings.steps, 'step')}, "
             f"with seed {settings.seed}" + (f", from step {turn.first_step:,}." if turn.first_step else ".")
         )
+        if world_size() > 1:
+            say(f"{world_size()} ranks share the steps, with {counted(settings.n_envs, 'environment')} each.")
         if settings.source:
             say(f"Using {settings.source}.")
         stopped_by = _learn(turn, f"canter resume {place}")

@@ -7,6 +7,8 @@ import typer
 
 from canter.cli import parameters as given
 from canter.cli.loading import load_pytorch
+from canter.cli.ranks import follow
+from canter.distributed.launch import rank, refuse_ranks
 from canter.experiment.errors import RunError
 from canter.experiment.folder import SEEDS_LOCK, Run, check_from_command, open_run, sole_writer
 from canter.experiment.seed_folder import is_seed_folder, open_seed_folder
@@ -22,7 +24,11 @@ def resume(
     threads: given.Threads = None,
 ) -> None:
     """Go on with a run from its last checkpoint, to the result that it would have had."""
+    if rank():
+        follow()
+        return
     if is_seed_folder(folder := folder.expanduser()):
+        refuse_ranks("A folder of several seeds")
         _resume_seeds(folder, given.typed_launcher(launcher, address, workers, threads), trust)
         return
     run = open_run(folder)

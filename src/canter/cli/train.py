@@ -10,7 +10,9 @@ from canter.cli import parameters as given
 from canter.cli.environment import EnvKwargs, Imports
 from canter.cli.loading import load_pytorch
 from canter.cli.output import for_shell, say
-from canter.experiment.algorithms import algorithm_name
+from canter.cli.ranks import announce, follow
+from canter.distributed.launch import rank, refuse_ranks, world_size
+from canter.experiment.algorithms import algorithm_class, algorithm_name
 from canter.experiment.errors import RunError, described
 from canter.experiment.folder import (
     SEEDS_LOCK,
@@ -71,6 +73,11 @@ def train(
 
     Ctrl-C stops early and saves the run. `canter resume`, or the same command with the same --out, goes on with it.
     """
+    if seeds is not None:
+        refuse_ranks("--seeds")
+    if rank():
+        follow()
+        return
     algorithm, total = algorithm_name(algorithm), given.optional_count("--steps", steps)
     options, env_arguments = given.typed_options(assignments, seed, variant), parse_env_kwargs(env_kwargs or [])
     upkeep = _Upkeep.typed(checkpoints, checkpoint_every, eval_every, eval_episodes)
@@ -104,6 +111,8 @@ def train(
         default_seed=default_seed,
     )
     settings = upkeep.added_to(resolved, earlier)
+    if world_size() > 1 and not algorithm_class(algorithm)._shares_training:
+        refuse_ranks(algorithm_class(algorithm).__name__)  # before there is a folder
     if count is None:
         _train_one(settings, out, earlier)
     else:
@@ -171,6 +180,7 @@ def _train_one(settings: Settings, out: Path | None, earlier: Settings | None) -
     run = Run(out, earlier)
     check_same(run, settings)  # so the folder names no code but what the command does
     if run.is_finished:
+        announce(None)
         say(f"{run.folder} already holds this run, and it is finished. See: canter eval {for_shell(run.folder)}")
     else:
         every = settings.checkpoint_every or earlier.checkpoint_every

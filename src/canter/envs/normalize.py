@@ -13,6 +13,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 
+from canter.distributed.launch import saving_once
 from canter.envs.base import (
     VecEnv,
     VecEnvObs,
@@ -268,7 +269,9 @@ class VecNormalize(VecEnvWrapper):
 
     def save(self, save_path: str | os.PathLike) -> None:
         """Write the settings and statistics, as data only, to exactly this path."""
-        save_archive(save_path, KIND, normalization_as_data(self))
+        with saving_once(save_path) as writes:
+            if writes:
+                save_archive(save_path, KIND, normalization_as_data(self))
 
     @classmethod
     def load(cls, load_path: str | os.PathLike, venv: VecEnv | VectorEnv) -> "VecNormalize":

@@ -57,6 +57,11 @@ def result_of(run: Run) -> RunResult:
     return RunResult(run.settings.seed, steps, training_return, last if last and last.step == steps else None, best)
 
 
+def learn_run(run: Run, model: Any, callbacks: Sequence[Any]) -> None:
+    options = {"checkpoint_dir": run.checkpoints, "checkpoint_every": run.settings.checkpoint_every}
+    model.learn(run.settings.steps, callbacks, **options if run.settings.checkpoints else {})
+
+
 class Training:
     """One process's turn at a run. `training` makes one.
 
@@ -101,8 +106,7 @@ class Training:
         settings = self.run.settings
         evaluating = [Evaluating(self.run, self._trust)] if settings.eval_every else []
         everything = [*callbacks, *build_callbacks(settings, trust=self._trust), *evaluating]
-        options = {"checkpoint_dir": self.run.checkpoints, "checkpoint_every": settings.checkpoint_every}
-        self.model.learn(settings.steps, everything, **options if settings.checkpoints else {})
+        learn_run(self.run, self.model, everything)
         if evaluating and not self.is_stopped:
             evaluating[0].conclude()
 

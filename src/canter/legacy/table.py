@@ -84,7 +84,10 @@ _HINDSIGHT = (
 )
 _IMITATION = 'GAIL is a reward signal: PPO(..., reward_signals={"gail": {"demo_path": dataset}}). See also pretrain.'
 _NORMALIZE = "Wrap the environment in VecNormalize, from canter.common.vec_env."
-_NO_MPI = "MPI is not used. For several processes, pass vec_env_cls=SubprocVecEnv to make_vec_env."
+_NO_MPI = (
+    "MPI is not used: start the script with torchrun in place of mpirun, and PPO, A2C and TRPO average gradients and "
+    "statistics over the ranks. canter.distributed has rank and average."
+)
 _BY_NAME = "Pass the policy's class itself to the model, or add it to the algorithm's policy_aliases."
 _LAYER_NORM = _each(
     "LnMlpPolicy LnCnnPolicy", 'Use "MlpPolicy" or "CnnPolicy" with policy_kwargs=dict(layer_norm=True).'

@@ -10,6 +10,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from canter.distributed import rank
 from canter.legacy import Guided, guided
 from canter.log.csv_format import CSVOutputFormat
 from canter.log.json_format import JSONOutputFormat
@@ -177,6 +178,8 @@ def configure(folder: str | os.PathLike[str] | None = None, format_strings: Sequ
     names = list(dict.fromkeys(name.strip() for name in format_strings if name))
     for name in names:
         _check_format(name)
+    if rank():  # rank 0 alone logs
+        names = []
 
     chosen = os.environ.get("SB3_LOGDIR") if folder is None else os.fspath(folder)
     if chosen:
@@ -205,7 +208,7 @@ def configure_logger(
         tb_log_name: The run's folder is this name followed by `_1`, `_2` and so on.
         reset_num_timesteps: Start the next numbered run. If false, the latest is continued.
     """
-    if tensorboard_log is None:
+    if tensorboard_log is None or rank():
         return configure(None, ["stdout"] if verbose >= 1 else [])
     run_id = get_latest_run_id(tensorboard_log, tb_log_name) + bool(reset_num_timesteps)
     return configure_numbered(verbose, tensorboard_log, tb_log_name, run_id)

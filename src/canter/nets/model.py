@@ -11,6 +11,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from canter import replay
+from canter.distributed.launch import saving_once
 from canter.envs.batching import is_vectorized_observation
 from canter.envs.spaces import maybe_transpose
 from canter.legacy import Guided
@@ -224,7 +225,9 @@ class BaseModel(nn.Module, Guided):
         if type(arguments.get("features_extractor")) is self.features_extractor_class:  # as data, and not as a pickle
             arguments["features_extractor"] = None
             values["extractor"] = {name: getattr(self, f"features_extractor_{name}") for name in ("class", "kwargs")}
-        save_archive(path, "policy", values)
+        with saving_once(path) as writes:
+            if writes:
+                save_archive(path, "policy", values)
 
     @classmethod
     def load(

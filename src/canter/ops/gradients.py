@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from canter import replay
+from canter.distributed.tensors import average_gradients
 
 NORM_SLACK = 1e-6
 """What PyTorch adds to a gradient's norm before it divides the limit by it. TensorFlow adds nothing."""
@@ -45,15 +46,22 @@ def parameters_of(optimizer: Optimizer) -> list[Tensor]:
 
 @replay.trusted
 def clipped_backward(
-    loss: Tensor, optimizer: Optimizer, max_norm: Tensor | None, name: str | None = None, slack: float = NORM_SLACK
+    loss: Tensor,
+    optimizer: Optimizer,
+    max_norm: Tensor | None,
+    name: str | None = None,
+    slack: float = NORM_SLACK,
+    shared: bool = False,
 ) -> None:
     """Sets `.grad` on the optimizer's parameters, scaled down if need be to a joint norm of `max_norm`.
 
     Given the loss's `name`, raises `BadLossError` unless that norm is finite. One that overflows counts, since the
-    squares that Adam and RMSprop keep would too.
+    squares that Adam and RMSprop keep would too. If `shared`, the gradients are first averaged over the ranks.
     """
     parameters = parameters_of(optimizer)
     replay.backward(loss, parameters)
+    if shared:
+        average_gradients(parameters)
     gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
     if not gradients or (max_norm is None and name is None):
         return

@@ -30,7 +30,12 @@ def flat_grad(
 
 
 def conjugate_gradient_solver(
-    matrix_vector_dot_fn: Product, b: Tensor, max_iter: int = 10, residual_tol: float = 1e-10
+    matrix_vector_dot_fn: Product,
+    b: Tensor,
+    max_iter: int = 10,
+    residual_tol: float = 1e-10,
+    *,
+    agreed: Product = lambda same: same,
 ) -> Tensor:
     """Approaches the `x` with `A x = b`, for a positive definite `A` (Nocedal and Wright 2006, algorithm 5.2).
 
@@ -38,18 +43,19 @@ def conjugate_gradient_solver(
 
     :param matrix_vector_dot_fn: gives `A v` for a vector `v`.
     :param residual_tol: stop once the squared length of `b - A x` is below this.
+    :param agreed: makes one value of those of several ranks, which must start alike and stop together.
     """
 
     def refine(state: tuple[Tensor, ...], _: Tensor) -> tuple[tuple[Tensor, ...], None]:
         guess, miss, direction, error = state
-        replay.stop_if(error < residual_tol)
+        replay.stop_if(agreed(error) < residual_tol)
         image = matrix_vector_dot_fn(direction)
         distance = error / (direction * image).sum()
         miss = miss - distance * image
         left = miss.square().sum()
         return (guess + distance * direction, miss, miss + left / error * direction, left), None
 
-    start = 1e-4 * replay.draw("normal", b.shape, like=b)
+    start = agreed(1e-4 * replay.draw("normal", b.shape, like=b))
     miss = b - matrix_vector_dot_fn(start)
     return replay.scan(refine, (start, miss, miss, miss.square().sum()), torch.arange(max_iter))[0][0]
 

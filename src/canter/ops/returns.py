@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from canter import replay
+from canter.distributed.tensors import average
 
 
 def generalized_advantage(
@@ -26,8 +27,16 @@ def generalized_advantage(
     return replay.scan(look_back, torch.zeros_like(errors[0]), (errors, gae_lambda * discounts), reverse=True)[1]
 
 
-def standardize(advantages: Tensor, ddof: int = 1) -> Tensor:
-    """To mean 0 and deviation 1. With `ddof=1` a single sample has no deviation, and is left as it is."""
+def standardize(advantages: Tensor, ddof: int = 1, ranks: int = 1) -> Tensor:
+    """To mean 0 and deviation 1. With `ddof=1` a single sample has no deviation, and is left as it is.
+
+    :param ranks: how many have a batch of this size, and standardise them as one.
+    """
+    if ranks > 1:
+        wide, count = advantages.double(), ranks * advantages.numel()  # so that one exchange serves for both moments
+        mean, square = average(torch.stack([wide.mean(), wide.square().mean()])).unbind()
+        deviation = ((square - mean * mean).clamp(min=0) * (count / (count - ddof))).sqrt()
+        return ((wide - mean) / (deviation + 1e-8)).to(advantages.dtype)
     if len(advantages) <= ddof:
         return advantages
     return (advantages - advantages.mean()) / ((advantages.std() if ddof else advantages.std(correction=0)) + 1e-8)

@@ -190,7 +190,7 @@ class BasePPO(OnPolicyAlgorithm):
         tb_log_name: str = "run",
         progress_bar: bool = False,
     ) -> tuple[int, BaseCallback]:
-        rows, left_out = self.n_steps * vars(self).get("n_envs", 1), 0
+        rows, left_out = self.n_steps * vars(self).get("n_envs", 1) * self._ranks, 0
         if self.update_count == "floor" and 0 < total_timesteps < math.inf:
             left_out = total_timesteps % rows
             if total_timesteps < rows:
@@ -206,14 +206,14 @@ class BasePPO(OnPolicyAlgorithm):
 
     def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
         if self.schedule_timing == "before_rollout":
-            began = max(num_timesteps - self.n_steps * self.n_envs, self._num_timesteps_at_start)
+            began = max(num_timesteps - self.n_steps * self.n_envs * self._ranks, self._num_timesteps_at_start)
             self._set_progress(self._progress_before(began, total_timesteps))
         else:
             self._set_progress(1.0 - num_timesteps / (total_timesteps + self._steps_left_out))
 
     def _progress_before(self, began: int, last_step: int) -> float:
         """For the rollout that begins at this step. The run is measured to the end of its last rollout."""
-        overshoot = (began - last_step) % (self.n_steps * self.n_envs) if last_step < math.inf else 0
+        overshoot = (began - last_step) % (self.n_steps * self.n_envs * self._ranks) if last_step < math.inf else 0
         return 1.0 - began / (last_step + overshoot)
 
     def _set_progress(self, progress: float) -> None:

@@ -12,6 +12,7 @@ from torch import Tensor
 from canter import replay
 from canter.data.rollout import RolloutBuffer
 from canter.data.samples import RolloutBufferSamples, row_weights
+from canter.distributed.tensors import average
 from canter.nets.actor_critic import ActorCriticPolicy
 from canter.nets.distributions.entries import averaged_entropy, entry_log_probs
 from canter.ops.gradients import NORM_SLACK
@@ -216,6 +217,7 @@ class PPO(BasePPO):
             "kl_estimator": self.kl_estimator,
             "entropy_reduction": self.entropy_reduction,
             "advantage_scope": self.advantage_scope,
+            "ranks": self._ranks,
         }
 
     def _as_judged(self, batch: Any, evaluation: Evaluation, hyper: Hyper) -> tuple[Any, Evaluation]:
@@ -232,7 +234,7 @@ class PPO(BasePPO):
     def _policy_and_value_losses(self, batch: RolloutBufferSamples, evaluation: Evaluation, hyper: Hyper) -> Loss:
         advantages, weights = batch.advantages, row_weights(batch)
         if hyper.normalize_advantage and hyper.advantage_scope == "minibatch":
-            advantages = standardize(advantages, hyper.advantage_std_ddof)
+            advantages = standardize(advantages, hyper.advantage_std_ddof, hyper.ranks)
         log_ratio = evaluation.log_prob - batch.old_log_prob
         ratio = log_ratio.exp()
         if by_entry := ratio.dim() > 1:
@@ -249,6 +251,8 @@ class PPO(BasePPO):
             statistics = torch.stack([policy_loss, value_loss, clip_fraction, divergence])
         factor = KL_TOLERANCE if hyper.kl_stop_factor is None else hyper.kl_stop_factor
         may_stop = hyper.target_kl is not None and hyper.kl_stop == "minibatch"
+        if may_stop and hyper.ranks > 1:
+            divergence = average(divergence)
         stop = divergence > factor * hyper.target_kl if may_stop else None
         return Loss(policy_loss + hyper.vf_coef * value_loss, statistics, stop)
 
@@ -279,7 +283,7 @@ class PPO(BasePPO):
     def _standardize_rollout(self) -> None:
         if self.normalize_advantage:
             old = self.rollout_buffer.advantages
-            new = standardize(torch.tensor(old).flatten(), self.advantage_std_ddof)
+            new = standardize(torch.tensor(old).flatten(), self.advantage_std_ddof, self._ranks)
             self.rollout_buffer.advantages = new.numpy().reshape(old.shape)
 
     def _between_epochs(self, target_kl: float | None) -> Callable[[np.ndarray], bool] | None:
@@ -296,6 +300,8 @@ class PPO(BasePPO):
                 return False
             if recomputed is not None:
                 recomputed.recompute()
+                if self._ranks > 1:
+                    self._runtime.team.pool_statistics()
                 if self.advantage_scope == "rollout":
                     self._standardize_rollout()
             return True

@@ -2,7 +2,6 @@
 
 import copy
 import time
-import warnings
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterable, Mapping
@@ -16,6 +15,8 @@ from torch.optim import Optimizer
 
 from canter import replay
 from canter.data.buffers import BaseBuffer
+from canter.distributed.group import choose_gpu
+from canter.distributed.launch import rank, refuse_ranks
 from canter.envs.adapt import as_vec_env
 from canter.envs.base import VecEnv
 from canter.envs.lookup import introduce_to_peer
@@ -31,27 +32,20 @@ from canter.ops.schedules import FloatSchedule, Schedule
 from canter.training.autograd_modes import able_to_train
 from canter.training.callbacks import BaseCallback, CallbackList, MaybeCallback, as_callback
 from canter.training.cloning.method import Pretrainable
-from canter.training.engine import Engine, set_random_seed
+from canter.training.engine import Engine
 from canter.training.hyper import present_value
 from canter.training.loop import Loop
 from canter.training.persistence import Persistent
+from canter.training.ranks import teamed
 from canter.training.reporting import Reporting
 from canter.training.resume import Folder, Run, checkpointed
+from canter.training.seeding import Seeded
 from canter.training.sharing import Shareable
 
 Self = TypeVar("Self", bound="BaseAlgorithm")
 
 
-def _seed_env(env: VecEnv, seed: int) -> None:
-    try:
-        env.seed(seed)
-    except AttributeError as error:  # SuperSuit's wrapper for Stable-Baselines3 hands the call to what has no `seed`
-        if error.name != "seed":
-            raise
-        warnings.warn(f"The environment cannot be seeded, so runs may differ: {error}.", stacklevel=2)
-
-
-class BaseAlgorithm(Persistent, Shareable, Pretrainable, Reporting, Guided, ABC):
+class BaseAlgorithm(Persistent, Shareable, Pretrainable, Reporting, Seeded, Guided, ABC):
     """The base of all algorithms. Its options are its attributes, and assigning one takes effect.
 
     :param policy: a policy class, or its name in `policy_aliases`.
@@ -85,6 +79,8 @@ class BaseAlgorithm(Persistent, Shareable, Pretrainable, Reporting, Guided, ABC)
     _all_coefficients: ClassVar[tuple[str, ...]] = ()
     _later_options: ClassVar[Mapping[str, Any]] = {}
     """The defaults of arguments that older checkpoints lack. At its default, such an option is as good as absent."""
+    _shares_training = False
+    """Whether several ranks can train it together."""
     check_finite = True
     """Whether training stops at an observation, reward, loss or gradient that is not finite, or at a wrong shape."""
     _not_state: ClassVar[tuple[str, ...]] = (
@@ -126,6 +122,7 @@ class BaseAlgorithm(Persistent, Shareable, Pretrainable, Reporting, Guided, ABC)
         *,
         backend: replay.Backend | None = None,
     ) -> None:
+        choose_gpu()
         self._runtime = Engine(backend, device)
         self.policy_class = self._get_policy_from_name(policy) if isinstance(policy, str) else policy
         if isinstance(policy, nn.Module) or not callable(self.policy_class):
@@ -133,7 +130,7 @@ class BaseAlgorithm(Persistent, Shareable, Pretrainable, Reporting, Guided, ABC)
         self.policy_kwargs = dict(policy_kwargs or {})
         self.learning_rate = learning_rate
         self.tensorboard_log = tensorboard_log
-        self.verbose = verbose
+        self.verbose = 0 if rank() else verbose
         self.device = get_device(device)
         self.seed = seed
         self.use_sde = use_sde
@@ -156,7 +153,7 @@ class BaseAlgorithm(Persistent, Shareable, Pretrainable, Reporting, Guided, ABC)
         self.env: Any = None
         self._vec_normalize_env: VecNormalize | None = None
         if env is not None:
-            env = self._wrap_env(env, verbose, monitor_wrapper)
+            env = self._wrap_env(env, self.verbose, monitor_wrapper)
             self._use_env(env)
             self.observation_space, self.action_space = env.observation_space, env.action_space
             self._check_env(policy, supported_action_spaces)
@@ -276,6 +273,7 @@ class BaseAlgorithm(Persistent, Shareable, Pretrainable, Reporting, Guided, ABC)
         self.env, self.n_envs, self._vec_normalize_env = env, env.num_envs, unwrap_vec_normalize(env)
 
     def _start_episodes(self) -> None:
+        self._seed_episodes()
         watch = self._runtime.safeguards.watch(self, self.env, anew=True)
         self._last_obs, self._last_episode_starts = watch.reset(), np.ones(self.env.num_envs, bool)
         if self._vec_normalize_env is not None:
@@ -299,23 +297,8 @@ class BaseAlgorithm(Persistent, Shareable, Pretrainable, Reporting, Guided, ABC)
         if force_reset or resized:
             self._last_obs = None
         self._check_statistics()
-
-    # Seeds
-
-    def set_random_seed(self, seed: int | None = None) -> None:
-        """Seeds the global generators, the environment, the action space and the model's own noise."""
-        if seed is not None:
-            set_random_seed(seed, using_cuda=self.device.type == "cuda")
-            self._seed_own_generators(seed, 0)
-
-    def _seed_own_generators(self, seed: int | None, steps: int | None = None) -> None:
-        """A loaded model mixes in its step count, so that it does not meet the same episodes and noise again."""
-        if seed is not None:
-            seed = int(seed) + (self.num_timesteps if steps is None else steps)
-            self._runtime.noise.seed([seed, 1])  # not the stream that the same seed gives an environment
-            self.action_space.seed(seed)
-            if self.env is not None:
-                _seed_env(self.env, seed)
+        if self._runtime.on_new_env is not None:
+            self._runtime.on_new_env()
 
     # Schedules
 
@@ -332,7 +315,14 @@ class BaseAlgorithm(Persistent, Shareable, Pretrainable, Reporting, Guided, ABC)
         progress = self._current_progress_remaining
         return {name: present_value(name, getattr(self, name), progress) for name in self._all_coefficients}
 
+    @property
+    def _ranks(self) -> int:
+        """How many are training it now."""
+        return 1 if (team := self._runtime.team) is None else team.group.size
+
     def _update_learning_rate(self, optimizers: Optimizer | Iterable[Optimizer]) -> None:
+        if not replay.is_sealed():  # every `train` comes by here, also in a loop of the user's
+            self._refuse_unshared()
         rate = self.lr_schedule(self._current_progress_remaining)
         self.logger.record("train/learning_rate", rate)
         for optimizer in [optimizers] if isinstance(optimizers, Optimizer) else optimizers:
@@ -340,6 +330,10 @@ class BaseAlgorithm(Persistent, Shareable, Pretrainable, Reporting, Guided, ABC)
             update_learning_rate(optimizer, rate, nominal=nominal)
 
     # Training
+
+    def _refuse_unshared(self) -> None:
+        if self._runtime.team is None:
+            refuse_ranks("Training that does not go through `BaseAlgorithm.learn`")
 
     def _init_callback(self, callback: MaybeCallback, progress_bar: bool = False) -> BaseCallback:
         introduce_to_peer(self.env)  # again, for a callback that was imported after the environment was made
@@ -359,6 +353,7 @@ class BaseAlgorithm(Persistent, Shareable, Pretrainable, Reporting, Guided, ABC)
         """Readies counters, environment, logger and callback. Returns the step count to stop at, and the callback."""
         if self.env is None:
             raise AssertionError("The model has no environment to learn in: pass env= to load, or call set_env.")
+        self._refuse_unshared()
         self._before_learning()
         self.start_time = time.time_ns()
         if reset_num_timesteps:
@@ -368,8 +363,7 @@ class BaseAlgorithm(Persistent, Shareable, Pretrainable, Reporting, Guided, ABC)
         self._num_timesteps_at_start = self.num_timesteps
         self._total_timesteps = self.num_timesteps + total_timesteps
         self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps or 1)
-        if self.seed is None:  # so that seeding the process makes a run repeatable, as with PyTorch's own noise
-            self._runtime.noise.seed(torch.randint(1 << 62, (2,), device="cpu").tolist())
+        self._seed_learning()
         if (reset_num_timesteps and not self._runtime.keeps_episodes) or self._last_obs is None:
             self._start_episodes()
         if not self._custom_logger:
@@ -408,6 +402,9 @@ class BaseAlgorithm(Persistent, Shareable, Pretrainable, Reporting, Guided, ABC)
         arguments["reset_num_timesteps"] = reset_num_timesteps
         with (
             able_to_train(self.policy),
+            teamed(
+                self, arguments | {"checkpoint_every": checkpoint_every, "checkpointing": checkpoint_dir is not None}
+            ),
             checkpointed(self, checkpoint_dir, checkpoint_every, arguments, callback) as run,
         ):
             if not run.is_past:

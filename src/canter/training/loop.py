@@ -23,7 +23,7 @@ class Loop:
         self, model: Any, callback: BaseCallback, log_interval: int | None, run: Run, iterate: Iterate | None = None
     ) -> None:
         self.model, self.callback, self.log_interval, self.run = model, callback, log_interval, run
-        self.iterate = iterate
+        self.iterate, self.team = iterate, model._runtime.team
         self.goes_on = True
         """False once a callback has stopped training."""
         self._is_whole = True
@@ -34,9 +34,13 @@ class Loop:
         with self.guarded():
             self.run.begin(self.callback)
             self.callback.on_training_start(variables, namespace)
+            if self.team is not None:
+                self.team.pool_statistics()  # of the first observations, which a checkpoint is about to hold
             self.iteration, last_step = self.run.start(last_step)
+            if self.team is not None:
+                self.team.statistics.mark()  # which may have come from a checkpoint
             variables["total_timesteps"], self.interludes = last_step, Interludes(self.model, self.callback)
-            self.goes_on = self.interludes.take_turn()
+            self.goes_on = self._take_turn()
         return last_step
 
     def run_until(self, step: float, is_pause: bool = False) -> None:
@@ -49,9 +53,14 @@ class Loop:
                     self.goes_on = self._is_whole = False
                     break
                 self.iteration += 1
-                if model.num_timesteps >= engine.interlude_step:
-                    self.goes_on = self.interludes.take_turn()
+                is_due = model.num_timesteps >= engine.interlude_step
+                if is_due if self.team is None else self.team.after_update(is_due):
+                    self.goes_on = self._take_turn()
                 reach(self.iteration)
+
+    def _take_turn(self) -> bool:
+        goes_on = self.interludes.take_turn()
+        return goes_on if self.team is None else self.team.all_go_on(goes_on)
 
     def end(self) -> None:
         with self.guarded():

@@ -15,7 +15,6 @@ from canter.data.rollout import as_minibatch, overridden
 from canter.data.samples import PADDED_SAMPLES
 from canter.ops import optimizers
 from canter.ops.gradients import NORM_SLACK, clipped_backward, require_finite
-from canter.replay.step import CPU
 from canter.replay.tree import leaves_of, map_leaves, with_leaves
 from canter.training.engine import Engine
 from canter.training.hyper import Hyper, HyperLayout
@@ -62,6 +61,8 @@ class _Job:
     """The name and place of each statistic that is a term of the loss."""
     remainder: Remainder
     norm_slack: float
+    shared: bool
+    """Whether gradients are averaged over several ranks."""
 
 
 def fit(
@@ -90,7 +91,11 @@ def fit(
     work = engine, loss, statistics, optimizer, buffer, hyper, device, model, names, remainder, norm_slack
     job, in_python, native_step = engine.update_plan(_plan, *work)
     values = np.array([*map(hyper.get, job.hyper.names)], np.float32)
-    run, more = (_fit_from_python, (device, native_step)) if in_python else (_fit_at_once, ())
+    run, more = (_fit_from_python, (device, native_step)) if in_python else (_fit_at_once, (device,))
+    if job.shared:
+        run = functools.partial(_fit_together, run)
+        manner = {"n_epochs": epochs, "batch_size": batch_size, "minibatch_remainder": remainder}
+        engine.team.agree_on_update(optimizer, buffer, **hyper | manner)
     try:
         if between_epochs is None:
             return run(engine, job, values, buffer, epochs, batch_size, *more)
@@ -99,6 +104,11 @@ def fit(
         if (clearer := explain_update(error, model, job.backup, buffer)) is None:
             raise
         raise clearer from None
+
+
+def _fit_together(run: Callable[..., Fit], engine: Engine, *work: Any) -> Fit:
+    result = run(engine, *work)
+    return result._replace(statistics=engine.team.mean_of(result.statistics))
 
 
 def check_remainder(rows: int, size: int, units: str = "steps") -> None:
@@ -126,24 +136,32 @@ def _split(rows: int, size: int, remainder: Remainder) -> tuple[int, int]:
 
 
 def _fit_at_once(
-    engine: Engine, job: _Job, values: np.ndarray, buffer: Any, epochs: int, batch_size: int | None
+    engine: Engine,
+    job: _Job,
+    values: np.ndarray,
+    buffer: Any,
+    epochs: int,
+    batch_size: int | None,
+    device: torch.device,
 ) -> Fit:
     rollout, size = buffer.in_units(batch_size)
     rows = len(rollout.returns)
     if buffer.size_varies and job.remainder == "drop":
-        return _fit_in_runs(engine, job, values, rollout, size, buffer.shuffled_rows(epochs, rows))
+        return _fit_in_runs(engine, job, values, rollout, size, buffer.shuffled_rows(epochs, rows), device)
     if job.remainder == "error":
         check_remainder(rows, size, "sequences" if hasattr(rollout, "lstm_states") else "steps")
     order = buffer.shuffled_rows(epochs, rows) if size < rows else _unshuffled(epochs, rows)
     settings = optimizers.read_settings(job.optimizer)
     update = engine.step("update", _all_epochs, grad=True, noise=engine.noise, borrow=True)
-    table, evaluated, learned = update(job, type(rollout), size, values, settings, order, *rollout)
+    table, evaluated, learned = update(job, type(rollout), size, values, settings, order, *rollout, device=device)
     count, per_epoch = int(evaluated), len(table) // epochs
     begun = -(-count // per_epoch)
     return Fit(table[:count], (begun - 1) * per_epoch, begun, int(learned) < count)
 
 
-def _fit_in_runs(engine: Engine, job: _Job, values: np.ndarray, rollout: Any, size: int, order: np.ndarray) -> Fit:
+def _fit_in_runs(
+    engine: Engine, job: _Job, values: np.ndarray, rollout: Any, size: int, order: np.ndarray, device: torch.device
+) -> Fit:
     """One program for any number of rows: it takes a run of minibatches, and is told how many of those count."""
     per_epoch = order.shape[1] // size
     chosen = order[:, : per_epoch * size].reshape(-1, size)
@@ -155,7 +173,7 @@ def _fit_in_runs(engine: Engine, job: _Job, values: np.ndarray, rollout: Any, si
     for first in range(0, len(chosen), length):
         rows, count = chosen.take(range(first, first + length), 0, mode="clip"), min(length, len(chosen) - first)
         run = map_leaves(functools.partial(np.take, indices=rows, axis=0), rollout)
-        table, evaluated, learned = update(job, type(rollout), values, settings, np.array(count), *run)
+        table, evaluated, learned = update(job, type(rollout), values, settings, np.array(count), *run, device=device)
         tables.append(table[: int(evaluated)])
         if stopped := int(learned) < count:
             break
@@ -185,8 +203,9 @@ def _plan(
     absent = "extra_loss" if is_stock_method(model.extra_loss) else None  # and so NaN
     terms = tuple([(name, place) for place, name in enumerate(names) if name.endswith("_loss") and name != absent])
     backup = engine.safeguards.backup(model)
-    job = _Job(loss, optimizer, statistics, HyperLayout.of(hyper), switches, backup, terms, remainder, norm_slack)
-    return job, bool(method or problem) or device != CPU, not problem
+    manner = remainder, norm_slack, engine.team is not None
+    job = _Job(loss, optimizer, statistics, HyperLayout.of(hyper), switches, backup, terms, *manner)
+    return job, bool(method or problem), not problem
 
 
 @functools.lru_cache(maxsize=1)
@@ -207,7 +226,7 @@ def _descend(job: _Job, loss: Loss, hyper: Hyper) -> None:
     if job.backup is not None:
         require_finite(loss.total, "loss", [(name, loss.statistics[place]) for name, place in job.terms])
     name = None if job.backup is None else "loss"
-    clipped_backward(loss.total, job.optimizer, hyper.max_grad_norm, name, job.norm_slack)
+    clipped_backward(loss.total, job.optimizer, hyper.max_grad_norm, name, job.norm_slack, job.shared)
 
 
 def _learn_from(

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from canter import replay
 from canter.data.rollout import RolloutBuffer
 from canter.data.samples import RolloutBufferSamples
+from canter.distributed.tensors import average
 from canter.nets.actor_critic import ActorCriticPolicy
 from canter.nets.distributions import Distribution, kl_divergence
 from canter.ops.gradients import BadLossError
@@ -42,6 +43,7 @@ class _Plan(NamedTuple):
     tries: int
     stock_product: bool
     backup: Backup | None
+    ranks: int
 
 
 class TRPO(OnPolicyAlgorithm):
@@ -178,14 +180,17 @@ class TRPO(OnPolicyAlgorithm):
         if plan.backup is not None:
             plan.backup.take()
         actions = batch.actions.long().flatten() if isinstance(self.action_space, spaces.Discrete) else batch.actions
-        advantages = standardize(batch.advantages) if hyper.normalize_advantage else batch.advantages
+        advantages = standardize(batch.advantages, 1, plan.ranks) if hyper.normalize_advantage else batch.advantages
+
+        def agreed(own: Tensor) -> Tensor:
+            return average(own) if plan.ranks > 1 else own
 
         def surrogate(distribution: Distribution) -> Tensor:
             return ((distribution.log_prob(actions).flatten() - batch.old_log_prob).exp() * advantages).mean()
 
         def judge() -> tuple[Tensor, Tensor]:
             moved = policy.get_distribution(batch.observations)
-            return surrogate(moved), kl_divergence(moved, old).mean()
+            return agreed(surrogate(moved)), agreed(kl_divergence(moved, old).mean())
 
         with torch.no_grad():
             shown = policy.get_distribution(batch.observations)  # a custom policy may fill this same object again
@@ -194,18 +199,22 @@ class TRPO(OnPolicyAlgorithm):
         objective = surrogate(present)
         trainable = [parameter for parameter in policy.parameters() if parameter.requires_grad]
         if not objective.requires_grad:  # only the critic is being trained
-            return torch.nn.functional.pad(objective[None], (0, 2)), (False,) * len(trainable)
+            return torch.nn.functional.pad(agreed(objective)[None], (0, 2)), (False,) * len(trainable)
         slopes = torch.autograd.grad(objective, trainable, retain_graph=True, allow_unused=True)
         actor = [parameter for parameter, slope in zip(trainable, slopes) if slope is not None]
-        gradient = join([slope for slope in slopes if slope is not None])
+        gradient = agreed(join([slope for slope in slopes if slope is not None]))
         replay.require(gradient.isfinite(), BadLossError, "The policy_objective's gradient is not finite")
 
-        curvature = self._curvature(present, old, actor, plan, hyper)
-        direction = conjugate_gradient_solver(curvature, gradient, plan.cg_steps)
+        own_curvature = self._curvature(present, old, actor, plan, hyper)
+
+        def curvature(vector: Tensor) -> Tensor:
+            return agreed(own_curvature(vector))
+
+        direction = conjugate_gradient_solver(curvature, gradient, plan.cg_steps, agreed=agreed)
         step = direction * (2 * hyper.target_kl / (direction * curvature(direction)).sum()).sqrt()  # appendix C
         with torch.no_grad():
             limits = hyper.target_kl, hyper.line_search_shrinking_factor, plan.tries
-            outcome = line_search(actor, step, judge, objective, *limits)
+            outcome = line_search(actor, agreed(step), judge, agreed(objective), *limits)
         return outcome, tuple([slope is not None for slope in slopes])
 
     def _critic_loss(self, batch: RolloutBufferSamples, hyper: Hyper) -> Loss:
@@ -233,7 +242,11 @@ class TRPO(OnPolicyAlgorithm):
         engine.set_training_mode(policy, True)
         self._update_learning_rate(policy.optimizer)
         layout, is_stock = HyperLayout.of(hyper), is_stock_method(self.hessian_vector_product)
-        plan = _Plan(layout, self.cg_max_steps, self.line_search_max_iter, is_stock, engine.safeguards.backup(self))
+        backup = engine.safeguards.backup(self)
+        plan = _Plan(layout, self.cg_max_steps, self.line_search_max_iter, is_stock, backup, self._ranks)
+        if engine.team is not None:
+            counts = ("cg_max_steps", "line_search_max_iter", "n_critic_updates", "sub_sampling_factor")
+            engine.team.agree_on_update(policy.optimizer, buffer, **hyper, **{n: getattr(self, n) for n in counts})
         values = np.array([hyper[name] for name in layout.names], np.float32)
         improve = engine.step("trust region", self._improve_actor, grad=True, noise=engine.noise, borrow=True)
 

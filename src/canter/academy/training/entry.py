@@ -16,6 +16,7 @@ from canter.academy.training.folder import ResultsFolder, Save
 from canter.academy.training.results import Result
 from canter.academy.training.sources import donor_of
 from canter.academy.training.starting import without_dynamo
+from canter.distributed.launch import refuse_ranks
 from canter.experiment.errors import RunError
 from canter.experiment.importing import importing_pytorch
 from canter.experiment.text import printable
@@ -40,6 +41,7 @@ def learn(
     :param verbose: 0 prints nothing.
     :param flags: those of the command, such as `run_id="first"` or `resume=True`.
     """
+    refuse_ranks("`canter learn`")
     if not isinstance(settings, RunSettings):
         settings = load_settings(Path(settings) if isinstance(settings, os.PathLike) else settings, **flags)
     elif flags:

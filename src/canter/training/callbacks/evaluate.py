@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from canter.distributed import rank
+from canter.distributed.group import open_group
 from canter.envs.normalize import sync_envs_normalization
 from canter.store.atomic import atomic_write
 from canter.training.callbacks.base import EventCallback, Locals
@@ -51,7 +53,7 @@ class EvalCallback(EventCallback):
         verbose: int = 1,
         warn: bool = True,
     ) -> None:
-        super().__init__(callback_after_eval, verbose)
+        super().__init__(callback_after_eval, 0 if rank() else verbose)
         self.callback_on_new_best = self._adopt(callback_on_new_best)
         self.eval_env = as_evaluation_env(eval_env)
         self.n_eval_episodes = n_eval_episodes
@@ -97,8 +99,9 @@ class EvalCallback(EventCallback):
         if self.eval_freq <= 0 or self.n_calls % self.eval_freq:
             return True
         sync_envs_normalization(self.training_env, self.eval_env)
-        self._is_success_buffer = []
-        returns, lengths = self._evaluate()
+        group, occasion = open_group(), f"an evaluation at step {self.num_timesteps}"
+        outcome = self._outcome() if group is None else group.first_ranks(occasion, self._outcome)
+        returns, lengths, self._is_success_buffer = outcome
         self.last_mean_reward = float(np.mean(returns))
         if self.log_path is not None:
             self._save_history(returns, lengths)
@@ -106,6 +109,10 @@ class EvalCallback(EventCallback):
 
         go_on = self._on_new_best() if self.last_mean_reward > self.best_mean_reward else True
         return go_on and self._on_event()
+
+    def _outcome(self) -> tuple[list[float], list[int], list[bool]]:
+        self._is_success_buffer = []
+        return *self._evaluate(), self._is_success_buffer
 
     def _evaluate(self) -> tuple[list[float], list[int]]:
         """Play one evaluation, and give each episode's return and length."""
@@ -137,8 +144,9 @@ class EvalCallback(EventCallback):
         }
         if self.evaluations_successes:
             arrays["successes"] = _rectangle(self.evaluations_successes)
-        with atomic_write(f"{self.log_path}.npz") as file:
-            np.savez(file, **arrays)
+        if rank() == 0:
+            with atomic_write(f"{self.log_path}.npz") as file:
+                np.savez(file, **arrays)
 
     def _report(self, returns: list[float], lengths: list[int]) -> None:
         mean_length = float(np.mean(lengths))

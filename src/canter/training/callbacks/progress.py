@@ -9,6 +9,7 @@ from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING
 
+from canter.distributed import rank
 from canter.training.callbacks.base import BaseCallback
 
 if TYPE_CHECKING:
@@ -46,6 +47,8 @@ class ProgressBarCallback(BaseCallback):
         self._start_time, self._start_step = monotonic(), self.model.num_timesteps
         last_step = getattr(self.model, "_total_timesteps", None)
         self._total = int(self.locals["total_timesteps"] if last_step is None else last_step) - self._start_step
+        if rank():
+            return
         console = Console()
         # Redirected warnings would go to the bar's stream, which is right only if they were bound for the screen.
         errors_on_screen = hasattr(sys.stderr, "isatty") and sys.stderr.isatty()

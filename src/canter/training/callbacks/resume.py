@@ -7,6 +7,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+from canter.distributed import rank
 from canter.envs.resume import capture_env, restore_env
 from canter.log.journal import checksum_of, has_checksum, side_path
 from canter.store.atomic import atomic_write
@@ -60,6 +61,8 @@ class _Other:
 
 
 def _files_of(callback: Any) -> list[tuple[str, Path, "_Versions"]]:
+    if rank():  # they are rank 0's
+        return []
     paths = {}
     if callback.best_model_save_path is not None:
         paths["model"] = Path(callback.best_model_save_path, "best_model.zip")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from canter.distributed.launch import refuse_ranks
 from canter.legacy import guided
 from canter.ops.schedules import Schedule
 
@@ -40,5 +41,6 @@ class Pretrainable:
         """
         from canter.training.cloning.pretraining import pretrain
 
+        refuse_ranks("`pretrain`")
         manner = batch_size, validation_split, keep_best, sequence_length
         return pretrain(self, dataset, n_epochs, learning_rate, adam_epsilon, val_interval, *manner)

@@ -1,5 +1,6 @@
 """The files of a checkpoint folder: which are there, which to go on from, and which to delete."""
 
+import contextlib
 import os
 import re
 import warnings
@@ -100,6 +101,14 @@ class CheckpointFolder:
                 f"No checkpoint in {self.path} is whole. {'. '.join(errors)}. To start again, use another folder."
             )
         return None
+
+    def all_whole(self) -> list[Saved]:
+        """The undamaged ones, newest first, of a run that has no replay buffer."""
+        found = []
+        for _, path in reversed(_numbered(self.path)):
+            with contextlib.suppress(ArchiveError):
+                found.append(read_head(path))
+        return found
 
     def next_path(self) -> Path:
         self._number += 1

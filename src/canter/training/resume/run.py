@@ -12,6 +12,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from canter import replay
+from canter.distributed import rank, world_size
 from canter.envs.resume import restore_env, track
 from canter.log.resume import reopen_logger
 from canter.store.archive import save_archive
@@ -86,8 +87,13 @@ def checkpointed(
     if folder is None or model.env is None:  # for which `_setup_learn` has an error
         yield Run()
         return
+    kind = CheckpointedRun
+    if (team := model._runtime.team) is not None:
+        from canter.training.resume.shared import SharedRun, folder_of_rank
+
+        kind, folder = SharedRun, folder_of_rank(Path(folder), team.group.rank)
     with FolderLock(folder):
-        run = _CheckpointedRun(model, Path(folder).resolve(), every, arguments, callback)
+        run = kind(model, Path(folder).resolve(), every, arguments, callback)
         with run.signals, run.running():
             yield run
 
@@ -106,7 +112,7 @@ class _Memory:
     """By id, each that past calls used, with its state after the last of those. A later call may come back to it."""
 
 
-class _CheckpointedRun(Run):
+class CheckpointedRun(Run):
     def __init__(self, model: Any, path: Path, every: int | None, arguments: Mapping[str, Any], callback: Any) -> None:
         self.model, self.engine, self.every, self.arguments = model, model._runtime, every, arguments
         self.memory: _Memory = self.engine.run_folders.setdefault(path, _Memory())
@@ -120,11 +126,10 @@ class _CheckpointedRun(Run):
         self.unsaveable: set[str] = set()
         with global_generators_kept():
             self.settings = self._first_settings(self._present_settings())
-        self.resumed = self.folder.last if is_unchanged else self.folder.find_whole()
+        found, call = self._find(is_unchanged)
+        self.resumed = found if call >= self.call else None
         self.state: dict[str, Any] | None = None
-        if self.resumed is not None and self.resumed.head["call"] < self.call:
-            self.resumed = None
-        if self.resumed is not None and self.resumed.head["call"] > self.call:
+        if call > self.call:
             self._pass_over(callback)
             return
         if self.resumed is not None:
@@ -137,6 +142,11 @@ class _CheckpointedRun(Run):
             with _reading(result), global_generators_kept():
                 if restore_env(model.env, episodes, self.folder.parts) is not None:
                     model._last_obs = None
+
+    def _find(self, is_unchanged: bool) -> tuple[Saved | None, int]:
+        """The checkpoint to go on from, and the call of `learn` that the run had got to."""
+        found = self.folder.last if is_unchanged else self.folder.find_whole()
+        return found, 0 if found is None else found.head["call"]
 
     def _present_settings(self) -> Settings:
         with self._schedules_kept():
@@ -164,6 +174,13 @@ class _CheckpointedRun(Run):
 
     def _compare(self, saved: Saved) -> None:
         self._refuse(differences(saved.head["settings"], self.settings))
+        if (then := saved.head.get("ranks", 1)) != (now := world_size()) and rank() == 0:
+            warnings.warn(
+                f"The run in {self.folder.path} goes on, but the number of ranks was {then} and is now {now}, so its "
+                "rollouts and minibatches have another size.",
+                ResumeWarning,
+                stacklevel=2,
+            )
         if changed := differences(saved.head["conditions"], conditions_of(self.model)):
             warnings.warn(
                 f"The run in {self.folder.path} goes on, but its last bits may differ: {'; '.join(changed)}.",
@@ -265,8 +282,11 @@ class _CheckpointedRun(Run):
     def reach(self, iteration: int) -> None:
         now, self.iteration = time.monotonic(), iteration
         self.is_slow, self.iteration_began = now - self.iteration_began > INTERVAL, now
-        if now >= self.due_time or self.model.num_timesteps >= self.due_step:
+        if self._is_due(now):
             self._save(iteration, may_be_last=self.signals.pending is not None)
+
+    def _is_due(self, now: float) -> bool:
+        return now >= self.due_time or self.model.num_timesteps >= self.due_step
 
     def finish(self, iteration: int, is_complete: bool) -> None:
         """A stop by a callback is in the middle of an iteration. The next process goes on from before it."""

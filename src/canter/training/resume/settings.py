@@ -15,7 +15,7 @@ import torch
 
 from canter.envs.lookup import vec_layers
 from canter.store.encode import snapshot_of_schedule
-from canter.training.persistence import parts_of
+from canter.training.parameters import parts_of
 from canter.version import __version__
 
 Settings = dict[str, str]

@@ -21,6 +21,9 @@ from torch import Tensor
 
 from canter.replay.aten import with_grad_mode
 from canter.replay.calling import make_matcher
+from canter.replay.cuda.check import checked_replayer
+from canter.replay.cuda.driver import has_graphs
+from canter.replay.cuda.recording import DeviceRecording
 from canter.replay.current import current, unseal
 from canter.replay.disturbances import HeldSignals, garbage_collection
 from canter.replay.history import StepHistory, name_of, refusal_key, standing_refusal
@@ -74,20 +77,27 @@ def _roles(types: tuple[type, ...]) -> tuple[list[bool], list[bool]] | None:
     return is_array, [not flag for flag in is_array]
 
 
-def _signature(values: Collection[Any]) -> tuple[Any, list[np.ndarray]]:
-    """A key that holds everything about `values` but the contents of their arrays, and those arrays."""
+def _signature(values: Collection[Any], device: torch.device = CPU) -> tuple[Any, list[Any]]:
+    """A key that holds everything about `values` but the contents of their arrays, and those arrays.
+
+    A tensor counts as an array, and stays a tensor if it is on `device` and that is not the CPU.
+    """
     types = tuple(map(type, values))
     if roles := _roles(types):  # the usual case, with no Python loop
         arrays = [*compress(values, roles[0])]
         return (types, *map(_form, arrays), *compress(values, roles[1])), arrays
     key, arrays = [types], []
     for value in values:
+        if isinstance(value, Tensor) and not value.is_cpu and value.device.type == device.type:
+            key.append((value.device, *_form(value)))
+            arrays.append(value.detach())
+            continue
         if isinstance(value, dict):
             key.append(tuple(value))
             value = list(value.values())
         elif not isinstance(value, tuple | list):
             value = [value.numpy(force=True) if isinstance(value, Tensor) else value]
-        part, inner = _signature(value)
+        part, inner = _signature(value, device)
         key.append(part)
         arrays += inner
     return tuple(key), arrays
@@ -159,13 +169,27 @@ class Step:
             self.outcome = 'backend="eager"'
             return self._run_eagerly(args, device)
         if device is not CPU and device != CPU:
-            return self._fall_back(f"{device.type} runs eagerly", args, device)
+            return self._call_on(device, args)
         with self._lock:
             variant: Any = self._usual
             if variant is None or (arrays := variant.match(args)) is None or not variant.guards.hold():
                 key, arrays = _signature(args)
                 if (variant := self._find(key, args)) is None:
                     return self._record(key, args, arrays)
+            if type(variant) is Replayer:
+                self.outcome = variant
+                self._credit += variant.passes * CREDIT_PER_REPLAYED_PASS
+                return variant.call(*arrays)
+        return self._fall_back(str(variant.refusal), args, device)
+
+    def _call_on(self, device: torch.device, args: tuple[Any, ...]) -> Any:
+        if not has_graphs(device):
+            return self._fall_back(f"{device.type} runs eagerly", args, device)
+        form, arrays = _signature(args, device)
+        with self._lock:
+            variant: Any = next((each for each in self._variants.get((device, form), ()) if each.guards.hold()), None)
+            if variant is None:
+                return self._record((device, form), args, arrays, device)
             if type(variant) is Replayer:
                 self.outcome = variant
                 self._credit += variant.passes * CREDIT_PER_REPLAYED_PASS
@@ -213,23 +237,25 @@ class Step:
         finally:
             current.noise = outer
 
-    def _record(self, key: Any, args: tuple[Any, ...], arrays: Sequence[np.ndarray]) -> Any:
+    def _record(self, key: Any, args: tuple[Any, ...], arrays: Sequence[Any], device: torch.device = CPU) -> Any:
         if setting := next((reason for is_on, reason in _EAGER_ONLY.items() if is_on()), None):
-            return self._fall_back(setting, args, CPU)
+            return self._fall_back(setting, args, device)
         if problem := _compiler_problem():
             self.runtime.allow_fallback(self.name, problem)
             _warn_once(problem)
-            return self._fall_back(problem, args, CPU)
+            return self._fall_back(problem, args, device)
         inherited = self._inherit(key)
         if not inherited and not self._pay_for_recording(key):
-            return self._settle(key, args)
+            return self._settle(key, args, device)
         self.recordings += 1
         self.runtime.recordings += 1
 
-        start, recording = time.perf_counter(), Recording(strict=self.runtime.backend == "replay")
+        start, strict = time.perf_counter(), self.runtime.backend == "replay"
+        recording = Recording(strict) if device == CPU else DeviceRecording(strict, device)
         with recording.signals.holding(), garbage_collection.stopped(), torch.inference_mode(False):
             result = self._trace(recording, args)
-            replayer = None if recording.refusal or recording.was_restored else self._compile(recording, result)
+            is_whole = not (recording.refusal or recording.was_restored)
+            replayer = self._compile(recording, result, args, arrays) if is_whole else None
         self.runtime.compile_seconds += time.perf_counter() - start
         if replayer is None:
             return self._finish_refused(key, recording, result, args)
@@ -237,14 +263,14 @@ class Step:
         if refused := standing_refusal(inherited, recording.inspector.reach):
             refusal = Refusal("it could not be recorded before the run was resumed")
             self._keep_refusal(key, refusal, recording, refused)
-            return self._fall_back(str(refusal), args, CPU)
+            return self._fall_back(str(refusal), args, device)
         if replayer.program.key in inherited:
             inherited.remove(replayer.program.key)
             self._credit += replayer.passes * CREDIT_PER_REPLAYED_PASS
         elif inherited:
             inherited.clear()
             if not self._pay_for_recording(key):
-                return self._settle(key, args)
+                return self._settle(key, args, device)
         for setting_now in (*_EAGER_ONLY, torch.get_default_dtype):
             replayer.guards.result(setting_now)
         self._keep(key, replayer)
@@ -260,16 +286,16 @@ class Step:
             self._credit -= 1
         return True
 
-    def _settle(self, key: Any, args: tuple[Any, ...]) -> Any:
+    def _settle(self, key: Any, args: tuple[Any, ...], device: torch.device) -> Any:
         stale = "something" if key in self._variants else "the shape of its input"
         if variants := self._variants.get(key):
             stale = variants[0].guards.last_change()
-        return self._fall_back(f"{stale} changes too often for recording again to pay", args, CPU)
+        return self._fall_back(f"{stale} changes too often for recording again to pay", args, device)
 
     def _finish_refused(self, key: Any, recording: Recording, result: Any, args: tuple[Any, ...]) -> Any:
         if recording.refusal is None:  # it raised, perhaps only because iterations were skipped: eager code will tell
             self.outcome = "it raised an error while it was being recorded"
-            result = self._run_eagerly(args, CPU)
+            result = self._run_eagerly(args, recording.device)
             self._keep_refusal(key, Refusal(self.outcome), recording)
             return result
 
@@ -278,7 +304,7 @@ class Step:
         else:
             self._keep_refusal(key, recording.refusal, recording)
         if recording.was_restored:
-            return self._fall_back(str(recording.refusal), args, CPU)
+            return self._fall_back(str(recording.refusal), args, recording.device)
         self.outcome = str(recording.refusal)
         return map_leaves(_to_array, result)
 
@@ -315,7 +341,8 @@ class Step:
 
     def _trace(self, recording: Recording, args: tuple[Any, ...]) -> Any:
         """Runs the function under `recording`. If that cannot finish as eager code would, all that it did is undone."""
-        tensors = self._to_tensors(map_leaves(lambda x: x.numpy(force=True) if isinstance(x, Tensor) else x, args), CPU)
+        arrays = map_leaves(lambda x: x.numpy(force=True) if isinstance(x, Tensor) else x, args)
+        tensors = self._to_tensors(arrays, recording.device)
         try:
             return self._invoke(recording.run, self.function, tensors, self._largest_copied)
         except BaseException as error:
@@ -327,8 +354,12 @@ class Step:
                 raise
             return None
 
-    def _compile(self, recording: Recording, result: Any) -> Replayer | None:
+    def _compile(
+        self, recording: Recording, result: Any, args: tuple[Any, ...], arrays: Sequence[Any]
+    ) -> Replayer | None:
         recording.restore()
+        if isinstance(recording, DeviceRecording):
+            return checked_replayer(recording, result, arrays, lambda: self._run_eagerly(args, recording.device))
         try:
             return Replayer(recording, result)
         except Exception as error:

@@ -14,6 +14,7 @@ from canter.data.samples import Transitions
 from canter.ops import optimizers
 from canter.ops.gradients import clipped_backward, require_finite
 from canter.ops.optimizers import Switches
+from canter.training.device_feed import DeviceFeed
 from canter.training.hyper import Hyper, HyperLayout
 from canter.training.off_policy_engine import OffPolicyEngine
 from canter.training.safeguards import Backup, explain_update
@@ -123,6 +124,8 @@ class Updater:
         self._layout = HyperLayout.of(hyper)
         switches = () if self._problem else tuple(map(optimizers.read_switches, stepped))
         sampler = buffer.sampler() if normalizer is None else "VecNormalize scales each batch"
+        sampler = engine.sampler_for(model.device, sampler, buffer)
+        self._feed = sampler if type(sampler) is DeviceFeed else None
         reason = sampler if type(sampler) is str else None
         engine.note("sampling", reason)
         if sampler is not engine.sampler and not (reason and type(engine.sampler) is str):
@@ -130,7 +133,7 @@ class Updater:
         engine.sampler = sampler
         self._constants = update, self._layout, tuple(stepped), switches, None if reason else sampler, self._backup
         self._step = engine.step("update", _gradient_step, grad=True, noise=engine.noise, borrow=True)
-        self._jobs: dict[tuple[int, Turn], tuple[_Job, replay.Shortcut]] = {}
+        self._jobs: dict[tuple[int, Turn, Any], tuple[_Job, replay.Shortcut]] = {}
         self.set_numbers(hyper)
 
     def set_numbers(self, hyper: dict[str, Any]) -> None:
@@ -140,17 +143,22 @@ class Updater:
         self._state_place: np.ndarray | None = None
         """The end of `_numbers`, once that has room for the sampler's state."""
 
-    def _job(self, batch_size: int, turn: Turn) -> tuple[_Job, replay.Shortcut]:
+    def _job(self, batch_size: int, turn: Turn, resident: Any) -> tuple[_Job, replay.Shortcut]:
         job = _Job(*self._constants, batch_size, turn)
+        if self._feed:
+            job.sampler = resident
         return job, replay.Shortcut(self._step, job)
 
     def step(self, batch_size: int, turn: Turn, device: torch.device) -> Report:
         """Takes one gradient step."""
-        key = batch_size, turn
+        key = batch_size, turn, self._feed and self._feed.resident_sampler()
         job, shortcut = self._jobs.get(key) or self._jobs.setdefault(key, self._job(*key))
         numbers, batch, buffer = self._numbers, None, self._buffer
         try:
-            if job.sampler is None:
+            if job.sampler is None and self._feed:
+                batch = self._feed.sample(batch_size)
+                numbers = numbers if self._state_place is None else numbers[: -len(self._state_place)]
+            elif job.sampler is None:
                 batch = as_transitions(buffer.checked(buffer.sample(batch_size, env=self._normalizer)))
             elif self._state_place is None:
                 self._numbers = np.concatenate((numbers, buffer.sampler_state()))

@@ -329,8 +329,6 @@ class ReplayBuffer(BaseBuffer, Guided):
         """What a recorded update samples with, or the reason why Python has to call `sample`."""
         if method := overridden(self, *_SAMPLING):
             return f"{type(self).__name__}.{method} is not the built-in one"
-        if self.device is not CPU and self.device != CPU:
-            return f"its batches go to {self.device}"
         return self._current_reader().sampler
 
     def sampler_state(self) -> np.ndarray:

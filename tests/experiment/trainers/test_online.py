@@ -9,6 +9,7 @@ from canter.common.buffers import ReplayBuffer, RolloutBuffer
 from canter.common.env_util import make_vec_env
 from canter.common.vec_env import VecNormalize
 from canter.data.collecting import AsyncCollector, Collector, VectorReplayBuffer
+from canter.envs.vec_monitor import is_monitored
 from canter.experiment.trainers import OffpolicyTrainer, OnpolicyTrainer
 from canter.log import TrainerLogger
 from canter.training.sealed_run import SealedRun
@@ -392,3 +393,12 @@ def test_inside_inference_mode_it_still_trains():
     with torch.inference_mode():
         trainer(model).run()
     assert outcome(model) == expected
+
+
+@pytest.mark.parametrize("make", [ppo, dqn])
+@pytest.mark.parametrize("wrap", [lambda env: env, VecNormalize])
+def test_the_episodes_of_an_environment_that_is_set_within_an_epoch_are_counted_whole(make, wrap):
+    model, other = make(scripted(4), backend="eager"), wrap(scripted(5, pay=(7.0,)))
+    info = trainer(model, 2, 32, train_fn=lambda _, step: step == 16 and model.set_env(other)).run()
+    assert [(each["r"], each["l"]) for each in model.ep_info_buffer] == [(1, 4)] * 4 + [(7, 5)] * 9
+    assert info.train_episode == 13 and model.env is other and not is_monitored(other)

@@ -79,14 +79,22 @@ class _OnlineTrainer(BaseTrainer):
     @contextlib.contextmanager
     def _equipped(self) -> Iterator[None]:
         """A model learns of returns from a monitor, so one is lent to an environment that has none."""
-        monitor, holder, name = self._fit_monitor()
-        own = holder[name]
-        holder[name] = lent = monitor or own
-        try:
-            yield
-        finally:
-            if holder[name] is lent:  # unless a callback has called `set_env`
-                holder[name] = own
+        with contextlib.ExitStack() as loan:
+
+            def lend() -> None:
+                loan.close()
+                monitor, holder, name = self._fit_monitor()
+                if monitor is not None:
+                    holder[name] = monitor
+                    loan.callback(_take_back, monitor, holder, name)
+
+            engine = self.policy._runtime
+            lend()
+            engine.on_new_env = lend
+            try:
+                yield
+            finally:
+                engine.on_new_env = None
 
     def _count_collection(self, meter: Meter, steps: int, seconds: float) -> CollectStats:
         returns, lengths = meter.returns, meter.lengths
@@ -104,6 +112,11 @@ class _OnlineTrainer(BaseTrainer):
             collect_time=seconds,
             collect_speed=steps / seconds,
         )
+
+
+def _take_back(monitor: VecMonitor, holder: dict[str, Any], name: str) -> None:
+    if holder[name] is monitor:  # unless `set_env` has replaced it
+        holder[name] = monitor.venv
 
 
 class OnpolicyTrainer(_OnlineTrainer):

@@ -1,10 +1,9 @@
 """Reinforcement learning with the Stable-Baselines3 API, replayed as machine code."""
 
-import importlib
 from typing import TYPE_CHECKING
 
 from canter.legacy import HER as HER
-from canter.legacy import guide_module, submodule
+from canter.legacy import guide_module, lazy_names
 from canter.version import __version__
 
 __all__ = ["A2C", "DDPG", "DQN", "PPO", "QRDQN", "SAC", "TD3", "TQC", "CrossQ", "Rainbow"]
@@ -34,19 +33,11 @@ if TYPE_CHECKING:
     from canter.trpo import TRPO
 else:
     # Imported on first use: PyTorch takes seconds to load, and `canter --help` has no need of it.
-    _HOMES = {name: name.lower() for name in __all__} | {"HerReplayBuffer": "her"}
+    _HOMES = {name: name.lower() for name in __all__ if name != "__version__"} | {"HerReplayBuffer": "her"}
     _HOMES |= {"MaskablePPO": "ppo_mask", "RecurrentPPO": "ppo_recurrent", "TD3BC": "td3_bc"}
     _HOMES |= {"ReplayError": "replay", "get_system_info": "store.system"}
     _HOMES |= {"BadLossError": "ops.gradients", "BadStepError": "envs.faults"}
-
-    def __getattr__(name: str) -> object:
-        if name in _HOMES:
-            globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-            return globals()[name]
-        return submodule(__name__, name)
-
-    def __dir__() -> list[str]:
-        return sorted({*globals(), *__all__})
+    __getattr__, __dir__ = lazy_names(__name__, _HOMES)
 
 
 guide_module(__name__)

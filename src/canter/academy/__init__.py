@@ -1,7 +1,8 @@
 """Agents, brains and curricula, in Python and with Unity (docs/academy.md)."""
 
-import importlib
 from typing import TYPE_CHECKING
+
+from canter.legacy import lazy_names
 
 if TYPE_CHECKING:
     from canter.academy.academy import Academy as Academy
@@ -53,12 +54,4 @@ else:
         "record": "recording",
     }
     __all__ = list(_HOMES)
-
-    def __getattr__(name: str) -> object:
-        if name not in _HOMES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-        return globals()[name]
-
-    def __dir__() -> list[str]:
-        return sorted({*globals(), *__all__})
+    __getattr__, __dir__ = lazy_names(__name__, _HOMES)

@@ -1,9 +1,8 @@
 """`Batch`, buffers and collectors (docs/batch.md, docs/buffers.md, docs/collector.md)."""
 
-import importlib
 from typing import TYPE_CHECKING
 
-from canter.legacy import submodule
+from canter.legacy import lazy_names
 
 # Each is imported on first use, so that a part of this package can be imported without the rest.
 _NAMES = {
@@ -49,12 +48,4 @@ if TYPE_CHECKING:
     from canter.data.rollout import DictRolloutBuffer as DictRolloutBuffer
     from canter.data.rollout import RolloutBuffer as RolloutBuffer
 else:
-
-    def __getattr__(name: str) -> object:
-        if name in _HOMES:
-            globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-            return globals()[name]
-        return submodule(__name__, name)
-
-    def __dir__() -> list[str]:
-        return sorted({*globals(), *__all__})
+    __getattr__, __dir__ = lazy_names(__name__, _HOMES)

@@ -1,21 +1,20 @@
 """Trainers, experiments, launchers and tuning (docs/trainers.md, docs/experiments.md, docs/many-runs.md)."""
 
-import importlib
 from typing import TYPE_CHECKING
 
-from canter.legacy import submodule
+from canter.legacy import lazy_names
 
 # Each is imported on first use: most need PyTorch, which the commands load only when they have to.
 _NAMES = {
-    ".ablating.entry": ["ablate"],
-    ".ablating.results": ["Ablation"],
-    ".aggregate": ["Band", "Estimate", "aggregate_curves", "aggregate_logs", "estimate"],
-    ".builders.builder": ["ExperimentBuilder"],
-    ".builders.collection": ["ExperimentCollection", "FailedExperiment"],
-    ".builders.config": ["ExperimentConfig", "SamplingConfig"],
-    ".builders.environments": ["EnvFactory", "EnvFactoryRegistered", "EnvMode", "Environments", "VectorEnvType"],
-    ".builders.experiment": ["Experiment", "ExperimentResult"],
-    ".builders.factories": [
+    "ablating.entry": ["ablate"],
+    "ablating.results": ["Ablation"],
+    "aggregate": ["Band", "Estimate", "aggregate_curves", "aggregate_logs", "estimate"],
+    "builders.builder": ["ExperimentBuilder"],
+    "builders.collection": ["ExperimentCollection", "FailedExperiment"],
+    "builders.config": ["ExperimentConfig", "SamplingConfig"],
+    "builders.environments": ["EnvFactory", "EnvFactoryRegistered", "EnvMode", "Environments", "VectorEnvType"],
+    "builders.experiment": ["Experiment", "ExperimentResult"],
+    "builders.factories": [
         "AutoAlphaFactoryDefault",
         "LRSchedulerFactoryLinear",
         "MaxActionScaled",
@@ -25,7 +24,7 @@ _NAMES = {
         "OptimizerFactoryRMSprop",
         "OptimizerFactoryTorch",
     ],
-    ".builders.hooks": [
+    "builders.hooks": [
         "EpochStopCallback",
         "EpochStopCallbackRewardThreshold",
         "EpochTestCallback",
@@ -35,8 +34,8 @@ _NAMES = {
         "EpochTrainCallbackDQNSetEps",
         "TrainingContext",
     ],
-    ".builders.loggers": ["LoggerFactory", "LoggerFactoryDefault"],
-    ".builders.named": [
+    "builders.loggers": ["LoggerFactory", "LoggerFactoryDefault"],
+    "builders.named": [
         "A2CExperimentBuilder",
         "DDPGExperimentBuilder",
         "DiscreteSACExperimentBuilder",
@@ -46,7 +45,7 @@ _NAMES = {
         "TD3ExperimentBuilder",
         "TRPOExperimentBuilder",
     ],
-    ".builders.params": [
+    "builders.params": [
         "A2CParams",
         "DDPGParams",
         "DiscreteSACParams",
@@ -56,12 +55,12 @@ _NAMES = {
         "TD3Params",
         "TRPOParams",
     ],
-    ".builders.parts": ["NotSupportedError"],
-    ".builders.world": ["World"],
-    ".comparing.comparison": ["compare"],
-    ".comparing.results": ["Comparison"],
-    ".errors": ["RunError"],
-    ".launch": [
+    "builders.parts": ["NotSupportedError"],
+    "builders.world": ["World"],
+    "comparing.comparison": ["compare"],
+    "comparing.results": ["Comparison"],
+    "errors": ["RunError"],
+    "launch": [
         "ExpLauncher",
         "JoblibConfig",
         "JoblibExpLauncher",
@@ -73,8 +72,8 @@ _NAMES = {
         "SequentialLauncher",
         "make_launcher",
     ],
-    ".running": ["RunJob"],
-    ".trainers": [
+    "running": ["RunJob"],
+    "trainers": [
         "BaseTrainer",
         "EpochStats",
         "InfoStats",
@@ -85,9 +84,9 @@ _NAMES = {
         "TrainingStats",
         "test_episode",
     ],
-    ".tuning": ["tune"],
-    ".tuning.results": ["SearchResult", "TrialRecord"],
-    "..log": [
+    "tuning": ["tune"],
+    "tuning.results": ["SearchResult", "TrialRecord"],
+    ".log": [
         "BaseLogger",
         "LazyLogger",
         "TensorboardLogger",
@@ -95,8 +94,8 @@ _NAMES = {
         "restore_logged_data",
         "restore_series",
     ],
-    "..data.collecting.modes": ["policy_within_training_step", "torch_train_mode"],
-    "..training.interludes": ["Interlude"],
+    ".data.collecting.modes": ["policy_within_training_step", "torch_train_mode"],
+    ".training.interludes": ["Interlude"],
 }
 _HOMES = {name: home for home, names in _NAMES.items() for name in names}
 __all__ = sorted(_HOMES)
@@ -195,12 +194,4 @@ if TYPE_CHECKING:
     from canter.log import restore_series as restore_series
     from canter.training.interludes import Interlude as Interlude
 else:
-
-    def __getattr__(name: str) -> object:
-        if name in _HOMES:
-            globals()[name] = getattr(importlib.import_module(_HOMES[name], __name__), name)
-            return globals()[name]
-        return submodule(__name__, name)
-
-    def __dir__() -> list[str]:
-        return sorted({*globals(), *__all__})
+    __getattr__, __dir__ = lazy_names(__name__, _HOMES)

@@ -7,9 +7,21 @@ from canter.legacy.guidance import (
     guide_module,
     guided,
     hint,
+    lazy_names,
     missing_attribute,
     refusal,
     submodule,
 )
 
-__all__ = ["HER", "Guided", "advice_for", "guide_module", "guided", "hint", "missing_attribute", "refusal", "submodule"]
+__all__ = [
+    "HER",
+    "Guided",
+    "advice_for",
+    "guide_module",
+    "guided",
+    "hint",
+    "lazy_names",
+    "missing_attribute",
+    "refusal",
+    "submodule",
+]

@@ -139,6 +139,19 @@ def submodule(package: str, name: str) -> object:
     raise AttributeError(f"module {package!r} has no attribute {name!r}")
 
 
+def lazy_names(package: str, homes: Mapping[str, str]) -> tuple[Callable[[str], object], Callable[[], list[str]]]:
+    """A package's `__getattr__` and `__dir__`, which import each name on first use, from its module in `homes`."""
+    namespace = vars(sys.modules[package])
+
+    def look_up(name: str) -> object:
+        if name not in homes:
+            return submodule(package, name)
+        namespace[name] = getattr(importlib.import_module(f".{homes[name]}", package), name)
+        return namespace[name]
+
+    return look_up, lambda: sorted({*namespace, *homes})
+
+
 def guide_module(module: str) -> None:
     """Has a module explain the names that it lacks. Call it last, as it wraps the module's own `__getattr__`."""
     namespace = vars(sys.modules[module])

@@ -83,8 +83,9 @@ class RolloutBuffer(BaseBuffer):
     def reset(self) -> None:
         steps = (self.buffer_size, self.n_envs)
         self.observations = None  # so that two rollouts of images are never held at once
-        self.observations = map_space(
-            lambda leaf: np.zeros(steps + _row_shape(leaf), leaf.dtype), self.observation_space
+        space = self.observation_space
+        self.observations = (
+            _rows(steps, space) if type(space) is spaces.Box else map_space(lambda leaf: _rows(steps, leaf), space)
         )
         self.actions = np.zeros((*steps, self.action_dim), self._action_dtype)
         columns = np.zeros((6, *steps), np.float32)
@@ -122,15 +123,6 @@ class RolloutBuffer(BaseBuffer):
             self.action_masks[row] = np.asarray(action_masks).reshape(self.n_envs, -1)
         self.pos = row + 1
         self.full = self.pos == self.buffer_size
-
-    def _add_many(self, steps: list[tuple[np.ndarray, ...]]) -> None:
-        """`add` for each of these tuples of its arguments, in a fraction of the time. Observations are one array."""
-        start, stop = self.pos, self.pos + len(steps)
-        columns = self.observations, self.actions, self.rewards, self.episode_starts, self.values, self.log_probs
-        for column, parts in zip(columns, zip(*steps)):
-            rows = column[start:stop]
-            rows[...] = np.array(parts).reshape(rows.shape)
-        self.pos, self.full = stop, stop == self.buffer_size
 
     def _allow_everything(self) -> None:
         self.mask_dims = mask_size(self.action_space)
@@ -194,8 +186,8 @@ def as_minibatch(units: Any) -> Any:
     return type(units)(rows[0], rows[1].float(), *[column.flatten() for column in rows[2:6]], *more)
 
 
-def _row_shape(leaf: spaces.Space) -> tuple[int, ...]:
-    return leaf.shape or (1,)
+def _rows(steps: tuple[int, int], leaf: spaces.Space) -> np.ndarray:
+    return np.zeros(steps + (leaf.shape or (1,)), leaf.dtype)
 
 
 def _put(rows: np.ndarray, row: int, value: Any) -> None:

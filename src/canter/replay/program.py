@@ -20,6 +20,7 @@ from canter.replay.target import Target
 
 ATEN_GRAIN = 1 << 15
 """Elements from which ATen gives an operator to several threads."""
+_START = ctypes.c_int32(0)  # converting a Python number adds a third to the call
 
 
 def _wakes_openmp(call: Call) -> bool:
@@ -91,7 +92,7 @@ class Program:
     def run(self) -> None:
         for prelude in self._preludes:
             prelude()
-        status = self._run(self._table_address, 0)
+        status = self._run(self._table_address, _START)
         while status > 0:
             self._pauses[status - 1]()
             status = self._run(self._table_address, status)

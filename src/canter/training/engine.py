@@ -5,7 +5,6 @@ import random
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from operator import setitem
 from typing import Any
 
 import numpy as np
@@ -114,7 +113,8 @@ class Engine(replay.Runtime):
         if not replay.is_sealed():
             policy.set_training_mode(mode)
             return
-        any(map(setitem, *self._modes[mode](_flags_that_switch, policy, mode)))
+        for state, flag in self._modes[mode](_flags_that_switch, policy, mode):
+            state["training"] = flag
 
     def place(self, network: nn.Module, asked_for: torch.device) -> torch.device:
         """The device for `network`: the one asked for or, with "auto", wherever it should be faster."""
@@ -130,14 +130,13 @@ class Engine(replay.Runtime):
         return get_device("cpu")
 
 
-def _flags_that_switch(policy: Any, mode: bool) -> tuple[list[Any], ...]:
-    """Switches to `mode`. Returns the dicts, keys and values that set the flags which the other mode changes."""
+def _flags_that_switch(policy: Any, mode: bool) -> list[tuple[dict[str, Any], bool]]:
+    """Switches to `mode`. Returns the attributes and the flag of each module that the other mode changes."""
     states = [vars(module) for module in policy.modules()]
     policy.set_training_mode(not mode)
     before = [state["training"] for state in states]
     policy.set_training_mode(mode)
-    states = [state for state, old in zip(states, before) if state["training"] != old]
-    return states, ["training"] * len(states), [state["training"] for state in states]
+    return [(state, state["training"]) for state, old in zip(states, before) if state["training"] != old]
 
 
 def is_small(network: nn.Module) -> bool:

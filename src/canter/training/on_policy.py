@@ -309,10 +309,15 @@ class OnPolicyAlgorithm(Signalled):
         else:
             self._attach(rollout_buffer)
         rollout_buffer.reset()
-        rollout = self._rollout_class()(self, env, callback, rollout_buffer, n_rollout_steps)
+        work = env, callback, rollout_buffer, n_rollout_steps
+        rollout = self._runtime.rollout_plan(self._make_rollout, *work)
+        return (self._make_rollout(*work) if rollout.has_run and not rollout.can_run_again else rollout).run()
+
+    def _make_rollout(self, env: Any, *work: Any) -> Rollout:
+        rollout = self._rollout_class()(self, env, *work)
         if is_tensor_env(env):
             rollout.collect = collect_in_scans
-        return rollout.run()
+        return rollout
 
     def _rollout_class(self) -> type[Rollout]:
         return InformedRollout if self.use_masking or self.policy.is_recurrent else Rollout
@@ -384,7 +389,7 @@ class OnPolicyAlgorithm(Signalled):
             names=self._statistics + _SHARED_STATISTICS,
             **manner,
         )
-        self._n_updates += result.epochs
+        vars(self)["_n_updates"] += result.epochs  # which spares three `__setattr__`s
         if (meter := self._runtime.meter) is not None:
             meter.minibatches += len(result.statistics) - result.stopped
         return result

@@ -11,7 +11,8 @@ import torch
 
 from canter import replay
 from canter.data.collector import StepLocals, Variables, collect
-from canter.data.rollout import RolloutBuffer, overridden
+from canter.data.packing import Packer, can_pack
+from canter.data.rollout import overridden
 from canter.envs.base import finished
 from canter.envs.sealed import may_reuse_arrays
 from canter.envs.stepping import snapshot
@@ -28,7 +29,6 @@ from canter.training.signal_rollouts import SignalRollout
 if TYPE_CHECKING:
     from canter.training.on_policy import OnPolicyAlgorithm
 
-_MOST_DEFERRED_BYTES = 1 << 22
 _STEPS_PER_NORMALIZATION = 64
 """ML-Agents' usual segment. Statistics that moved only between rollouts would put every ratio far from 1."""
 
@@ -47,31 +47,25 @@ class Rollout:
         self.model, self.env, self.callback, self.buffer, self.steps = model, env, callback, buffer, steps
         self.state = vars(model)  # which spares the model's `__setattr__`
         self.n_envs = env.num_envs
-        self.act: Callable[..., Any]
-        self.act, self.reuses_arrays, self.adds_arrays, self.may_defer = model._runtime.rollout_plan(self._plan)
+        self.act: Callable[..., Any] = replay.Shortcut(self._act_step()).__call__  # a method is quicker to call
+        self.reuses_arrays, self.adds_arrays = may_reuse_arrays(env), not overridden(buffer, "add")
         self.watch = model._runtime.safeguards.watch(model, env)
         self.left: tuple[int, bool] | None = None
         """Once a callback has called `set_env`: how many steps had been taken, and whether training goes on."""
         self.lasting: Variables = {}
         self.last_step: Variables = {}
-        self.shows_steps = False
-        self.deferred: list[tuple[np.ndarray, ...]] | None = None
-        """While nobody can look at the buffer, the steps that are to go into it all at once."""
+        self.shows_steps = self.has_run = False
+        self._packer = Packer(buffer) if can_pack(buffer) and not (self.adds_more or self.reuses_arrays) else None
+        self.packer: Packer | None = None
+        """What takes the steps while nobody can look at the buffer."""
         self.further: Variables = {}
         """Keywords for the buffer's `add`."""
         self.signals = None if model.signals is None else SignalRollout(model)
 
-    def _plan(self) -> tuple[replay.Shortcut, bool, bool, bool]:
-        buffer = self.buffer
-        act = replay.Shortcut(self._act_step())
-        reuses, adds_arrays, rows = (
-            may_reuse_arrays(self.env),
-            not overridden(buffer, "add"),
-            vars(buffer).get("observations"),
-        )
-        is_plain = adds_arrays and type(buffer).add is RolloutBuffer.add and not self.adds_more
-        is_small = type(rows) is np.ndarray and rows.nbytes <= _MOST_DEFERRED_BYTES
-        return act, reuses, adds_arrays, is_plain and is_small and not reuses
+    @property
+    def can_run_again(self) -> bool:
+        """For as long as a seal lasts. A subclass, or reward signals, may keep something of each rollout."""
+        return type(self) is Rollout and self.signals is None
 
     def _act_step(self) -> replay.Step:
         engine = self.model._runtime
@@ -80,6 +74,7 @@ class Rollout:
     def run(self) -> bool:
         """False if the callback has stopped training."""
         model, callback = self.model, self.callback
+        self.has_run = True
         self._reset_noise()
         callback.on_rollout_start()
         if self.state["_last_obs"] is None:
@@ -95,8 +90,8 @@ class Rollout:
         seals = not replay.is_sealed() and rollout_is_sealed(model, self.env, callback, self.buffer)
         if seals:
             replay.seal()
-        if self.may_defer and replay.is_sealed():
-            self.deferred = []
+        if self.collect is collect and replay.is_sealed():
+            self.packer = self._packer
         try:
             first: int | None = 0
             take = _collect_and_normalize if vars(model.policy).get("normalize") is True else self.collect
@@ -106,7 +101,8 @@ class Rollout:
                 return False
             values = self._last_values()
         finally:
-            self._add_deferred()
+            self.flush()
+            self.packer = None
             if seals:
                 replay.unseal()
 
@@ -228,6 +224,7 @@ class Rollout:
             self.model.policy.get_distribution(self._to_tensor(step["obs_tensor"]))
 
     def _values(self, obs: Any, *memory: Any) -> np.ndarray:
+        self.flush()  # since the critic may have to run eagerly
         engine = self.model._runtime
         estimate = engine.step("values", self.model._estimate_values, noise=engine.noise)
         return estimate(obs, *memory, device=self.state["device"])
@@ -257,10 +254,10 @@ class Rollout:
             rewards[list(finals)] += self._gamma() * self._worth(finals)
         return rewards
 
-    def _add_deferred(self) -> None:
-        steps, self.deferred = self.deferred, None
-        if steps:
-            self.buffer._add_many(steps)
+    def flush(self) -> None:
+        """Brings the buffer's arrays up to date."""
+        if self.packer is not None:
+            self.packer.flush()
 
     def store(self, step: Variables) -> None:
         state = self.state
@@ -272,10 +269,11 @@ class Rollout:
             rewards = self._with_bootstrap(rewards, ended, infos)
         actions, values, log_probs = step["actions"], step["values"], step["log_probs"]
         obs, starts = state["_last_obs"], state["_last_episode_starts"]
-        if self.deferred is not None:
-            self.deferred.append((obs, actions, rewards, starts, values, log_probs))
+        if self.packer is not None:
+            self.packer.add(obs, actions, rewards, starts, values, log_probs)
             if not replay.is_sealed():  # the policy runs eagerly, and may run the user's code
-                self._add_deferred()
+                self.flush()
+                self.packer = None
         else:
             if not self.adds_arrays:
                 actions = actions.reshape(-1, 1) if actions.ndim == 1 else actions
@@ -293,9 +291,7 @@ def _collect_and_normalize(env: Any, rollout: Rollout, steps: range, observer: A
         part = range(first, min(first + _STEPS_PER_NORMALIZATION, steps.stop))
         if not rollout.collect(env, rollout, part, observer):
             return False
-        if rollout.deferred:
-            rollout._add_deferred()
-            rollout.deferred = []
+        rollout.flush()
         rows = slice(part.start, part.stop)
         update(map_leaves(lambda leaf: leaf[rows].reshape(-1, *leaf.shape[2:]), rollout.buffer.observations))  # noqa: B023
     return True

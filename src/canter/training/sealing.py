@@ -22,12 +22,22 @@ def is_stock_method(method: Any) -> bool:
     return type(function) is FunctionType and function.__globals__.get("__name__", "").startswith(_LIBRARIES)
 
 
+_STOCK_MEMBERS: dict[int, Any] = {}
+"""By `id`, the methods of canter's classes that have been looked at. A model has hundreds."""
+
+
 def _is_stock(thing: Any) -> bool:
     """Whether it has no method of the user's: inherited, patched into a class, or set on the object."""
     cls = type(thing)
-    methods = [member for base in cls.__mro__[:-1] for member in vars(base).values() if callable(member)]
-    methods += [value for name, value in vars(thing).items() if callable(value) and hasattr(cls, name)]
-    return cls.__module__.startswith("canter.") and all(map(is_stock_method, methods))
+    if not cls.__module__.startswith("canter."):
+        return False
+    for base in cls.__mro__[:-1]:
+        for member in filter(callable, vars(base).values()):
+            if id(member) not in _STOCK_MEMBERS:
+                if not is_stock_method(member):
+                    return False
+                _STOCK_MEMBERS[id(member)] = member
+    return all(is_stock_method(value) for name, value in vars(thing).items() if callable(value) and hasattr(cls, name))
 
 
 def is_plain_schedule(option: Any, schedules: tuple[type, ...] = OWN_SCHEDULES) -> bool:

@@ -199,3 +199,13 @@ class MountainCarContinuous(_Valley):
     def step_state(self, state: Tensor, action: Tensor) -> Stepped:
         state, has_arrived = self._drive(state, self.power * action[:, 0].clamp(-1, 1))
         return state, 100 * has_arrived.float() - 0.1 * action[:, 0] ** 2, has_arrived
+
+
+BY_ID: dict[str, type[Any]] = {
+    "CartPole-v1": CartPole,
+    "Pendulum-v1": Pendulum,
+    "Acrobot-v1": Acrobot,
+    "MountainCar-v0": MountainCar,
+    "MountainCarContinuous-v0": MountainCarContinuous,
+}
+"""By the Gymnasium id of the same task."""

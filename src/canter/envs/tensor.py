@@ -19,11 +19,17 @@ from canter.envs.base import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn,
 from canter.envs.masks import EXPECTED_METHOD_NAME
 from canter.envs.monitor import episode_record
 from canter.envs.structure import is_nested, map_space, stack
+from canter.replay.repeating import refuse_reading
 from canter.replay.tree import leaves_of, map_leaves, with_leaves
 from canter.store.state import capture_attributes, restore_attributes
 
 State = Any
 """A tensor [env, ...], or tuples, named tuples and dicts of such tensors."""
+MOVED_BY_TRAINING = frozenset(
+    {"num_timesteps", "_current_progress_remaining", "_n_updates", "_episode_num", "exploration_rate", "n_calls"}
+    | {"_last_obs", "_last_episode_starts", "ep_info_buffer", "rollout_buffer", "replay_buffer"}
+)
+"""Attributes of a model or a callback that change while no guard is checked. Code that reads one is not replayed."""
 _NOT_COPIED = ("_episodes", "_runtime", "_pending", "_t_start", "device", "metadata", "_seeds", "_options")
 
 
@@ -167,17 +173,20 @@ class TensorEnv(VecEnv):
         if self.max_episode_steps is not None:
             truncated = truncated | (lengths >= self.max_episode_steps)
         dones = terminated | truncated
-        following = Episodes(_where(dones, fresh, states), lengths.masked_fill(dones, 0), returns.masked_fill(dones, 0))
-        obs = _where(dones, firsts, finals)
+        following = Episodes(
+            choose_rows(dones, fresh, states), lengths.masked_fill(dones, 0), returns.masked_fill(dones, 0)
+        )
+        obs = choose_rows(dones, firsts, finals)
         return following, Outcome(obs, finals, rewards, dones, truncated & ~terminated, lengths, returns)
 
     def _keep(self, episodes: Episodes, condition: Tensor | None = None) -> None:
         """Makes these the episodes in progress: if there is a `condition`, only if its one element is true."""
         present = self._in_progress()
-        _overwrite(present, episodes if condition is None else _where(condition.reshape(1), episodes, present))
+        _overwrite(present, episodes if condition is None else choose_rows(condition.reshape(1), episodes, present))
 
     def _step_once(self, actions: Any) -> tuple[Any, ...]:
         episodes, outcome = self._advance(self._in_progress(), actions)
+        refuse_reading(MOVED_BY_TRAINING)
         self._keep(episodes)
         return tuple(outcome)
 
@@ -316,8 +325,8 @@ def _check_count(name: str, value: Any) -> None:
         raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}.")
 
 
-def _where(condition: Tensor, if_true: Any, if_false: Any) -> Any:
-    """Chooses rows, in each tensor of two that are nested alike."""
+def choose_rows(condition: Tensor, if_true: Any, if_false: Any) -> Any:
+    """`torch.where` by rows, for each tensor of two that are nested alike."""
     pairs = zip(leaves_of(if_true), leaves_of(if_false))
     return with_leaves(if_true, [torch.where(condition.reshape(-1, *[1] * (a.dim() - 1)), a, b) for a, b in pairs])
 

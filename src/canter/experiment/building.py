@@ -11,6 +11,7 @@ from canter.experiment.config.parts import parts_of
 from canter.experiment.errors import RunError, at, described
 from canter.experiment.options import NoiseOption, model_arguments, normalize_arguments
 from canter.experiment.settings import Settings
+from canter.experiment.tensors import tensor_envs
 from canter.experiment.wrapping import Stack
 from canter.log.optional import require_installed
 from canter.ops.schedules import LinearSchedule, ProportionalSchedule
@@ -29,7 +30,8 @@ def normalized(settings: Settings, envs: Any, **changes: Any) -> Any:
 
 def training_envs(settings: Settings, scope: Scope, monitor_dir: Path | None = None) -> Any:
     scale = partial(normalized, settings)
-    return Stack(settings, scope).make(settings.n_envs, settings.seed, scale, monitor_dir=monitor_dir)
+    core = tensor_envs(settings, monitor_dir) if settings.tensor_env else None
+    return Stack(settings, scope).make(settings.n_envs, settings.seed, scale, monitor_dir=monitor_dir, core=core)
 
 
 def construct(settings: Settings, scope: Scope, envs: Any) -> Any:

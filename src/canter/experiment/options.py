@@ -78,7 +78,17 @@ _LEAST_COUNTS |= {"advantage_std_ddof": 0}
 _OTHER_NAMES = {"lr": "learning_rate", "num_envs": "n_envs", "steps": "--steps", "n_timesteps": "--steps"}
 _OTHER_NAMES |= {"total_timesteps": "--steps", "epochs": "n_epochs", "discount": "gamma"}
 _OTHER_NAMES |= {"eval_freq": "--eval-every", "n_eval_episodes": "--eval-episodes", "save_freq": "--checkpoint-every"}
-_OF_THE_RUN = ("n_envs", "normalize", "atari", "seed", "frame_stack", "env_kwargs", "monitor_kwargs", *PART_KEYS)
+_OF_THE_RUN: tuple[str, ...] = (
+    "n_envs",
+    "normalize",
+    "atari",
+    "seed",
+    "frame_stack",
+    "env_kwargs",
+    "monitor_kwargs",
+    *PART_KEYS,
+)
+_OF_THE_RUN += ("tensor_env",)
 _NOT_ACTIVATIONS = ("GLU", "MultiheadAttention", "Softmax2d", "Threshold")  # these change the width or need arguments
 
 

@@ -204,7 +204,10 @@ def _outline(
             raise RunError(f"{env} is not an Atari game, so it cannot have atari=true.")
         if is_listed and switch is not None and not atari:
             raise RunError("atari=false and an env_wrapper with AtariWrapper do not go together. Keep one.")
+    with at("tensor_env"):
+        is_tensors = as_switch("tensor_env", options.pop("tensor_env", False))
     wrapping: dict[str, Any] = {
+        "tensor_env": is_tensors,
         "atari": atari or is_listed,
         "frame_stack": frames or (1 if is_listed and not atari else None),
         "env_kwargs": as_data(env_kwargs),

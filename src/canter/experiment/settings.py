@@ -33,7 +33,7 @@ _WRITES_TO = ("filename", "video_folder", "save_path")
 _TYPED = {"env": "the environment", "steps": "--steps", "seed": "--seed", "imports": "--import"}
 _TYPED |= {"eval_every": "--eval-every", "eval_episodes": "--eval-episodes"}
 _TYPED |= {name: name for name in ("n_envs", "normalize", "atari", "env_kwargs", "monitor_kwargs", "frame_stack")}
-_TYPED |= {name: name for name in PART_KEYS}
+_TYPED |= {name: name for name in ("tensor_env", *PART_KEYS)}
 
 Parts = list[dict[str, dict[str, Any]]]
 """Wrappers or callbacks in order, each as {name: arguments}. Only the name of a user's own class has a dot."""
@@ -80,6 +80,8 @@ class Settings:
     """Those of an Atari game, its wrappers and the stack of frames in which variants differ."""
     from_variant: list[str] = field(default_factory=list)
     """The settings that `options["variant"]` has supplied, since the user did not."""
+    tensor_env: bool = False
+    """Whether training is in the environment's version in `canter.envs.classic`. Tests are in Gymnasium's."""
 
     @property
     def frames(self) -> int:
@@ -239,7 +241,7 @@ _READERS: dict[str, _Reader] = {
     "script": _optional(_script),
     **dict.fromkeys(["steps", "n_envs", "eval_episodes"], as_count),
     **dict.fromkeys(["checkpoint_every", "eval_every"], _optional(as_count)),
-    **dict.fromkeys(["atari", "checkpoints"], as_switch),
+    **dict.fromkeys(["atari", "checkpoints", "tensor_env"], as_switch),
     **dict.fromkeys(["versions", "env_kwargs", "monitor_kwargs"], _mapping),
     **dict.fromkeys(["source", "git_commit"], _optional(lambda _, value: str(value))),
     **dict.fromkeys(PART_KEYS, _list_of(_part)),

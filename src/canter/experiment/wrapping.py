@@ -142,14 +142,16 @@ class Stack:
         *,
         monitor_dir: Path | None = None,
         max_steps: int | None = None,
+        core: Any = None,
     ) -> Any:
         """A VecEnv whose environment i is seeded with `seed + i`.
 
         :param scale: adds the `VecNormalize`, if there is to be one.
         :param max_steps: the agent's steps after which an episode is cut short, in place of the environment's limit.
+        :param core: a VecEnv to wrap, in place of copies of the Gymnasium environment.
         """
         settings, padding = self.settings, self._options("frame_stack_padding")
-        envs = self._vector(n_envs, seed, monitor_dir, max_steps)
+        envs = self._vector(n_envs, seed, monitor_dir, max_steps) if core is None else core
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(envs.close)
             parts = parts_of("vec_env_wrapper", settings.vec_env_wrapper, self.scope)

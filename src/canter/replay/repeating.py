@@ -24,4 +24,4 @@ def refuse_reading(names: Collection[str]) -> None:
         with recording.paused():
             name = recording.inspector.reach.guards.first_watched(names)
         if name:
-            recording.refuse(f"runs code that reads `{name}`, which changes on every step")
+            recording.refuse(f"runs code that reads `{name}`, which changes as it goes")

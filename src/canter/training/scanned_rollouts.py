@@ -15,11 +15,10 @@ from canter.data.collector import collect
 from canter.data.rollout import RolloutBuffer, overridden
 from canter.envs.lookup import vec_layers
 from canter.envs.sealed import runs_no_user_code
-from canter.envs.structure import leaves
-from canter.envs.tensor import TensorEnv, replaced_method, row_of
+from canter.envs.structure import leaves, map_space
+from canter.envs.tensor import Outcome, TensorEnv, replaced_method, row_of
 from canter.envs.vec_monitor import VecMonitor
 from canter.nets.padding import rows_are_independent
-from canter.replay.tree import leaves_of, map_leaves
 from canter.training.callbacks.skipping import busiest, count_steps, idle_steps
 from canter.training.informed_rollouts import InformedRollout
 from canter.training.rollouts import Rollout
@@ -153,17 +152,18 @@ def _scan(rollout: Rollout, env: Any, plan: _Plan, length: int) -> bool:
     inputs = rollout.state["_last_obs"], np.array(rollout._gamma(), np.float32), plan.fitting
     try:
         try:
-            steps = step(
+            taken = step(
                 core, rollout._act_step().function, model._estimate_values, manner, *inputs, device=core.device
             )
         except (ValueError, IndexError, RuntimeError) as error:  # stepping meets it again, and says where
             if isinstance(error, replay.ReplayError):
                 raise
-            steps = None
-        if steps is None or (manner.checks and not steps.is_sound):
+            taken = None
+        if taken is None or (manner.checks and not taken[-1]):
             sources[0].state, sources[1].state = states
             torch.default_generator.set_state(torchs)
             return False
+        steps = Steps(taken[0], taken[1], taken[2], Outcome(*taken[3]))
         _store(rollout, steps, plan.bootstraps)
         _report_episodes(model, env, core, steps)
     except BaseException as error:  # the environments may have moved on from what the model last saw
@@ -180,7 +180,6 @@ def _is_in_step(monitor: VecMonitor, core: TensorEnv) -> bool:
 
 
 def _store(rollout: Rollout, steps: Steps, has_bootstrapped: bool) -> None:
-    rollout._add_deferred()
     buffer, state, outcome = rollout.buffer, rollout.state, steps.outcome
     first, length = buffer.pos, len(outcome.dones)
     rows = slice(first, first + length)
@@ -194,24 +193,28 @@ def _store(rollout: Rollout, steps: Steps, has_bootstrapped: bool) -> None:
         }
         outcome.rewards[row] = rollout._with_bootstrap(outcome.rewards[row], cut, infos)
 
-    before = state["_last_obs"], state["_last_episode_starts"]
-    shifted = (buffer.observations, buffer.episode_starts), before, (outcome.obs, outcome.dones)
-    for column, last, later in zip(*map(leaves_of, shifted)):
-        target = column[rows]
-        target[0], target[1:] = np.reshape(last, target.shape[1:]), later[:-1].reshape(target[1:].shape)
+    def shift(_: Any, column: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+        """Stores what there was before each step, and returns what there is after the last."""
+        target = column[rows, ..., 0] if column.ndim > after.ndim else column[rows]  # a Discrete has an axis there
+        target[0], target[1:] = before, after[:-1]
+        return after[-1].copy()
+
+    space = buffer.observation_space
+    state["_last_obs"] = map_space(shift, space, buffer.observations, state["_last_obs"], outcome.obs)
+    state["_last_episode_starts"] = shift(None, buffer.episode_starts, state["_last_episode_starts"], outcome.dones)
     columns = buffer.actions, buffer.values, buffer.log_probs, buffer.rewards
     for column, part in zip(columns, (*steps[:3], outcome.rewards)):
         column[rows] = part.reshape(length, *column.shape[1:])
     buffer.pos, buffer.full = rows.stop, rows.stop == buffer.buffer_size
-    state["_last_obs"] = map_leaves(lambda part: part[-1].copy(), outcome.obs)
-    state["_last_episode_starts"] = outcome.dones[-1].copy()
     state["num_timesteps"] += length * rollout.n_envs
 
 
 def _report_episodes(model: Any, env: Any, core: TensorEnv, steps: Steps) -> None:
     outcome = steps.outcome
     places = outcome.dones.nonzero()
-    ended = [*zip(outcome.returns[places].tolist(), outcome.lengths[places].tolist())] if len(places[0]) else []
+    if env is core and not len(places[0]):
+        return
+    ended = [*zip(outcome.returns[places].tolist(), outcome.lengths[places].tolist())]
     infos = [{"episode": core._episode_record(*episode)} for episode in ended]
     if env is not core:
         for number, index in enumerate(places[1].tolist()):

@@ -11,21 +11,13 @@ from torch import Tensor
 from canter import replay
 from canter.envs.spaces import get_action_dim
 from canter.envs.structure import leaves, nest
-from canter.envs.tensor import Outcome, TensorEnv
+from canter.envs.tensor import MOVED_BY_TRAINING, Outcome, TensorEnv, choose_rows
 from canter.envs.tensor_checks import DTYPES, bounds_of
 from canter.nets.actions import stretch_of
 from canter.replay.repeating import refuse_reading, without_effects
 from canter.replay.tree import leaves_of
 
 _LARGEST = float(np.finfo(np.float32).max)
-_MOVE_ON_EACH_STEP = (
-    "num_timesteps",
-    "n_calls",
-    "_last_obs",
-    "_last_episode_starts",
-    "ep_info_buffer",
-    "rollout_buffer",
-)
 
 
 class Manner(NamedTuple):
@@ -49,13 +41,12 @@ class Fitting(NamedTuple):
 
 
 class Steps(NamedTuple):
-    """All but `is_sound` are [time, env, ...]."""
+    """All are [time, env, ...]."""
 
     actions: Any
     values: Any
     log_probs: Any
     outcome: Outcome
-    is_sound: Any = None
 
 
 def fitting_of(policy: Any) -> Fitting:
@@ -91,8 +82,11 @@ def take_steps(
     obs: Any,
     gamma: Tensor,
     fitting: Fitting,
-) -> Steps | None:
-    """Moves `env` on by `manner.length` steps from `obs`. None, with nothing done, if that is left to Python."""
+) -> tuple[Any, ...] | None:
+    """Moves `env` on by `manner.length` steps from `obs`. None, with nothing done, if that is left to Python.
+
+    Returns the fields of `Steps`, then whether all is finite. A program hands back plain tuples the soonest.
+    """
     if manner.only_if_recorded and not replay.is_recording():
         return None
 
@@ -100,8 +94,10 @@ def take_steps(
         episodes, seen = carry
         actions, values, log_probs = act(seen)
         episodes, outcome = env._advance(episodes, _fitted(actions, env.action_space, fitting))
-        with without_effects("makes the critic's estimate random"):
-            worth = estimate(outcome.finals).flatten()  # which a program leaves out, unless it bootstraps
+        # Where an episode has terminated, its last observation need not be one that the critic can take.
+        valued = choose_rows(outcome.cut_short, outcome.finals, seen) if manner.bootstraps else seen
+        with without_effects("has the critic draw noise or change a tensor in place"):
+            worth = estimate(valued).flatten()  # a program leaves this out unless it bootstraps
         if manner.bootstraps:
             rewards = torch.where(outcome.cut_short, outcome.rewards + gamma * worth, outcome.rewards)
             outcome = outcome._replace(rewards=rewards.float())
@@ -110,7 +106,7 @@ def take_steps(
     with without_effects("changes a tensor in place that is not part of the state", may_draw=True):
         clock = torch.zeros(manner.length, device=gamma.device)
         (episodes, _), steps = replay.scan(step, (env._in_progress(), obs), clock, draws_ahead=True)
-    refuse_reading(_MOVE_ON_EACH_STEP)
+    refuse_reading(MOVED_BY_TRAINING)
     is_sound = None
     if manner.checks:
         numbers = leaves_of((steps.outcome.obs, steps.outcome.finals, steps.outcome.rewards))
@@ -118,4 +114,4 @@ def take_steps(
             [(x.abs() <= min(_LARGEST, torch.finfo(x.dtype).max)).all() for x in numbers if x.is_floating_point()]
         ).all()
     env._keep(episodes, is_sound)
-    return steps._replace(is_sound=is_sound)
+    return *steps[:3], tuple(steps.outcome), is_sound

@@ -64,7 +64,7 @@ def full_entry_of(settings: Settings) -> dict[str, Any]:
         entry["normalize"] = arguments
     if settings.variant and is_atari(settings.env, settings.env_kwargs):
         entry["atari"] = settings.atari
-    for key in ("atari", "env_kwargs", "monitor_kwargs", "frame_stack", *PART_KEYS):
+    for key in ("atari", "env_kwargs", "monitor_kwargs", "frame_stack", "tensor_env", *PART_KEYS):
         if value := getattr(settings, key):
             entry[key] = value
     return copy.deepcopy(entry | chosen(settings.env_options) | chosen(settings.options))

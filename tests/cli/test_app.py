@@ -1,3 +1,4 @@
+import importlib.metadata
 import re
 import subprocess
 import sys
@@ -43,6 +44,8 @@ def test_info_shows_replay_the_cache_and_missing_extras(canter, monkeypatch, tmp
     assert re.match(r"(128|256|512) bits", facts["vectors"])
     assert re.fullmatch(re.escape(str(tmp_path)) + r" \(\d programs?, 2.0 MB\)", facts["cache"])
     assert "pip install '.[plot" in facts["extras"]
+    declared = set(importlib.metadata.metadata("canter").get_all("Provides-Extra"))
+    assert declared - {"dev", "docs"} <= set(re.findall(r"\w+", facts["extras"]))
 
 
 def test_info_says_why_replay_does_not_work(canter, monkeypatch):

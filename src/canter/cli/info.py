@@ -10,6 +10,7 @@ import typer
 from canter.cli.demonstrations import Alignment, AlignmentOption, describe
 from canter.cli.output import counted, say_facts
 from canter.experiment.errors import RunError
+from canter.log.optional import how_to_install
 
 _EXTRAS: dict[str, tuple[str, ...]] = {
     "plot": ("matplotlib", "pandas"),
@@ -21,6 +22,10 @@ _EXTRAS: dict[str, tuple[str, ...]] = {
     "minari": ("minari", "h5py", "pyarrow", "PIL"),
     "wandb": ("wandb", "PIL"),
     "mlflow": ("mlflow", "PIL"),
+    "tune": ("optuna",),
+    "ray": ("ray",),
+    "unity": ("grpc", "onnxruntime", "onnxscript", "tensorboard", "PIL"),
+    "gym": ("shimmy",),
 }
 
 
@@ -93,6 +98,5 @@ def _cache() -> str:
 
 def _extras() -> str:
     has = {extra: all(map(importlib.util.find_spec, packages)) for extra, packages in _EXTRAS.items()}
-    present, missing = (", ".join(extra for extra in has if has[extra] is wanted) for wanted in (True, False))
-    advice = f" (for more, in the canter checkout: pip install '.[{missing.replace(' ', '')}]')" if missing else ""
-    return (present or "none") + advice
+    present, missing = ([extra for extra in has if has[extra] is wanted] for wanted in (True, False))
+    return (", ".join(present) or "none") + (f" (for more, {how_to_install(*missing)})" if missing else "")

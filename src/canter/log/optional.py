@@ -19,6 +19,11 @@ def require_installed(package: str, extra: str, *, purpose: str = "this feature"
         raise ImportError(_advice(package, extra, purpose), name=package)
 
 
+def how_to_install(*extras: str) -> str:
+    """The end of a sentence."""
+    return f"in the canter checkout, run: pip install '.[{','.join(extras)}]'"
+
+
 def _advice(module_name: str, extra: str, purpose: str) -> str:
     package = module_name.partition(".")[0]
-    return f"{package} is required for {purpose}; in the canter checkout, run: pip install '.[{extra}]'"
+    return f"{package} is required for {purpose}; {how_to_install(extra)}"

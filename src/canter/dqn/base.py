@@ -14,6 +14,7 @@ from canter.data.samples import Transitions
 from canter.dqn.networks import best_actions, expected, exploring
 from canter.envs.masks import checked_masks
 from canter.legacy import guided
+from canter.nets.distributions.discrete import RULED_OUT
 from canter.nets.observations import as_batch, refuse_reset_result
 from canter.ops.losses import batch_mean
 from canter.ops.schedules import LinearSchedule, Schedule
@@ -161,7 +162,7 @@ class BaseDQN(OffPolicyAlgorithm):
         """The divergence of softmax policies, and that of an epsilon-greedy one (Plappert et al. 2018, sec. C.1)."""
         masks, epsilon = getattr(batch, "action_masks", None), self.exploration_rate
         values = torch.stack([expected(self._online_network, outputs) for outputs in (plain, perturbed)])
-        before, after = (values if masks is None else values.masked_fill(~masks, -1e8)).log_softmax(2)
+        before, after = (values if masks is None else values.masked_fill(~masks, RULED_OUT)).log_softmax(2)
         divergence = (before.exp() * (before - after)).sum(1).mean().item()
         return divergence, -math.log(1 - epsilon + epsilon / values.shape[2])
 

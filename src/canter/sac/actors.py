@@ -12,14 +12,13 @@ from canter.nets.distributions import (
     SquashedDiagGaussianDistribution,
     StateDependentNoiseDistribution,
 )
+from canter.nets.distributions.discrete import RULED_OUT
 from canter.nets.extractors import BaseFeaturesExtractor
 from canter.nets.layers import create_mlp
 from canter.nets.padding import acts_row_by_row
 from canter.nets.policies import BasePolicy
 
 LOG_STD_MIN, LOG_STD_MAX = -20, 2
-FORBIDDEN = -1e8
-"""The logit of a masked action. Its probability is exactly 0, yet its product with that is not NaN."""
 
 
 class BaseActor(BasePolicy):
@@ -164,7 +163,7 @@ class DiscreteActor(BaseActor):
     def log_probs(self, obs: Any, action_masks: Tensor | None = None) -> Tensor:
         """The log-probability of every action, [batch, action]."""
         logits = self.action_net(self._latent(obs))
-        return (logits if action_masks is None else logits.masked_fill(~action_masks, FORBIDDEN)).log_softmax(1)
+        return (logits if action_masks is None else logits.masked_fill(~action_masks, RULED_OUT)).log_softmax(1)
 
     def forward(self, obs: Any, deterministic: bool = False, action_masks: Tensor | None = None) -> Tensor:
         return self.action_dist.actions_from_params(self.log_probs(obs, action_masks), deterministic)

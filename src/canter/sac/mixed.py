@@ -24,8 +24,9 @@ from canter.nets.distributions import (
     SquashedDiagGaussianDistribution,
     make_proba_distribution,
 )
+from canter.nets.distributions.discrete import RULED_OUT
 from canter.nets.policies import BasePolicy
-from canter.sac.actors import FORBIDDEN, LOG_STD_MAX, LOG_STD_MIN, BaseActor
+from canter.sac.actors import LOG_STD_MAX, LOG_STD_MIN, BaseActor
 
 _UNIT_GAUSSIAN_ENTROPY = 0.5 * math.log(2 * math.pi * math.e)
 
@@ -181,7 +182,7 @@ class BaseMixedActor(BasePolicy):
             actions, log_prob = self._gaussian.log_prob_from_params(means, log_std)
             terms.append(log_prob)
         if logits is not None:
-            logits = logits if action_masks is None else logits.masked_fill(~action_masks, FORBIDDEN)
+            logits = logits if action_masks is None else logits.masked_fill(~action_masks, RULED_OUT)
             logs = [block.log_softmax(1) for block in logits.split(self.layout.branches, dim=1)]
             chances = [block.exp() for block in logs]
             terms += [(chance * log).sum(1) for chance, log in zip(chances, logs)]

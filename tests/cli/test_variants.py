@@ -18,7 +18,7 @@ from canter.experiment.saved import find_saved
 from canter.experiment.settings import differences
 from canter.experiment.training import build_model, make_model, resolve_settings, revised, save_model
 from canter.experiment.tuning.built_in import Task, built_in_ranges
-from canter.experiment.variants import VARIANTS, family_of_env, resolved_variant, task_of_env
+from canter.experiment.variants import VARIANTS, resolved_variant, task_of_env
 from tests.cli.test_resume import result_of, signalled
 
 pytestmark = pytest.mark.usefixtures("no_plotting")
@@ -57,7 +57,7 @@ def test_the_environment_side_is_each_librarys():
     assert resolved_variant("baselines", "atari")["max_episode_frames"] == 400_000
     assert resolved_variant("baselines", task_of_env("ALE/SpaceInvaders-v5"))["max_episode_frames"] == 300_000
     assert "action_bounds" not in resolved_variant("tianshou", task_of_env("CartPole-v1"))
-    assert family_of_env("Acrobot-v1") == "mujoco"
+    assert task_of_env("Acrobot-v1").family == "mujoco"
 
 
 def test_explicit_settings_win_even_if_they_are_the_defaults_and_survive_a_config_file(tmp_path):

@@ -13,7 +13,7 @@ from canter.common.vec_env import VecNormalize
 from canter.demonstrations import record
 from canter.experiment import OfflineTrainer
 from canter.sac.policies import SACPolicy
-from canter.signals import GAIL, RND, Curiosity, Extrinsic, Transitions
+from canter.signals import GAIL, RND, Curiosity, Extrinsic, SignalBatch
 from tests.off_policy.small import action_space_for, small
 from tests.resume.runs import At, Crash
 from tests.training.twins import CHOICE, PUSH, VECTOR, Drift, drifts, reloaded, weights
@@ -136,7 +136,7 @@ def test_signals_read_raw_observations_and_unit_actions(monkeypatch):
     model.learn(12)
     stored = model.replay_buffer.actions[:6].reshape(-1, 3)
     for batch in seen:
-        assert isinstance(batch, Transitions) and min(batch.observations.min(), batch.next_observations.min()) >= 50
+        assert isinstance(batch, SignalBatch) and min(batch.observations.min(), batch.next_observations.min()) >= 50
         assert np.isclose(batch.actions.numpy()[:, None] * [2, 1, 1] + [2, 0, 0], stored, atol=1e-5).all(2).any(1).all()
     assert len(seen) == 4 and model.batch.observations.abs().max() <= 10
     normalizer = next(each for each in model.signals.modules() if hasattr(each, "count"))

@@ -12,7 +12,7 @@ from benchmarks import mlagents_signals_peer as peer
 from canter import replay
 from canter.demonstrations import Demonstrations, Episode
 from canter.replay.step import CPU
-from canter.signals import RewardSignals, Transitions, as_signals
+from canter.signals import RewardSignals, SignalBatch, as_signals
 from canter.training.engine import Engine
 
 SEEN = spaces.Box(-1, 1, (peer.SEEN,))
@@ -41,7 +41,7 @@ def test_a_signal_does_as_ml_agents_does(case, monkeypatch):
     if name == "rnd":
         peer.set_weights(signals.networks["rnd"].target, phase=1)
     seen, numbers, choices, ends = peer.steps(0)
-    batch = Transitions(seen[:-1], signals.unit_actions((numbers, choices)), seen[1:], ends)
+    batch = SignalBatch(seen[:-1], signals.unit_actions((numbers, choices)), seen[1:], ends)
 
     for expected in THEIRS[case]:
         ours = {"rewards": engine.step("rewards", signals.rewards)(batch)[:, 0]}

@@ -13,7 +13,7 @@ from canter import A2C, PPO, TRPO, BadLossError, MaskablePPO, RecurrentPPO
 from canter.common import vec_env
 from canter.common.callbacks import BaseCallback
 from canter.demonstrations import DemonstrationError, record
-from canter.signals import GAIL, RND, Curiosity, Extrinsic, Transitions, as_signals
+from canter.signals import GAIL, RND, Curiosity, Extrinsic, SignalBatch, as_signals
 from tests.experiment.trainers.small import trainer
 from tests.resume.runs import At, crashing
 from tests.training.twins import CHOICE, PUSH, VECTOR, Drift, drifts, reloaded, small, weights
@@ -74,7 +74,7 @@ class ByHand(BaseCallback):
         for number, env in enumerate(self.envs):
             columns = [torch.tensor(np.array(column)) for column in zip(*env.steps[-8:])]
             before, actions, after, rewards, over, cut = columns
-            rewards = model.signals.rewards(Transitions(before, actions / 3, after, over, rewards.float()))
+            rewards = model.signals.rewards(SignalBatch(before, actions / 3, after, over, rewards.float()))
             values, following = (torch.cat([critic(seen) for critic in critics], 1) for seen in (before, after))
             stops, age = [], 0
             for ended in (over | cut).tolist():

@@ -7,6 +7,7 @@ import numpy as np
 
 from canter.academy.records import Actions, BrainSpec, Decisions
 from canter.envs.brain_spec import branch_starts as branch_starts
+from canter.envs.brain_spec import random_options
 from canter.experiment.errors import RunError, described, shown, suggestion
 
 _LARGEST = 1.1
@@ -120,10 +121,4 @@ def random_actions(spec: BrainSpec, decisions: Decisions, rng: np.random.Generat
     rng = np.random.default_rng(rng)
     rows = len(decisions.ids)
     continuous = rng.uniform(-1, 1, (rows, spec.continuous)).astype(np.float32) if spec.continuous else None
-    if not spec.branches:
-        return Actions(continuous)
-    scores = rng.random((rows, sum(spec.branches)))
-    if decisions.masks is not None:
-        scores += decisions.masks
-    by_branch = np.split(scores, branch_starts(spec.branches)[1:], axis=1)
-    return Actions(continuous, np.stack([part.argmax(axis=1) for part in by_branch], axis=1).astype(np.int64))
+    return Actions(continuous, random_options(rng, spec.branches, rows, decisions.masks) if spec.branches else None)

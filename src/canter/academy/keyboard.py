@@ -84,8 +84,7 @@ class Keyboard:
             raise RunError("Pass a Keyboard to `record`, which opens its window.")
         while True:
             self._window.show(lambda: as_frame(self._env.render()))
-            before, self._presses = self._presses, dict(CONTROLS.presses)
-            tapped = {code for code, count in self._presses.items() if count > before.get(code, 0)}
+            tapped, self._presses = CONTROLS.tapped_since(self._presses), dict(CONTROLS.presses)
             down = CONTROLS.held | tapped
             if chords := [each for each in self._chords if each <= down and (each & tapped or not self.wait)]:
                 return self._chords[max(chords, key=lambda each: (len(each), len(each & tapped)))]

@@ -78,8 +78,7 @@ class PlayerBrain(Brain):
             self._codes = {key: self._code(pygame, key) for key in (*self._options, *self._pushes)}
             CONTROLS.claimed.update(self._codes.values())
         CONTROLS.poll()
-        before, self._presses = self._presses, dict(CONTROLS.presses)
-        down = CONTROLS.held | {code for code, count in self._presses.items() if count > before.get(code, 0)}
+        down, self._presses = CONTROLS.held | CONTROLS.tapped_since(self._presses), dict(CONTROLS.presses)
         return {key for key, code in self._codes.items() if code in down}
 
     def _code(self, pygame: Any, key: str | int) -> int:

@@ -14,7 +14,7 @@ from canter.academy.adapters.gymnasium import GymnasiumWorld
 from canter.academy.adapters.pettingzoo import PettingZooWorld
 from canter.academy.demonstrators import RANDOM, Demonstrator, demonstrator
 from canter.academy.player import PlayerBrain
-from canter.academy.records import Actions, BrainRecord, BrainSpec, Records
+from canter.academy.records import Actions, BrainRecord, BrainSpec, Records, total_rewards
 from canter.academy.unity import PlayerStopped
 from canter.academy.world import World
 from canter.data.collecting.actor import random_actions
@@ -229,7 +229,7 @@ class _Follower:
             self._to_begin += self._takes.pop(agent, None) is not None
         self._passed_over.difference_update(told.endings.ids.tolist())
         for rows in (told.endings, told.decisions):
-            rewards = rows.rewards if rows.group_rewards is None else rows.rewards + rows.group_rewards
+            rewards = total_rewards(rows)
             for row, agent in enumerate(rows.ids.tolist()):
                 if agent not in self._pending or not self._steps_left:
                     continue

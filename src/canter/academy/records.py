@@ -67,3 +67,8 @@ def no_endings(spec: BrainSpec) -> Endings:
 
 def _no_observations(spec: BrainSpec) -> tuple[np.ndarray, ...]:
     return tuple(np.zeros((0, *each.shape), each.dtype) for each in spec.observations)
+
+
+def total_rewards(rows: Decisions | Endings) -> np.ndarray:
+    """Each agent's own and its group's."""
+    return rows.rewards if rows.group_rewards is None else rows.rewards + rows.group_rewards

@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from canter.academy.records import Actions, BrainRecord, Decisions, Records
+from canter.academy.records import Actions, BrainRecord, Decisions, Records, total_rewards
 from canter.academy.samplers import Sampler
 from canter.academy.world import World
 from canter.envs.base import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
@@ -81,7 +81,7 @@ class WorldVecEnv(VecEnv):
                     break
         else:
             raise self._idle()
-        earned = _total_rewards(record.decisions)
+        earned = total_rewards(record.decisions)
         self._follow(record.decisions, dones)
         # What an agent earns before its first action belongs to no step.
         np.copyto(rewards, self._in_slots(earned), where=~dones)
@@ -150,28 +150,17 @@ class WorldVecEnv(VecEnv):
         endings = record.endings
         for row, agent in enumerate(endings.ids.tolist()):
             if (slot := self._slot_of.get(agent)) is not None and not dones[slot]:
-                rewards[slot] = _total_rewards(endings)[row]
+                rewards[slot] = total_rewards(endings)[row]
                 end(slot, endings.observations, row, bool(endings.truncated[row]))
         for agent in record.lost:
             if (slot := self._slot_of.get(agent)) is not None and not dones[slot]:
                 end(slot, self._observations, slot, True)
 
     def _as_actions(self, actions: Any) -> Actions:
-        spec = self.brain_spec
-        if spec.continuous and spec.branches:
-            continuous, discrete = actions if isinstance(actions, tuple) else zip(*actions)
-        else:
-            continuous = discrete = actions
-        return Actions(
-            self._in_rows(np.asarray(continuous, np.float32), spec.continuous) if spec.continuous else None,
-            self._in_rows(np.asarray(discrete), len(spec.branches)) if spec.branches else None,
-        )
-
-    def _in_rows(self, actions: np.ndarray, width: int) -> np.ndarray:
-        if actions.size != self.num_envs * width or actions.shape[:1] != (self.num_envs,):
-            raise ValueError(f"Expected actions of shape {(self.num_envs, width)}, not {actions.shape}.")
-        actions = actions.reshape(self.num_envs, width)
-        return actions if self._slots is None else actions[self._slots]
+        """In the order of the last decisions."""
+        by_slot, slots = self.brain_spec.as_actions(actions, self.num_envs), self._slots
+        continuous, discrete = (part if part is None or slots is None else part[slots] for part in by_slot[:2])
+        return Actions(continuous, discrete)
 
     def action_masks(self) -> np.ndarray:
         """bool `[slot, option]`: true where allowed."""
@@ -215,7 +204,3 @@ class WorldVecEnv(VecEnv):
     def _check_all(self, indices: VecEnvIndices) -> None:
         if set(self._get_indices(indices)) != set(range(self.num_envs)):
             raise ValueError("The agents share one world, which cannot be changed for some of them alone.")
-
-
-def _total_rewards(rows: Any) -> np.ndarray:
-    return rows.rewards if rows.group_rewards is None else rows.rewards + rows.group_rewards

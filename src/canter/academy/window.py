@@ -4,7 +4,7 @@ import math
 import os
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -57,6 +57,10 @@ class Controls:
     def release(self) -> None:
         self.held.clear()
         self.axes.clear()
+
+    def tapped_since(self, presses: Mapping[int, int]) -> set[int]:
+        """The keys that have gone down since `presses` was a copy of this one's, however briefly."""
+        return {code for code, count in self.presses.items() if count > presses.get(code, 0)}
 
     def poll(self) -> None:
         pygame = start_display()

@@ -6,7 +6,18 @@ from typing import TYPE_CHECKING
 
 from canter.cli.environment import EnvKwargs, Imports
 from canter.cli.output import counted, number, say, say_facts
-from canter.cli.parameters import AgentArgument, Best, Deterministic, Env, Episodes, MaxSteps, Seed, Statistics, Trust
+from canter.cli.parameters import (
+    AgentArgument,
+    Best,
+    Deterministic,
+    Env,
+    Episodes,
+    MaxSteps,
+    Seed,
+    Statistics,
+    Trust,
+    optional_count,
+)
 from canter.experiment.saved import find_saved
 from canter.experiment.values import as_count, as_seed, parse_env_kwargs
 
@@ -32,7 +43,7 @@ def evaluate(
 ) -> None:
     """Measure the return of a trained agent."""
     count, first_seed = as_count("--episodes", episodes), as_seed("--seed", seed)
-    limit = None if max_steps is None else as_count("--max-steps", max_steps)
+    limit = optional_count("--max-steps", max_steps)
     saved = find_saved(agent, env, statistics, best=best, env_kwargs=parse_env_kwargs(env_kwargs), imports=imports)
 
     from canter.experiment.playing import open_player

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from canter.experiment.algorithms import ALGORITHMS
-from canter.experiment.errors import RunError, folded
+from canter.experiment.errors import RunError, with_option
 from canter.experiment.values import as_count, as_seed, parse_assignments
 
 AgentArgument = Annotated[
@@ -80,16 +80,10 @@ def option(metavar: str, words: str, *flags: str) -> Any:
 
 def typed_options(assignments: list[str] | None, seed: str | None, variant: str | None = None) -> dict[str, Any]:
     """`--set`, `--seed` and `--variant`, as `resolve_settings` takes them."""
-    options = parse_assignments(assignments or [])
-    if seed is not None:
-        if "seed" in options:
-            raise RunError("The seed is given twice, by --seed and by --set. Keep one.")
-        options["seed"] = as_seed("--seed", seed)
-    if variant is not None:
-        if "variant" in map(folded, options):
-            raise RunError("The variant is given twice, by --variant and by --set. Keep one.")
-        options["variant"] = variant
-    return options
+    options = with_option(
+        parse_assignments(assignments or []), "seed", None if seed is None else as_seed("--seed", seed)
+    )
+    return with_option(options, "variant", variant)
 
 
 def typed_launcher(name: str | None, address: str | None, workers: str | None, threads: str | None) -> Any:

@@ -16,7 +16,18 @@ import typer
 from canter.cli.environment import EnvKwargs, Imports
 from canter.cli.evaluate import report
 from canter.cli.output import for_shell, say
-from canter.cli.parameters import AgentArgument, Best, Deterministic, Env, Episodes, MaxSteps, Seed, Statistics, Trust
+from canter.cli.parameters import (
+    AgentArgument,
+    Best,
+    Deterministic,
+    Env,
+    Episodes,
+    MaxSteps,
+    Seed,
+    Statistics,
+    Trust,
+    optional_count,
+)
 from canter.experiment.errors import RunError, described, suggestion
 from canter.experiment.saved import Saved, find_saved
 from canter.experiment.values import as_count, as_seed, parse_env_kwargs
@@ -50,7 +61,7 @@ def play(
 ) -> None:
     """Watch a trained agent, in a window or as a video."""
     count, first_seed = as_count("--episodes", episodes), as_seed("--seed", seed)
-    limit = None if max_steps is None else as_count("--max-steps", max_steps)
+    limit = optional_count("--max-steps", max_steps)
     saved = find_saved(agent, env, statistics, best=best, env_kwargs=parse_env_kwargs(env_kwargs), imports=imports)
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # environments start pygame's sound, which complains on servers
     if video is None:

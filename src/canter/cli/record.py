@@ -13,7 +13,7 @@ import typer
 from canter.cli.demonstrations import DataFormat, Overwrite, checked_target, save_options, say_summary
 from canter.cli.environment import EnvKwargs, Imports
 from canter.cli.output import counted, for_shell, number, say
-from canter.cli.parameters import Best, Deterministic, Seed, Statistics, Trust
+from canter.cli.parameters import Best, Deterministic, Seed, Statistics, Trust, optional_count
 from canter.experiment.errors import RunError, described, shown
 from canter.experiment.values import as_count, as_seed, parse_env_kwargs, parse_value
 
@@ -63,9 +63,7 @@ def record(
     _only_with("--model or --other", model is not None or bool(other), stochastic=not deterministic)
     others = _pairs("--other", other)
     options: dict[str, Any] = {"deterministic": deterministic, "seed": as_seed("--seed", seed), "on_episode": _Tally()}
-    options |= {"n_episodes": as_count("--episodes", episodes), "max_steps": None}
-    if steps is not None:
-        options["max_steps"] = as_count("--steps", steps)
+    options |= {"n_episodes": as_count("--episodes", episodes), "max_steps": optional_count("--steps", steps)}
     saving = save_options(data_format, overwrite)
     checked_target(out, saving)
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")

@@ -1,6 +1,7 @@
 """What the agents of a brain see and do: the layout of ML-Agents, of an Academy and of a `.demo` file."""
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -57,6 +58,30 @@ class BrainSpec:
         """A record's arrays, as a model with `observation_space` takes them."""
         return sensors[0] if len(sensors) == 1 else sensors
 
+    def as_actions(self, actions: Any, rows: int) -> "Actions":
+        """From a model's: a batch in the nesting of `action_space`, or a list with an action for each row."""
+        continuous = discrete = actions
+        if self.continuous and self.branches:
+            continuous, discrete = actions if isinstance(actions, tuple) else zip(*actions)
+        return Actions(
+            _table(np.asarray(continuous, np.float32), rows, self.continuous) if self.continuous else None,
+            _table(np.asarray(discrete), rows, len(self.branches)) if self.branches else None,
+        )
+
+    def outline(self, with_goals: bool = True) -> str:
+        """All but the sensors' names, for a message."""
+        seen = ", ".join(
+            f"{each.dtype} {list(each.shape)}" + " (a goal)" * (each.is_goal and with_goals)
+            for each in self.observations
+        )
+        return f"observations {seen}, {self.continuous} continuous actions and branches {list(self.branches)}"
+
+
+def _table(actions: np.ndarray, rows: int, width: int) -> np.ndarray:
+    if actions.size != rows * width or (rows > 1 and len(actions) != rows):
+        raise ValueError(f"Expected actions of shape {(rows, width)}, not {actions.shape}.")
+    return actions.reshape(rows, width)
+
 
 def _one_or_tuple(parts: list[spaces.Space]) -> spaces.Space:
     return parts[0] if len(parts) == 1 else spaces.Tuple(parts)
@@ -72,6 +97,16 @@ class Actions(NamedTuple):
     texts: tuple[str, ...] | None = None
 
 
-def branch_starts(branches: tuple[int, ...]) -> list[int]:
+def branch_starts(branches: Sequence[int]) -> list[int]:
     """Where each branch begins in a mask."""
     return [0, *itertools.accumulate(branches[:-1])]
+
+
+def random_options(
+    generator: np.random.Generator, branches: Sequence[int], rows: int, masks: np.ndarray | None
+) -> np.ndarray:
+    """int64 `[row, branch]`, uniform among the options that `masks`, `[row, option]`, allow."""
+    scores = generator.random((rows, sum(branches))) + (0 if masks is None else masks)
+    return np.stack(
+        [part.argmax(1) for part in np.split(scores, branch_starts(branches)[1:], axis=1)], 1, dtype=np.int64
+    )

@@ -5,8 +5,6 @@ from typing import Any
 
 import gymnasium as gym
 
-CHECK_HINT = "Check the environment with canter.common.env_checker.check_env."
-
 
 def env_name(env: gym.Env, index: int | None = None) -> str:
     """How errors refer to an environment: `env 3 (CartPole-v1)`."""

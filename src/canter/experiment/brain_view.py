@@ -5,7 +5,6 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 import numpy as np
 
-from canter.envs.brain_spec import Actions
 from canter.envs.masks import get_action_masks, is_masking_supported
 from canter.envs.translation import Translator
 from canter.errors import RunError
@@ -40,10 +39,8 @@ class BrainView(gym.Wrapper):
         return self._seen(observation, info), info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        spec = self._brain
-        parts = action if spec.continuous and spec.branches else (action, action)
-        actions = Actions(np.reshape(parts[0], (1, -1)), np.reshape(parts[1], (1, -1)))
-        observation, reward, terminated, truncated, info = self.env.step(self._translator.action(actions, 0))
+        action = self._translator.action(self._brain.as_actions(action, 1), 0)
+        observation, reward, terminated, truncated, info = self.env.step(action)
         return self._seen(observation, info), reward, terminated, truncated, info
 
     def action_masks(self) -> np.ndarray:

@@ -4,7 +4,7 @@ import contextlib
 import difflib
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from canter.errors import RunError as RunError
@@ -50,3 +50,12 @@ def described(error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror:
         return error.strerror if error.filename is None else f"{error.strerror}: {error.filename}"
     return str(error).strip().rstrip(".") or type(error).__name__
+
+
+def with_option(options: Mapping[str, Any], name: str, value: Any) -> dict[str, Any]:
+    """`options`, and one that can also be given by itself, such as the seed. None means that it was not."""
+    if value is None:
+        return dict(options)
+    if name in map(folded, options):
+        raise RunError(f"The {name} is given twice: by itself (--{name}), and among the options (--set). Keep one.")
+    return {**options, name: value}

@@ -59,14 +59,12 @@ def _added_limit(settings: Settings, episodes: int) -> int | None:
     return min(max(between // (2 * episodes), _SHORTEST_CUT), _LONGEST_CUT)
 
 
-def evaluate_on_test_envs(
-    model: Any, settings: Settings, episodes: int | None = None, *, trust: bool = False
-) -> Evaluation:
+def evaluate_on_test_envs(model: Any, settings: Settings, *, trust: bool = False) -> Evaluation:
     """Plays deterministically, in new environments whose seeds follow those of training.
 
     So every evaluation of a run begins its episodes alike, and none depends on the one before or needs a checkpoint.
     """
-    episodes = episodes or settings.eval_episodes
+    episodes = settings.eval_episodes
     limit, seed = _added_limit(settings, episodes), first_test_seed(settings.seed, settings.n_envs)
     ends: list[dict[str, Any]] = []
 
@@ -74,7 +72,7 @@ def evaluate_on_test_envs(
         if step["done"] and "episode" in step["info"]:
             ends.append(step["info"])
 
-    envs = make_test_envs(settings, min(episodes, count_test_envs(settings)), seed, max_steps=limit, trust=trust)
+    envs = make_test_envs(settings, count_test_envs(settings), seed, max_steps=limit, trust=trust)
     with contextlib.closing(envs):
         sync_envs_normalization(model.env, envs)
         returns, lengths = evaluate_policy(model, envs, episodes, callback=note_end, return_episode_rewards=True)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from canter.experiment.errors import RunError, described, nearest
 from canter.experiment.settings import Settings, differences, read_settings, write_settings
+from canter.store.atomic import write_file
 
 RUNS = Path("runs")
 _SETTINGS, _MODEL, _LOGS, _CHECKPOINTS = "settings.yml", "model.zip", "logs", "checkpoints"
@@ -66,6 +67,9 @@ class Run:
     @property
     def is_finished(self) -> bool:
         return self.finished_file.exists()
+
+    def mark_finished(self, steps: int) -> None:
+        write_file(self.finished_file, f"{steps} steps\n".encode())
 
 
 @contextlib.contextmanager

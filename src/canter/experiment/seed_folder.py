@@ -9,7 +9,7 @@ from canter.experiment.folder import SEEDS_FILE, Run, check_same, create_run, op
 from canter.experiment.seeds import count_test_envs, spaced_seeds
 from canter.experiment.settings import Settings, differences
 from canter.experiment.values import as_count, as_seed
-from canter.store.atomic import atomic_write
+from canter.store.atomic import write_file
 
 FORMAT = 1
 MOST_SEEDS = 10_000
@@ -87,8 +87,7 @@ def claim_seeds(folder: Path, settings: Settings, count: int) -> SeedFolder:
         if len(earlier.seeds) >= count:
             return earlier
         seeds = list(dict.fromkeys(earlier.seeds + seeds))[:count]
-    with atomic_write(folder / SEEDS_FILE) as file:
-        file.write(json.dumps({"format": FORMAT, "seeds": seeds}).encode() + b"\n")
+    write_file(folder / SEEDS_FILE, json.dumps({"format": FORMAT, "seeds": seeds}).encode() + b"\n")
     return SeedFolder(folder, seeds)
 
 

@@ -13,10 +13,10 @@ from canter.experiment import building
 from canter.experiment.folder import Run
 from canter.experiment.resolving import resolve_settings, revised
 from canter.experiment.settings import Settings, needs_trust
-from canter.experiment.wrapping import Stack, scope_of, time_limit_of, without_window
+from canter.experiment.wrapping import Stack, scope_of, without_window
 from canter.log.csv_format import CSVOutputFormat
 from canter.log.logger import Logger, configure_logger, configure_numbered, get_latest_run_id
-from canter.store.atomic import atomic_write
+from canter.store.atomic import write_file
 
 __all__ = ["build_callbacks", "build_model", "make_model", "make_test_envs", "needs_trust"]
 __all__ += ["resolve_settings", "revised", "save_model"]
@@ -43,25 +43,17 @@ def build_callbacks(settings: Settings, *, trust: bool = False) -> list[Any]:
 
 
 def make_test_envs(
-    settings: Settings,
-    n_envs: int,
-    seed: int,
-    *,
-    max_steps: int | None = None,
-    fallback_limit: int | None = None,
-    trust: bool = False,
+    settings: Settings, n_envs: int, seed: int, *, max_steps: int | None = None, trust: bool = False
 ) -> Any:
     """Environments like those of training, which write no monitor files and leave rewards unscaled.
 
     Their VecNormalize, if the run has one, learns nothing: `sync_envs_normalization` gives it the model's statistics.
 
     :param max_steps: cut episodes short here, in place of the environment's own limit.
-    :param fallback_limit: the limit for an environment that has none, in which a poor policy may never finish.
     """
     stack = Stack(without_window(settings), scope_of(settings, trust=trust))
-    limit = max_steps or (None if time_limit_of(settings) else fallback_limit)
     scale = partial(building.normalized, settings, training=False, norm_reward=False)
-    return stack.make(n_envs, seed, scale, max_steps=limit)
+    return stack.make(n_envs, seed, scale, max_steps=max_steps)
 
 
 def _with_tensorboard(run: Run, model: Any) -> Logger:
@@ -73,8 +65,7 @@ def _with_tensorboard(run: Run, model: Any) -> Logger:
     name = run.folder.resolve().name
     number = get_latest_run_id(model.tensorboard_log, name) + 1
     logger = configure_numbered(model.verbose, model.tensorboard_log, name, number)
-    with atomic_write(note) as file:
-        file.write(f"{name}_{number}\n".encode(errors="replace"))
+    write_file(note, f"{name}_{number}\n".encode(errors="replace"))
     return logger
 
 

@@ -20,7 +20,7 @@ from canter.experiment.values import is_none
 from canter.experiment.wrapping import Stack, without_window
 from canter.ppo.variants import FAMILIES, VARIANTS, family_of, preset, preset_under
 
-__all__ = ["FAMILIES", "VARIANTS", "Task", "family_of_env", "resolved_variant", "task_of_env", "variant_name"]
+__all__ = ["FAMILIES", "VARIANTS", "Task", "resolved_variant", "task_of_env", "variant_name"]
 
 # A value for each of VARIANTS, in that order. ML-Agents has no wrappers, and gets Stable-Baselines3's.
 OF_THE_GAME: dict[str, tuple[Any, ...]] = {"max_episode_frames": (108_000, 108_000, 400_000, 108_000, 108_000)}
@@ -142,11 +142,6 @@ def task_of_env(
     from canter.experiment.resolving import resolve_task  # which builds on this module
 
     return resolve_task(env_id, options or {}, env_kwargs=env_kwargs, imports=imports, trust=trust)
-
-
-def family_of_env(env_id: str, env_kwargs: Mapping[str, Any] | None = None, **others: Any) -> str:
-    """Which half of a variant applies: "atari" for images, else "mujoco". The arguments are those of `task_of_env`."""
-    return task_of_env(env_id, env_kwargs, **others).family
 
 
 def take_variant(algorithm: Any, options: dict[str, Any]) -> str | None:

@@ -11,7 +11,7 @@ import yaml
 
 from canter.experiment.errors import RunError, described, folded, keeps_case, shown
 from canter.experiment.values import CURLY_QUOTES, GROUPED, NO_SEPARATORS, Grouped
-from canter.store.atomic import atomic_write
+from canter.store.atomic import write_file
 
 LARGEST_FILE = 1 << 18
 _MOST_VALUES = 50_000
@@ -306,5 +306,4 @@ def write_yaml(path: Path, data: Mapping[str, Any], heading: str) -> None:
     contents = yaml_text(data, heading).encode()
     if len(contents) > LARGEST_FILE:
         raise RunError(f"Cannot write {path}: it would be over {LARGEST_FILE // 1024} KB, too large to be read again.")
-    with atomic_write(path) as file:
-        file.write(contents)
+    write_file(path, contents)

@@ -18,7 +18,7 @@ from canter.export.formats import FORMATS, Names
 from canter.export.probes import largest_difference, make_inputs, predicted
 from canter.export.raw_space import raw_space
 from canter.replay.tree import leaves_of
-from canter.store.atomic import atomic_write
+from canter.store.atomic import write_file
 
 TRACED_ROWS, CHECKED_ROWS = 2, (1, 61)
 
@@ -54,8 +54,7 @@ def export_model(
         for place, name in enumerate(expected[0])
     )
     path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_write(path) as file:
-        file.write(encoded.contents)
+    write_file(path, encoded.contents)
     return Export(path, _described(inputs), _described(expected[0]), difference)
 
 

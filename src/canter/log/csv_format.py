@@ -17,7 +17,7 @@ from canter.log.kept import KeptFile
 from canter.log.optional import require
 from canter.log.spreadsheets import quote, split_rows, typed, unquote
 from canter.log.writers import Exclusions, KVWriter, to_builtin, values_for_text
-from canter.store.atomic import atomic_write
+from canter.store.atomic import write_file
 from canter.store.state import capture_attributes, restore_attributes
 
 if TYPE_CHECKING:
@@ -89,8 +89,7 @@ class CSVOutputFormat(KVWriter):
         if new != old:
             self.file.close()  # Windows cannot replace an open file
             try:
-                with atomic_write(self._path) as replacement:
-                    replacement.write(new)
+                write_file(self._path, new)
             finally:
                 self.file = self._path.open("ab")
         elif not self._path.exists() or not os.path.samestat(os.fstat(self.file.fileno()), self._path.stat()):

@@ -98,3 +98,7 @@ def get_actor_critic_arch(net_arch: NetArch) -> tuple[list[int], list[int]]:
         if key not in net_arch:
             raise AssertionError(f"net_arch has no key {key!r}, which gives the widths of the {role}.")
     return net_arch["pi"], net_arch["qf"]
+
+
+def weight_shapes(network: nn.Module) -> dict[str, torch.Size]:
+    return {name: tensor.shape for name, tensor in network.state_dict().items()}

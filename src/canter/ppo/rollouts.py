@@ -12,13 +12,14 @@ import numpy as np
 from torch import Tensor
 
 from canter import replay
+from canter.data.chunks import by_chunks, rows_of
 from canter.data.rollout import as_array
 from canter.envs.running_stats import RunningMeanStd
 from canter.envs.spaces import get_action_dim
 from canter.envs.structure import map_space
 from canter.nets.observations import as_batch
 from canter.nets.recurrent import paired
-from canter.replay.tree import leaves_of, map_leaves
+from canter.replay.tree import map_leaves
 from canter.training.informed_rollouts import InformedRollout
 from canter.training.rollouts import Rollout
 
@@ -31,11 +32,6 @@ _CHUNK = 256
 
 def return_scale(moments: Moments) -> float:
     return math.sqrt(moments[1] + 1e-8)
-
-
-def _rows_of(batch: Any, index: np.ndarray) -> Any:
-    """An index past the end gives the last row."""
-    return map_leaves(lambda leaf: leaf.take(index, 0, mode="clip"), batch)
 
 
 class _Cut(NamedTuple):
@@ -105,7 +101,7 @@ class VariedRollout(Rollout):
         finals = {i: infos[i].get("terminal_observation") for i in ended if infos[i].get("TimeLimit.truncated")}
         if self.looks_ahead and (finals := {env: final for env, final in finals.items() if final is not None}):
             self.final_values += self._worth(finals).tolist()
-        row, keeps = self.buffer.pos + len(self.deferred or ()), self.looks_ahead and self.recomputes
+        row, keeps = self.buffer.pos, self.looks_ahead and self.recomputes
         self.cuts += [_Cut(row, env, self._as_rows(final) if keeps else None) for env, final in finals.items()]
         return rewards
 
@@ -188,16 +184,10 @@ class VariedRollout(Rollout):
         ends = [self.last_obs, *[cut.final for cut in self.cuts if cut.final is not None]]
         joined = map_space(lambda _, *parts: np.concatenate(parts), self.model.observation_space, *ends)
         size = min(_CHUNK, self.starts.size)
-        of_ends = self._in_chunks(joined, size) if self.looks_ahead else np.zeros(self.n_envs, np.float32)
-        return self._in_chunks(observations, size), of_ends[: self.n_envs], of_ends[self.n_envs :]
-
-    def _in_chunks(self, observations: Any, size: int) -> np.ndarray:
-        """Every chunk has one size, and so one program serves however many episodes were cut short."""
-        rows, parts = len(leaves_of(observations)[0]), []
-        for first in range(0, rows, size):
-            index = np.arange(first, first + size)
-            parts.append(self._values(_rows_of(observations, index)))
-        return np.concatenate(parts).ravel()[:rows]
+        of_ends = (
+            by_chunks(self._values, joined, size).ravel() if self.looks_ahead else np.zeros(self.n_envs, np.float32)
+        )
+        return by_chunks(self._values, observations, size).ravel(), of_ends[: self.n_envs], of_ends[self.n_envs :]
 
 
 class VariedInformedRollout(VariedRollout, InformedRollout):
@@ -220,10 +210,10 @@ class VariedInformedRollout(VariedRollout, InformedRollout):
             return advance(obs, starts.astype(np.float32), *memory, device=self.state["device"])
 
         for row in range(steps):
-            value, *memory = run(_rows_of(observations, np.arange(self.n_envs) * steps + row), self.starts[row])
+            value, *memory = run(rows_of(observations, np.arange(self.n_envs) * steps + row), self.starts[row])
             values[:, row] = value.ravel()
             while len(finals) < len(waiting) and (cut := waiting[len(finals)]).row == row:
-                everywhere = _rows_of(cut.final, np.zeros(self.n_envs, int))
+                everywhere = rows_of(cut.final, np.zeros(self.n_envs, int))
                 finals.append(run(everywhere, np.zeros(self.n_envs))[0].item(cut.env))
         return values.ravel(), run(self.last_obs, self.dones)[0].ravel(), np.array(finals, np.float32)
 

@@ -1,7 +1,7 @@
 """Rewards from elsewhere than the environment: from surprise, from novelty, and from likeness to an expert."""
 
 from canter.signals.combined import RewardSignals
-from canter.signals.records import Statistic, Trail, Transitions
+from canter.signals.records import SignalBatch, Statistic, Trail
 from canter.signals.settings import GAIL, RND, Curiosity, Extrinsic, Signal, as_signals
 
 __all__ = [
@@ -11,8 +11,8 @@ __all__ = [
     "Extrinsic",
     "RewardSignals",
     "Signal",
+    "SignalBatch",
     "Statistic",
     "Trail",
-    "Transitions",
     "as_signals",
 ]

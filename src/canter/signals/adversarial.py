@@ -14,7 +14,7 @@ from canter.nets.mlagents.layers import RunningNormalizer
 from canter.nets.preprocessing import encoding_of
 from canter.replay.tree import leaves_of, map_leaves, with_leaves
 from canter.signals.inputs import ActionCode, network_for, unit_actions
-from canter.signals.records import Statistic, Transitions
+from canter.signals.records import SignalBatch, Statistic
 from canter.signals.settings import GAIL
 
 _SLACK = 1e-7
@@ -39,7 +39,7 @@ class Discriminator(nn.Module):
 
     def __init__(self, settings: GAIL, observation_space: spaces.Space, action_space: spaces.Space) -> None:
         super().__init__()
-        self.expert: Transitions | None = None
+        self.expert: SignalBatch | None = None
         self.use_vail, self.penalty_weight = settings.use_vail, settings.gradient_penalty
         self.statistics = _STATISTICS + _OF_VAIL * settings.use_vail
         self.code = ActionCode(action_space) if settings.use_actions else None
@@ -58,17 +58,17 @@ class Discriminator(nn.Module):
         if not any(isinstance(each, RunningNormalizer) and each.count > 1 for each in self.modules()):
             update_normalizers(self, steps.observations)
         actions = unit_actions(demonstrations.action_space, steps.actions)
-        expert = Transitions(steps.observations, actions, None, steps.terminations.astype(np.float32))
+        expert = SignalBatch(steps.observations, actions, None, steps.terminations.astype(np.float32))
         device = self.head.weight.device
         self.expert = map_leaves(lambda leaf: None if leaf is None else torch.tensor(leaf, device=device), expert)
 
-    def _draw_expert(self, rows: int) -> Transitions:
+    def _draw_expert(self, rows: int) -> SignalBatch:
         expert: Any = self.expert
         count = len(expert.actions)
         chosen = (replay.draw("uniform", (rows,), like=expert.actions) * count).long().clamp(max=count - 1)
         return map_leaves(lambda leaf: None if leaf is None else leaf.index_select(0, chosen), expert)
 
-    def _inputs(self, batch: Transitions) -> Inputs:
+    def _inputs(self, batch: SignalBatch) -> Inputs:
         observations = self._encoding.apply(batch.observations, True)
         if self.code is None:
             return observations, None
@@ -83,11 +83,11 @@ class Discriminator(nn.Module):
                 hidden = mean + replay.draw("normal", mean.shape, like=mean) * self.code_std
         return self.head(hidden).sigmoid().flatten(), mean
 
-    def reward(self, batch: Transitions, strength: Tensor) -> Tensor:
+    def reward(self, batch: SignalBatch, strength: Tensor) -> Tensor:
         """-log(1 - D)."""
         return -(1 - self._judge(self._inputs(batch), noisy=False)[0] * (1 - _SLACK)).log() * strength
 
-    def loss(self, batch: Transitions) -> tuple[Tensor, list[Tensor]]:
+    def loss(self, batch: SignalBatch) -> tuple[Tensor, list[Tensor]]:
         own, shown = self._inputs(batch), self._inputs(self._draw_expert(len(batch.actions)))
         (of_own, own_mean), (of_shown, shown_mean) = self._judge(own), self._judge(shown)
         error = -((of_shown + _SLACK).log() + (1 - of_own + _SLACK).log()).mean()

@@ -10,7 +10,9 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from canter import replay
+from canter.data.chunks import in_chunks
 from canter.demonstrations import DemonstrationError, as_demonstrations
+from canter.nets.layers import weight_shapes
 from canter.nets.mlagents import update_normalizers
 from canter.ops import optimizers
 from canter.ops.gradients import clipped_backward
@@ -18,7 +20,7 @@ from canter.replay.step import CPU
 from canter.signals.adversarial import Discriminator
 from canter.signals.exploration import CuriosityNetworks, Distillation
 from canter.signals.inputs import unit_actions
-from canter.signals.records import Statistic, Trail, Transitions, in_chunks
+from canter.signals.records import SignalBatch, Statistic, Trail
 from canter.signals.settings import Learned, Signal, as_data, as_signals
 
 _NETWORKS: dict[str, Any] = {"curiosity": CuriosityNetworks, "rnd": Distillation, "gail": Discriminator}
@@ -72,7 +74,7 @@ class RewardSignals(nn.Module):
         return np.array([default if each.gamma is None else each.gamma for each in self.settings.values()], np.float32)
 
     def unit_actions(self, actions: Any) -> np.ndarray:
-        """A batch of actions as the environment takes them, in the form of `Transitions.actions`."""
+        """A batch of actions as the environment takes them, in the form of `SignalBatch.actions`."""
         return unit_actions(self._spaces[1], actions)
 
     def load_demonstrations(self, source: Any = None) -> None:
@@ -91,7 +93,7 @@ class RewardSignals(nn.Module):
         unfit = []
         for name in [name for name in self.networks if name in other.networks]:
             own, theirs = self.networks[name], other.networks[name]
-            if _shapes(own) != _shapes(theirs):
+            if weight_shapes(own) != weight_shapes(theirs):
                 unfit.append(name)
                 continue
             own.load_state_dict(theirs.state_dict())
@@ -102,7 +104,7 @@ class RewardSignals(nn.Module):
 
     # On tensors, within a step
 
-    def rewards(self, batch: Transitions) -> Tensor:
+    def rewards(self, batch: SignalBatch) -> Tensor:
         """`[batch, signal]`, each times its strength."""
         with torch.no_grad():
             columns = [
@@ -113,7 +115,7 @@ class RewardSignals(nn.Module):
             ]
             return torch.stack(columns, 1)
 
-    def update(self, batch: Transitions, settings: Tensor) -> Tensor:
+    def update(self, batch: SignalBatch, settings: Tensor) -> Tensor:
         """One gradient step for each signal that learns. Returns the values of `statistics`.
 
         :param settings: what `ops.optimizers.read_settings` gives for `optimizer`.
@@ -132,7 +134,7 @@ class RewardSignals(nn.Module):
             if name != "gail":
                 update_normalizers(network, observations)
 
-    def learn_from(self, engine: Any, batch: Transitions, device: torch.device) -> np.ndarray:
+    def learn_from(self, engine: Any, batch: SignalBatch, device: torch.device) -> np.ndarray:
         step: replay.Step = engine.step("signal update", self.update, grad=True, noise=engine.noise)
         return step(batch, optimizers.read_settings(self.optimizer), device=device)
 
@@ -155,7 +157,3 @@ def minibatches(generator: np.random.Generator, count: int, epochs: int, size: i
     """`[minibatch, size]`. Each epoch drops its remainder, or repeats steps if there are too few for one minibatch."""
     used = max(count - count % size, size)
     return np.concatenate([np.resize(generator.permutation(count), used) for _ in range(epochs)]).reshape(-1, size)
-
-
-def _shapes(network: nn.Module) -> dict[str, Any]:
-    return {name: tensor.shape for name, tensor in network.state_dict().items()}

@@ -7,6 +7,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from canter.data.chunks import in_chunks
 from canter.nets.mlagents import Body, linear
 from canter.ops import optimizers
 from canter.ops.gradients import clipped_backward
@@ -14,7 +15,7 @@ from canter.ops.losses import value_error
 from canter.replay.tree import leaves_of
 from canter.signals.combined import CHUNK, minibatches
 from canter.signals.inputs import network_for
-from canter.signals.records import Trail, in_chunks
+from canter.signals.records import Trail
 
 _NETWORK = {"normalize": True, "hidden_units": 64}
 

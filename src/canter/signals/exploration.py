@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from canter.nets.mlagents import Body, linear
 from canter.nets.mlagents.layers import swish_layers
 from canter.signals.inputs import ActionCode, network_for
-from canter.signals.records import Statistic, Transitions
+from canter.signals.records import SignalBatch, Statistic
 from canter.signals.settings import RND, Curiosity
 
 _MODEL_WIDTH = 256
@@ -32,7 +32,7 @@ class CuriosityNetworks(nn.Module):
         self.forward_model = _model(width + code.size, width)
         self.register_buffer("has_learned", torch.zeros(()))
 
-    def _encode(self, batch: Transitions) -> tuple[Tensor, Tensor, Tensor]:
+    def _encode(self, batch: SignalBatch) -> tuple[Tensor, Tensor, Tensor]:
         return self.body(batch.observations)[0], self.code(batch.actions), self.body(batch.next_observations)[0]
 
     def _forward_error(self, before: Tensor, action: Tensor, after: Tensor) -> Tensor:
@@ -48,11 +48,11 @@ class CuriosityNetworks(nn.Module):
             first += options
         return torch.cat(errors, 1).sum(1)
 
-    def reward(self, batch: Transitions, strength: Tensor) -> Tensor:
+    def reward(self, batch: SignalBatch, strength: Tensor) -> Tensor:
         """Nothing until the first update, before which the error is that of the first weights."""
         return (self._forward_error(*self._encode(batch)) * strength).clamp(max=1) * self.has_learned
 
-    def loss(self, batch: Transitions) -> tuple[Tensor, list[Tensor]]:
+    def loss(self, batch: SignalBatch) -> tuple[Tensor, list[Tensor]]:
         encoded = self._encode(batch)
         forward, inverse = self._forward_error(*encoded).mean(), self._inverse_error(*encoded).mean()
         self.has_learned.fill_(1)
@@ -74,12 +74,12 @@ class Distillation(nn.Module):
         self.target = Body(observation_space, **network).requires_grad_(False)
         self.predictor = Body(observation_space, **network)
 
-    def _error(self, batch: Transitions) -> Tensor:
+    def _error(self, batch: SignalBatch) -> Tensor:
         return (self.predictor(batch.observations)[0] - self.target(batch.observations)[0]).square().sum(1)
 
-    def reward(self, batch: Transitions, strength: Tensor) -> Tensor:
+    def reward(self, batch: SignalBatch, strength: Tensor) -> Tensor:
         return self._error(batch) * strength
 
-    def loss(self, batch: Transitions) -> tuple[Tensor, list[Tensor]]:
+    def loss(self, batch: SignalBatch) -> tuple[Tensor, list[Tensor]]:
         error = self._error(batch).mean()
         return error, [error]

@@ -23,7 +23,7 @@ def network_for(space: spaces.Space, settings: Mapping[str, Any]) -> dict[str, A
 
 
 def unit_actions(space: spaces.Space, actions: Any) -> np.ndarray:
-    """A batch of actions as the environment takes them, in the form of `Transitions.actions`."""
+    """A batch of actions as the environment takes them, in the form of `SignalBatch.actions`."""
     parts = []
     for path, leaf in leaves(space):
         part = np.asarray(leaf_at(actions, path)).reshape(-1, get_action_dim(leaf))

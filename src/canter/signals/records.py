@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from canter.replay.tree import leaves_of, map_leaves, with_leaves
+from canter.data.chunks import count_rows, joined, rows_of
 
 
-class Transitions(NamedTuple):
+class SignalBatch(NamedTuple):
     """Arrays or tensors, `[batch, ...]`."""
 
     observations: Any
@@ -32,27 +32,16 @@ class Trail(NamedTuple):
     rewards: np.ndarray
 
     def seen(self, rows: np.ndarray) -> Any:
-        return map_leaves(lambda leaf: leaf.take(rows, 0), self.observations)
+        return rows_of(self.observations, rows)
 
-    def at(self, steps: np.ndarray) -> Transitions:
+    def at(self, steps: np.ndarray) -> SignalBatch:
         before, after = self.seen(self.rows[steps]), self.seen(self.next_rows[steps])
-        return Transitions(before, self.actions[steps], after, self.terminated[steps], self.rewards[steps])
-
-
-def joined(batches: Sequence[Any]) -> Any:
-    """Batches of the same nesting, end to end."""
-    columns = zip(*map(leaves_of, batches))
-    return with_leaves(batches[0], [None if column[0] is None else np.concatenate(column) for column in columns])
+        return SignalBatch(before, self.actions[steps], after, self.terminated[steps], self.rewards[steps])
 
 
 def joined_trails(trails: Sequence[Trail]) -> Trail:
-    firsts = np.cumsum([0, *[len(leaves_of(trail.observations)[0]) for trail in trails]])
+    firsts = np.cumsum([0, *[count_rows(trail.observations) for trail in trails]])
     return joined([t._replace(rows=t.rows + first, next_rows=t.next_rows + first) for t, first in zip(trails, firsts)])
-
-
-def in_chunks(count: int, size: int) -> np.ndarray:
-    """`range(count)` as `[chunk, size]`, filled up with its last number, so that one program serves any count."""
-    return np.minimum(np.arange(count + -count % size), count - 1).reshape(-1, size)
 
 
 class Statistic(NamedTuple):

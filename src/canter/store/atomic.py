@@ -71,6 +71,11 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     sync_folder(target.parent)
 
 
+def write_file(path: str | os.PathLike[str], contents: bytes) -> None:
+    with atomic_write(path) as file:
+        file.write(contents)
+
+
 def sync_folder(path: Path) -> None:
     """Makes the renames in a folder outlast a loss of power."""
     with contextlib.suppress(OSError), _opened(path, os.O_RDONLY) as folder:

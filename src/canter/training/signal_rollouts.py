@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from canter.data.chunks import joined
 from canter.envs.base import finished
 from canter.envs.normalize import scaling_layers
 from canter.envs.stepping import snapshot
@@ -17,7 +18,6 @@ from canter.ops.returns import generalized_advantage
 from canter.ops.schedules import value_at
 from canter.signals import Trail
 from canter.signals.combined import CHUNK
-from canter.signals.records import joined
 
 
 class RawObservations:

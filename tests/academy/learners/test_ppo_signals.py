@@ -13,7 +13,7 @@ from canter.academy.learners.ppo import PPOLearner
 from canter.academy.settings.schema import CuriositySettings, GAILSettings, NetworkSettings, RNDSettings, SignalSettings
 from canter.demonstrations import Demonstrations, Episode
 from canter.experiment.errors import RunError
-from canter.signals import Transitions
+from canter.signals import SignalBatch
 from tests.academy.learners.made_up import SPECS, learner_for, segments, sensed
 from tests.training.twins import drifts
 
@@ -61,7 +61,7 @@ def test_each_signal_has_its_own_head_discount_and_ending(four):
         over = torch.arange(len(actions)) == (len(actions) - 1 if segment.terminated else -1)
         before, after = (tuple(sensor[rows] for sensor in seen) for rows in (slice(-1), slice(1, None)))
         rewards = model.signals.rewards(
-            Transitions(before, actions, after, over, torch.tensor(segment.rewards))
+            SignalBatch(before, actions, after, over, torch.tensor(segment.rewards))
         ).numpy()
         values = model.policy.predict_values(seen).numpy(force=True)
         values[-1, :2] *= not segment.terminated

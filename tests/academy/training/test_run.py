@@ -11,7 +11,7 @@ import yaml
 from canter import BadStepError
 from canter.academy import learn
 from canter.academy.settings import SettingsWarning, load_settings
-from canter.academy.training import run as run_module
+from canter.academy.training import idleness
 from canter.academy.training.names import stem_for
 from canter.academy.world import Stat
 from canter.experiment.comparing.folders import find_runs
@@ -140,8 +140,8 @@ def test_no_brain_and_no_section_is_passed_over_in_silence(taped):
     ],
 )
 def test_a_run_that_cannot_finish_does_not_go_on_for_ever(monkeypatch, world, message):
-    monkeypatch.setattr(run_module, "_LONGEST_IDLE", 20)
-    monkeypatch.setattr(run_module, "_IDLE_BY_CLOCK", 10)
+    monkeypatch.setattr(idleness, "_LONGEST_IDLE", 20)
+    monkeypatch.setattr(idleness, "_IDLE_BY_CLOCK", 10)
     with pytest.raises(RunError, match=message):
         run(everyone(100), world())
 

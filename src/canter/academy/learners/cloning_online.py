@@ -115,7 +115,7 @@ class OnlineStudent(LearningStudent):
         hub = getattr(getattr(world, "worlds", [world])[0], "broadcast_hub", None)
         if hub is not None and hub.role(teacher) == "hidden":
             raise RunError(f"{start}, which is hidden. Have it broadcast, with broadcast_hub.watch({teacher!r}).")
-        if (theirs := _outline(world.specs[teacher])) != (own := _outline(self.spec)):
+        if (theirs := world.specs[teacher].outline(with_goals=False)) != (own := self.spec.outline(with_goals=False)):
             raise RunError(f"{start}: the teacher has {theirs}, and the student {own}. Make one `like=` the other.")
 
     def watch(self, records: Records, progress: float) -> None:
@@ -198,8 +198,3 @@ class OnlineStudent(LearningStudent):
         sensors = tuple(np.zeros((1, *sensor.shape)) for sensor in self.spec.observations)
         kinds = [np.zeros((1, size)) for size in (self.spec.continuous, len(self.spec.branches)) if size]
         self._notebook.restore(notebook, self._as_columns(sensors, kinds, None))
-
-
-def _outline(spec: BrainSpec) -> str:
-    seen = ", ".join(f"{sensor.dtype} {list(sensor.shape)}" for sensor in spec.observations)
-    return f"observations {seen}, {spec.continuous} continuous actions and branches {list(spec.branches)}"

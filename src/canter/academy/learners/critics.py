@@ -1,44 +1,48 @@
 """What PPO's critic makes of segments. Each function here is one program, whatever their number and lengths."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from canter import replay
+from canter.data.chunks import by_chunks, chunks_of, count_rows
 from canter.nets.memory import run_sequences
 from canter.nets.mlagents import memory_to_state, state_to_memory
 from canter.nets.policies import BasePolicy
 from canter.ops.returns import generalized_advantage
-from canter.replay.tree import leaves_of, map_leaves
 
 _ROWS, _STEPS, _ADVANTAGES = 64, 16, 1024
 """What one call takes: of a critic without memory, of one with, and of advantage estimation."""
 
 
-def _chunks(batch: Any, size: int) -> list[Any]:
-    """The last is filled up with its last row."""
-    rows = len(leaves_of(batch)[0])
-    indices = np.minimum(np.arange(rows + -rows % size), rows - 1).reshape(-1, size)
-    return [map_leaves(lambda leaf, index=index: leaf.take(index, 0), batch) for index in indices]  # type: ignore[misc]
-
-
 def values_of(model: Any, observations: Any) -> np.ndarray:
     """`[row, signal]`."""
-    step = model._runtime.step("values", model._estimate_values, noise=model._runtime.noise)
-    parts = [step(chunk, device=model.device) for chunk in _chunks(observations, _ROWS)]
-    return np.concatenate(parts)[: len(leaves_of(observations)[0])]
+    return estimated(
+        model, model._runtime.step("values", model._estimate_values, noise=model._runtime.noise), observations
+    )
+
+
+def estimated(model: Any, step: Callable[..., np.ndarray], batch: Any) -> np.ndarray:
+    """By a critic without memory."""
+    return by_chunks(partial(step, device=model.device), batch, _ROWS)
 
 
 def remembered_values_of(model: Any, observations: Any, memory: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For consecutive steps of one agent: the values, and the critic's memory before each step."""
-    step, rows = model._runtime.step("values", _walk), len(leaves_of(observations)[0])
-    values, memories = [], [memory[None]]
-    for chunk in _chunks(observations, _STEPS):
-        value, following = step(model.policy, chunk, memories[-1][-1:], device=model.device)
-        values.append(value)
+    return remembered(model, model._runtime.step("values", _walk), observations, memory)
+
+
+def remembered(model: Any, walk: replay.Step, steps: Any, memory: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """By a critic with memory. `walk(policy, chunk, memory)` gives the estimates, and the memory after each step."""
+    estimates, memories, rows = [], [memory[None]], count_rows(steps)
+    for chunk in chunks_of(steps, _STEPS):
+        estimate, following = walk(model.policy, chunk, memories[-1][-1], device=model.device)
+        estimates.append(estimate)
         memories.append(following)
-    return np.concatenate(values)[:rows], np.concatenate(memories)[:rows]
+    return np.concatenate(estimates)[:rows], np.concatenate(memories)[:rows]
 
 
 def _walk(policy: Any, observations: Any, memory: Tensor) -> tuple[Tensor, Tensor]:
@@ -50,7 +54,7 @@ def _walk(policy: Any, observations: Any, memory: Tensor) -> tuple[Tensor, Tenso
         after = state_to_memory(state)
         return after, (output[0], after[0])
 
-    outputs, memories = replay.scan(one_step, memory, features)[1]
+    outputs, memories = replay.scan(one_step, memory[None], features)[1]
     return policy.value_net(policy.mlp_extractor.forward_critic(outputs)), memories
 
 
@@ -63,7 +67,7 @@ def advantages_of(
     """
     step, factor = model._runtime.step("advantages", generalized_advantage), np.array(model.gae_lambda, np.float32)
     parts, later = [], np.zeros_like(values[0])
-    for chunk_rewards, chunk_values, chunk_ends in reversed(_chunks((rewards, values, ends), _ADVANTAGES)):
+    for chunk_rewards, chunk_values, chunk_ends in reversed([*chunks_of((rewards, values, ends), _ADVANTAGES)]):
         parts.append(step(chunk_rewards, chunk_values, later, chunk_ends, gammas, factor))
         later = chunk_values[0] + factor * parts[-1][0]  # the next row's value, and all that its advantage adds
     return np.concatenate(parts[::-1])[: len(values)]

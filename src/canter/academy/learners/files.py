@@ -5,10 +5,9 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from torch import nn
-
 from canter.experiment.brain_view import has_brain_networks
 from canter.experiment.errors import RunError, described
+from canter.nets.layers import weight_shapes
 from canter.nets.mlagents import MLAgentsPolicy, POCAPolicy
 from canter.store.errors import ArchiveError
 
@@ -48,7 +47,9 @@ def _match_critic(saved: Any, model: Any) -> None:
     old, new = policies = saved.policy, model.policy
     if not all(isinstance(each, MLAgentsPolicy) for each in policies):
         return
-    ours, theirs = ([entry for entry in _shapes(each).items() if not entry[0].startswith(_CRITIC)] for each in policies)
+    ours, theirs = (
+        [entry for entry in weight_shapes(each).items() if not entry[0].startswith(_CRITIC)] for each in policies
+    )
     if isinstance(old, POCAPolicy) != isinstance(new, POCAPolicy) and dict(ours) == dict(theirs):
         state = old.state_dict()
         new.load_state_dict({name: state[name] for name, _ in ours}, strict=False)
@@ -87,7 +88,7 @@ def _difference(saved: Any, model: Any) -> str | None:
         if getattr(saved, name) != getattr(model, name):
             return f"its model {verb} {getattr(saved, name)}, and this brain {verb} {getattr(model, name)}"
     old, new = saved.policy_kwargs, model.policy_kwargs
-    if type(saved.policy) is type(model.policy) and _shapes(saved.policy) == _shapes(model.policy):
+    if type(saved.policy) is type(model.policy) and weight_shapes(saved.policy) == weight_shapes(model.policy):
         changed = [key for key in _UNSEEN_IN_SHAPES if (old.get(key) or None) != (new.get(key) or None)]
         if not changed:
             return None
@@ -99,7 +100,3 @@ def _difference(saved: Any, model: Any) -> str | None:
         f"{key} is {old.get(key, 'not set')} there and {new.get(key, 'not set')} here" for key in changed
     )
     return f"its networks differ ({details}). Use the network_settings that it was trained with, or start a new run"
-
-
-def _shapes(network: nn.Module) -> dict[str, Any]:
-    return {name: tensor.shape for name, tensor in network.state_dict().items()}

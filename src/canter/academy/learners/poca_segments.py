@@ -1,6 +1,7 @@
 """What MA-POCA's critic makes of segments. Its programs depend on nothing but the padded size of the groups."""
 
 import warnings
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,15 +9,15 @@ from torch import Tensor
 
 from canter import replay
 from canter.academy.learners.base import Mates, Segment
-from canter.academy.learners.critics import _ROWS, _STEPS, _chunks
+from canter.academy.learners.critics import estimated, remembered
 from canter.academy.learners.segments import Experience
 from canter.academy.records import BrainSpec
 from canter.academy.settings.schema import SettingsWarning
+from canter.data.chunks import joined
 from canter.data.samples import RolloutBufferSamples
 from canter.nets.memory import run_sequences
 from canter.nets.mlagents import GroupView, memory_to_state, state_to_memory
 from canter.replay.tree import map_leaves
-from canter.signals.records import joined
 
 
 class GroupedRows(NamedTuple):
@@ -69,8 +70,7 @@ class GroupExperience(Experience):
             estimates, memories = self._walk_each(segments, view, stops)
         else:
             step, memories = self._model._runtime.step("values", _estimates), None
-            parts = [step(self._model.policy, chunk, device=self._model.device) for chunk in _chunks(view, _ROWS)]
-            estimates = np.concatenate(parts)[: stops[-1]]
+            estimates = estimated(self._model, partial(step, self._model.policy), view)
         rows = map_leaves(lambda column: np.delete(column, stops - 1, 0), GroupedRows(view, estimates[:, 1]))
         self._grouped.append(rows)
         for name, column in zip(self._model.signals.names, rows.old_baselines.T):
@@ -87,15 +87,10 @@ class GroupExperience(Experience):
             if first is None or segment.starts_episode:
                 first = np.zeros((2, actors.shape[1]), np.float32)
             own = map_leaves(lambda column, rows=slice(stop - steps - 1, stop): column[rows], view)  # type: ignore[misc]
-            parts, memories = [], [first[None]]
-            for chunk in _chunks(own, _STEPS):
-                part, following = step(model.policy, chunk, memories[-1][-1], device=model.device)
-                parts.append(part)
-                memories.append(following)
-            critics = np.concatenate(memories)
+            part, critics = remembered(model, step, own, first)
             if not segment.ends_episode:
                 self._critic_memories[segment.agent] = critics[steps].copy()
-            estimates.append(np.concatenate(parts)[: steps + 1])
+            estimates.append(part)
             firsts.append(np.concatenate([actors[:, None], critics[:steps]], 1)[:: self._window])
         return np.concatenate(estimates), np.concatenate(firsts)
 

@@ -9,6 +9,7 @@ from canter.academy.learners.critics import advantages_of, remembered_values_of,
 from canter.academy.learners.signals import SignalReports, give_demonstrations, trail_of
 from canter.academy.records import BrainSpec
 from canter.data.buffers import BaseBuffer, built_in
+from canter.data.chunks import joined
 from canter.data.rollout import RolloutBuffer
 from canter.data.samples import (
     MaskableRolloutBufferSamples,
@@ -18,7 +19,7 @@ from canter.data.samples import (
 )
 from canter.nets.recurrent import RNNStates
 from canter.replay.tree import map_leaves
-from canter.signals.records import Trail, joined, joined_trails
+from canter.signals.records import Trail, joined_trails
 
 _MOST_WAITING = 512
 """Rows. The critic is the same until the next update, so they wait only to be valued in fewer calls."""

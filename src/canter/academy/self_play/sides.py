@@ -7,7 +7,7 @@ import numpy as np
 
 from canter import replay
 from canter.academy.learners.base import Learner
-from canter.academy.records import Actions, BrainRecord, Decisions, Endings
+from canter.academy.records import Actions, BrainRecord, Decisions, Endings, total_rewards
 from canter.academy.self_play.pool import Pool
 from canter.academy.self_play.ratings import Contender
 from canter.academy.self_play.weights import Weights, live_weights, put_weights
@@ -121,7 +121,7 @@ class Side:
         for agent in lost:
             self.began.pop(agent, None)
         playing = {group for _, group in self.began.values() if group} if endings.groups is not None else ()
-        rewards = endings.rewards if endings.group_rewards is None else endings.rewards + endings.group_rewards
+        rewards = total_rewards(endings)
         return [
             (began, reward)
             for (began, group), reward, is_cut in zip(ended, rewards.tolist(), endings.truncated.tolist())

@@ -119,7 +119,7 @@ class SelfPlayVecEnv(VecEnv):
         return np.array([game.asking.masks[game.row] for game in self.games])  # type: ignore[index]
 
     def _own_moves(self) -> Actions:
-        moves, spec = self._as_actions(self._actions, self.num_envs), self.brain_spec
+        moves, spec = self.brain_spec.as_actions(self._actions, self.num_envs), self.brain_spec
         if len(spec.branches) == 1 and moves.discrete is not None:
             chosen = moves.discrete == np.arange(spec.branches[0])
             if (forbidden := (chosen & ~self.action_masks()).any(1)).any():
@@ -128,15 +128,6 @@ class SelfPlayVecEnv(VecEnv):
                     "reads masks, such as MaskablePPO."
                 )
         return moves
-
-    def _as_actions(self, actions: Any, rows: int) -> Actions:
-        spec, continuous, discrete = self.brain_spec, actions, actions
-        if spec.continuous and spec.branches:
-            continuous, discrete = actions if isinstance(actions, tuple) else zip(*actions)
-        return Actions(
-            np.asarray(continuous, np.float32).reshape(rows, spec.continuous) if spec.continuous else None,
-            np.asarray(discrete).reshape(rows, len(spec.branches)) if spec.branches else None,
-        )
 
     def _play_to_model(self, games: list[Game]) -> None:
         for _ in range(_MOST_IDLE_TURNS):
@@ -169,7 +160,7 @@ class SelfPlayVecEnv(VecEnv):
         for (game, _), agent, memory in zip(seats, agents, memories):
             if memory is not None:
                 game.memories[agent] = memory
-        return self._as_actions(actions, len(seats))
+        return self.brain_spec.as_actions(actions, len(seats))
 
     def translate(self, observation: Any, info: Any = None) -> tuple[Any, np.ndarray | None]:
         """One of the game's own observations as the model takes it, and its mask."""
@@ -179,7 +170,7 @@ class SelfPlayVecEnv(VecEnv):
 
     def game_action(self, action: Any) -> Any:
         """One of the model's actions as the game takes it."""
-        return next(iter(self.games[0]._seats.values())).translator.action(self._as_actions(action, 1), 0)
+        return next(iter(self.games[0]._seats.values())).translator.action(self.brain_spec.as_actions(action, 1), 0)
 
     # Checkpoints
 

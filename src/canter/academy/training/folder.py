@@ -17,7 +17,7 @@ from canter.academy.training.names import check_run_id
 from canter.academy.training.status import BrainStatus, DamagedSave, Status, read_status, status_bytes
 from canter.experiment.errors import RunError, described, nearest
 from canter.log.journal import checksum_of
-from canter.store.atomic import atomic_write, remove_leftovers, sync_folder
+from canter.store.atomic import atomic_write, remove_leftovers, sync_folder, write_file
 
 MODEL, BEST, LOG = "checkpoint.zip", "best.zip", "log.zip"
 _SAVE = re.compile(r"(\d{1,18})(\.json)?")
@@ -186,11 +186,6 @@ class ResultsFolder:
         for file in folder.iterdir() if brain.checkpoints else ():
             if (step := _step_in(file, brain)) is not None and step < brain.checkpoints[0]:
                 file.unlink()
-
-
-def write_file(path: Path, data: bytes) -> None:
-    with atomic_write(path) as file:
-        file.write(data)
 
 
 def _copy(source: Path, target: Path) -> None:

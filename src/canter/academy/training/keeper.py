@@ -13,11 +13,13 @@ import yaml
 from canter.academy.self_play.league import League
 from canter.academy.settings import behavior_as_data, settings_as_yaml
 from canter.academy.settings.schema import RunSettings
-from canter.academy.training.folder import BEST, LOG, MODEL, ResultsFolder, Save, write_file
+from canter.academy.training.folder import BEST, LOG, MODEL, ResultsFolder, Save
 from canter.academy.training.members import Member
 from canter.academy.training.status import Status
 from canter.academy.training.summaries import BrainLog, has_tensorboard
 from canter.experiment.errors import described
+from canter.log.optional import how_to_install
+from canter.store.atomic import write_file
 from canter.store.state import global_generators_kept
 from canter.training.resume.run import INTERVAL, SHARE
 
@@ -33,7 +35,7 @@ class Keeper:
         self.due_time = time.perf_counter() + INTERVAL
         self._exports = importlib.util.find_spec("onnx") is not None
         self._exported: dict[Path, int] = {}
-        advice = "In the canter checkout, run: pip install '.[unity]'"
+        advice = f"To add it, {how_to_install('unity')}"
         if not self._exports:
             warnings.warn(f"No ONNX files will be written, since onnx is not installed. {advice}", stacklevel=2)
         if not has_tensorboard():

@@ -1,6 +1,5 @@
 """The brains of a run: making each when it first shows up, or from a save."""
 
-import dataclasses
 import warnings
 import zlib
 from collections.abc import Callable, Iterable
@@ -45,10 +44,10 @@ class Roster:
             if member.status.is_watched == is_controlled:
                 then, now = ("watched", "controlled") if is_controlled else ("controlled", "only watched")
                 raise RunError(f"The brain {name} was {then} in the saved run, and is now {now}. Start another run.")
-            if _shapes(member.status.spec) != _shapes(spec):
+            if member.status.spec.outline() != spec.outline():
                 raise RunError(
-                    f"The saved model of {name} does not fit its agents: they had {_shapes(member.status.spec)}, and "
-                    f"now have {_shapes(spec)}. Start another run."
+                    f"The saved model of {name} does not fit its agents: they had {member.status.spec.outline()}, and "
+                    f"now have {spec.outline()}. Start another run."
                 )
             member.status.spec = spec
             return member
@@ -87,8 +86,7 @@ class Roster:
         if source is None and not self._trains:
             message = f"{name} has no trained model, and acts at random. Give --resume, --initialize-from or init_path."
             warnings.warn(message, SettingsWarning, stacklevel=2)
-        entropy = [self._settings.env_settings.seed, zlib.crc32(name.encode(errors="backslashreplace"))]
-        seed = int(np.random.SeedSequence(entropy).generate_state(1)[0] >> 2)
+        seed = derived_seed(self._settings.env_settings.seed, zlib.crc32(name.encode(errors="backslashreplace")))
 
         def make_learner(report: Report) -> Learner:
             cls = learner_class(settings, self._trains)
@@ -121,6 +119,11 @@ class Roster:
         return run.behaviors.get(name) or first or run.default_settings or BehaviorSettings()
 
 
+def derived_seed(*entropy: int) -> int:
+    """It has 30 bits, which leaves room to count on from it in Unity's 32-bit integers."""
+    return int(np.random.SeedSequence(entropy).generate_state(1)[0] >> 2)
+
+
 def check_trainable(name: str, settings: BehaviorSettings, trains: bool) -> None:
     """Raises for what would stop training later, by when an old run may have been replaced."""
     if trains and (gail := settings.reward_signals.get("gail")) is not None:
@@ -132,12 +135,6 @@ def check_trainable(name: str, settings: BehaviorSettings, trains: bool) -> None
 
 def _unheard(tag: str, value: float) -> None:
     """An opponent has nothing to log."""
-
-
-def _shapes(spec: BrainSpec) -> str:
-    sensors = [dataclasses.replace(sensor, name="") for sensor in spec.observations]
-    seen = ", ".join(f"{each.dtype} {list(each.shape)}" + " (a goal)" * each.is_goal for each in sensors)
-    return f"observations {seen}, {spec.continuous} continuous actions and branches {list(spec.branches)}"
 
 
 def _device(name: str | None) -> str:

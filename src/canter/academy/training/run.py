@@ -8,19 +8,18 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from time import perf_counter
 from typing import Any
 
-import numpy as np
-
 from canter import replay
 from canter.academy.curriculum import Change, Curriculum
 from canter.academy.records import Actions, Records
 from canter.academy.settings.schema import RunSettings
 from canter.academy.training.changes import name_run_changes, run_facts
 from canter.academy.training.folder import ResultsFolder, Save
+from canter.academy.training.idleness import Idleness
 from canter.academy.training.keeper import Keeper
 from canter.academy.training.members import Member
 from canter.academy.training.results import Result
 from canter.academy.training.rivalry import Rivalry
-from canter.academy.training.roster import Roster
+from canter.academy.training.roster import Roster, derived_seed
 from canter.academy.training.status import Status
 from canter.academy.training.summaries import summary_line
 from canter.academy.unity import PlayerStopped
@@ -29,9 +28,6 @@ from canter.data.collector import Variables, collect
 from canter.experiment.errors import RunError, described
 from canter.training.engine import set_random_seed
 from canter.training.resume.signals import DeferredSignals
-
-_LONGEST_IDLE, _IDLE_BY_CLOCK = 100_000, 1000
-"""Exchanges in a row in which no brain that has steps to go decides. After the second figure `timeout_wait` counts."""
 
 
 class Run:
@@ -56,8 +52,7 @@ class Run:
         self._has_lessons = trains and bool(self._curriculum.brains)
         self._exchanges = self._resumed.status.exchanges if self._resumed else 0
         self._earlier_seconds = self._resumed.status.seconds if self._resumed else 0.0
-        self._began = self._busy_time = perf_counter()
-        self._busy_exchange = self._exchanges
+        self._began, self._idleness = perf_counter(), Idleness(self._exchanges, settings.env_settings.timeout_wait)
         self._timers = dict.fromkeys(("env_step", "decide", "update", "save"), 0.0)
         self._records: Records = {}
         self._summarized: list[str] = []
@@ -92,7 +87,7 @@ class Run:
             self._roster.restore()
             self._rivalry.restore(self._members.values(), self._resumed.folder)
         if self._exchanges:  # or the episodes of the start would come again
-            seed = int(np.random.SeedSequence([seed, self._exchanges]).generate_state(1)[0] >> 2)
+            seed = derived_seed(seed, self._exchanges)
         set_random_seed(seed)
         records = self._world.reset(seed=seed, parameters=self._curriculum.parameters or None)
         self.passes(records)
@@ -130,7 +125,7 @@ class Run:
             if len(record.decisions.ids) and (member := self._present[name]).learner is not None:
                 actions[name] = member.decide(record.decisions)
                 if not member.is_finished and (member.side is None or member.side.asks_learner):
-                    self._busy_exchange, self._busy_time = self._exchanges, began
+                    self._idleness.since = self._exchanges, began
         self._timers["decide"] += perf_counter() - began
         return actions, {}
 
@@ -164,8 +159,7 @@ class Run:
                     continue
                 member = self._admit(name)
             member.check(record, member.status.steps)
-        if self._exchanges - self._busy_exchange > _IDLE_BY_CLOCK:
-            self._check_idle()
+        self._idleness.check(self._exchanges, self._members)
         return True
 
     passes_sealed = passes
@@ -254,21 +248,6 @@ class Run:
         role = "is watched" if member.learner is None else "trains" if member.trains else "runs"
         self._say(f"{name} {role}" + ("." if member.learner is None else f" with {member.settings.trainer_type}."))
         return member
-
-    def _check_idle(self) -> None:
-        idle = self._exchanges - self._busy_exchange
-        if idle < _LONGEST_IDLE and perf_counter() - self._busy_time < self._settings.env_settings.timeout_wait:
-            return
-        waiting = [each for each in self._members.values() if each.learner is not None and not each.is_finished]
-        if any(
-            member.counts_exchanges and not member.is_waiting for member in waiting
-        ):  # it will come to its end all the same
-            return
-        if waiting:
-            names = ", ".join(member.name for member in waiting)
-            raise RunError(f"No agent of {names} has asked for a decision in {idle:,} exchanges, so it cannot finish.")
-        watched = f" These are only watched: {', '.join(self._members)}." if self._members else ""
-        raise RunError(f"No agent of a controlled brain has asked for a decision in {idle:,} exchanges.{watched}")
 
     def _check_target(self, member: Member) -> None:
         if member.reached_target or not member.meets_target() or self._curriculum.waiting(member.name):

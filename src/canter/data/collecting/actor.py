@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from canter import replay
 from canter.data.collecting.modes import policy_of
+from canter.envs.brain_spec import random_options
 from canter.envs.masks import option_counts
 from canter.envs.structure import is_nested, leaf_at, leaves, map_space, stack
 from canter.nets.actions import centre_and_radius
@@ -144,13 +145,12 @@ def random_actions(space: spaces.Space, count: int, masks: np.ndarray | None) ->
     """A batch from the space's own generator. With `masks`, each choice is uniform among the options they allow."""
     if masks is None:
         return stack(space, [space.sample() for _ in range(count)])
-    scores = masks + space.np_random.random(masks.shape)
-    choices = iter(np.split(scores, np.cumsum(option_counts(space))[:-1], axis=1))
+    choices = iter(random_options(space.np_random, option_counts(space), count, masks).T)
 
     def choose(leaf: Any) -> np.ndarray:
         if not (counts := option_counts(leaf)):
             return random_actions(leaf, count, None)
-        chosen = np.stack([next(choices).argmax(1) for _ in counts], axis=1).reshape(count, *leaf.shape)
+        chosen = np.stack([next(choices) for _ in counts], axis=1).reshape(count, *leaf.shape)
         return (chosen + getattr(leaf, "start", 0)).astype(leaf.dtype)
 
     return map_space(choose, space)

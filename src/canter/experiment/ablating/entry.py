@@ -12,7 +12,7 @@ from canter.experiment.ablating.plan import Common, Plan, file_name, make_plan
 from canter.experiment.ablating.results import SCORES, Ablation, write_table
 from canter.experiment.aggregate import estimate
 from canter.experiment.config.names import choose
-from canter.experiment.errors import RunError, folded, shown, suggestion
+from canter.experiment.errors import RunError, folded, shown, suggestion, with_option
 from canter.experiment.folder import RUNS, SEEDS_FILE, SEEDS_LOCK, Run, check_unused, sole_writer
 from canter.experiment.launch import make_launcher
 from canter.experiment.running import RunJob, result_of
@@ -117,15 +117,10 @@ def _earlier_seed(folder: Path) -> int | None:
 
 
 def _with_seed(options: Mapping[str, Any], seed: int | None, earlier: int | None) -> dict[str, Any]:
-    given = {folded(key): key for key in options}
-    if "variant" in given:
+    if "variant" in map(folded, options):
         raise RunError("The variants of an ablation are given by --from and --to, and not by --set.")
-    if "seed" in given:
-        if seed is not None:
-            raise RunError("The seed is given twice, as an argument and among the options. Keep one.")
-        return dict(options)
-    seed = earlier if seed is None else as_seed("--seed", seed)
-    return {**options, "seed": drawn_seed() if seed is None else seed}
+    held = with_option(options, "seed", None if seed is None else as_seed("--seed", seed))
+    return held if "seed" in map(folded, held) else held | {"seed": drawn_seed() if earlier is None else earlier}
 
 
 def _plans(common: Common, envs: Sequence[str], start: str, end: str, only: list[str]) -> list[Plan]:

@@ -10,7 +10,7 @@ from canter.experiment.aggregate import Estimate
 from canter.experiment.curves import drawing
 from canter.experiment.values import spelled
 from canter.log.csv_format import csv_bytes
-from canter.store.atomic import atomic_write
+from canter.store.atomic import write_file
 
 SCORES = {"training": "mean return of the last 100 training episodes", "test": "mean return of the final test"}
 _COLOURS = {"better": "tab:blue", "worse": "tab:red"}
@@ -69,8 +69,7 @@ def _row(effect: Effect) -> dict[str, Any]:
 def write_table(result: Ablation) -> None:
     rows = [{"task": effect.env, "option": effect.option} | _row(effect) for effect in result.effects]
     cells = ([spelled(cell) if isinstance(cell, list | bool) else cell for cell in row.values()] for row in rows)
-    with atomic_write(result.table_file) as file:
-        file.write(csv_bytes([rows[0], *cells]))
+    write_file(result.table_file, csv_bytes([rows[0], *cells]))
 
 
 def draw(result: Ablation) -> None:

@@ -25,7 +25,7 @@ from canter.experiment.errors import RunError, described, shown, suggestion
 from canter.experiment.json_keys import without_repeats
 from canter.nets.policies import BasePolicy
 from canter.store.archive import open_archive, save_archive
-from canter.store.atomic import atomic_write
+from canter.store.atomic import write_file
 from canter.store.classes import DEFAULT_BASES, class_name, find_class, obstacle_to
 from canter.store.errors import ArchiveError
 from canter.training.action_noise import ActionNoise
@@ -132,8 +132,7 @@ _SETTINGS = (bool, int, float, str, tuple, np.number, type)
 
 def write_json(path: Path, values: Mapping[str, Any]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_write(path) as file:
-        file.write(json.dumps({"format": FORMAT, **values}, indent=1).encode() + b"\n")
+    write_file(path, json.dumps({"format": FORMAT, **values}, indent=1).encode() + b"\n")
 
 
 def read_json(path: Path, key: str) -> Any:

@@ -14,7 +14,6 @@ from canter.experiment.folder import Run, check_unused, open_run, run_folder_of
 from canter.experiment.provenance import GitState
 from canter.experiment.settings import Settings, write_settings
 from canter.experiment.trainers import InfoStats, TimingStats
-from canter.store.atomic import atomic_write
 from canter.store.system import get_system_info
 from canter.training.resume.settings import as_text, differences, options_of
 
@@ -124,8 +123,7 @@ def finish(run: Run, model: Any, stats: InfoStats) -> None:
         normalizer.save(run.statistics_file)
     model.save(run.model_file)
     write_json(run.folder / _RESULT, {"stats": dataclasses.asdict(stats)})
-    with atomic_write(run.finished_file) as file:
-        file.write(f"{model.num_timesteps} steps\n".encode())
+    run.mark_finished(model.num_timesteps)
 
 
 def finished_run(folder: Path) -> Run | None:

@@ -16,7 +16,7 @@ from canter.experiment.comparing.documents import MADE_BY
 from canter.experiment.comparing.references import Reference
 from canter.experiment.comparing.verdicts import TaskResult
 from canter.experiment.errors import RunError, described
-from canter.store.atomic import atomic_write
+from canter.store.atomic import write_file
 
 FORMAT = 1
 
@@ -120,7 +120,6 @@ def _save(path: str | os.PathLike[str], text: str) -> None:
     target = Path(path).expanduser()
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with atomic_write(target) as file:
-            file.write(text.encode(errors="backslashreplace"))
+        write_file(target, text.encode(errors="backslashreplace"))
     except OSError as error:
         raise RunError(f"Cannot write {path} ({described(error)}).") from error

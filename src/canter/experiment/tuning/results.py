@@ -11,7 +11,7 @@ from canter.experiment.text import counted, number
 from canter.experiment.tuning.study import CONFIG_FILE, TABLE_FILE
 from canter.experiment.values import spelled
 from canter.log.csv_format import csv_bytes
-from canter.store.atomic import atomic_write
+from canter.store.atomic import write_file
 
 State = Literal["complete", "pruned", "failed", "unfinished"]
 
@@ -105,5 +105,4 @@ def write_table(result: SearchResult, base_options: dict[str, Any]) -> None:
         rows.append(
             [trial.number, trial.state, trial.score, trial.confirmed_score, *scores, trial.seconds, *cells, note]
         )
-    with atomic_write(result.table_file) as file:
-        file.write(csv_bytes(rows))
+    write_file(result.table_file, csv_bytes(rows))

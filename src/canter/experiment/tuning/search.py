@@ -21,7 +21,7 @@ from canter.experiment.tuning.results import SearchResult, TrialRecord, write_be
 from canter.experiment.tuning.space import Space
 from canter.experiment.tuning.study import ERRORS, Home, Terms
 from canter.experiment.tuning.trial import Standing, TrialJob, trial_seeds
-from canter.store.atomic import atomic_write
+from canter.store.atomic import write_file
 
 _FAILURES_AT_FIRST, _FAILURES_LATER = 5, 10
 """So many in a row are put down to the environment or the machine, and not to the settings that were drawn."""
@@ -174,8 +174,7 @@ class Search:
         self._failed.append(trial)
         if traceback:
             (errors := self.home.folder / ERRORS).mkdir(exist_ok=True)
-            with atomic_write(errors / f"trial-{trial.number}.txt") as file:
-                file.write(traceback.encode(errors="backslashreplace"))
+            write_file(errors / f"trial-{trial.number}.txt", traceback.encode(errors="backslashreplace"))
 
     def _blame_settings(self) -> None:
         """Optuna's samplers pass over a failed trial, and would draw its like again. They avoid a pruned one."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from canter.experiment.algorithms import algorithm_class
 from canter.experiment.config.entries import merged, with_dicts_unpacked
-from canter.experiment.errors import RunError, folded, keeps_case, shown
+from canter.experiment.errors import RunError, folded, keeps_case, shown, with_option
 from canter.experiment.options import model_arguments
 from canter.experiment.settings import Settings
 from canter.experiment.training import revised
@@ -76,10 +76,7 @@ class Space:
 
 def fixed_options(options: Mapping[str, Any], env_kwargs: Mapping[str, Any] | None, seed: int | None) -> dict[str, Any]:
     """All that the user has set, as `resolve_settings` takes it."""
-    fixed = with_dicts_unpacked(nested(options))
-    if seed is not None and "seed" in fixed:
-        raise RunError("The seed is given twice, as an argument and among the options. Keep one.")
-    fixed |= {} if seed is None else {"seed": seed}
+    fixed = with_option(with_dicts_unpacked(nested(options)), "seed", seed)
     return merged(fixed, {"env_kwargs": dict(env_kwargs)} if env_kwargs else {})
 
 

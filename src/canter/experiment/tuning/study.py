@@ -16,7 +16,7 @@ from canter.experiment.folder import run_folder_of
 from canter.experiment.settings import Settings, differences
 from canter.experiment.tuning.storage import open_storage
 from canter.experiment.values import as_seed
-from canter.store.atomic import atomic_write
+from canter.store.atomic import write_file
 from canter.training.resume import FolderInUse, FolderLock
 
 FORMAT = 1
@@ -106,8 +106,10 @@ class Home:
         if self.earlier is None:
             self.study.set_user_attr(_RECORD, {"format": FORMAT, "id": self._id, "terms": terms.as_data()})
         if marker is None:
-            with atomic_write(self.folder / _MARKER) as file:
-                file.write(json.dumps({"format": FORMAT, "id": self._id, "study": self.name}).encode() + b"\n")
+            write_file(
+                self.folder / _MARKER,
+                json.dumps({"format": FORMAT, "id": self._id, "study": self.name}).encode() + b"\n",
+            )
         self.study.set_user_attr(_DRIVER, self._token)
         return self.study
 

@@ -20,7 +20,7 @@ from canter.export.unity.contract import CHANNELS_LAST, MASKS, MEMORY_IN, MEMORY
 from canter.export.unity.graph import UnityGraph
 from canter.export.unity.translation import Translation
 from canter.log.optional import require
-from canter.store.atomic import atomic_write
+from canter.store.atomic import write_file
 from canter.version import __version__
 
 USUAL_OPSET, LAST_OPSET = 9, 15
@@ -75,8 +75,7 @@ def export_unity(
     if interface.continuous and not all(np.isfinite(each[actions_name("continuous", False)]).all() for each in actual):
         raise ExportError("The model's sampled actions are not finite: look for NaN in its log standard deviation.")
     path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_write(path) as file:
-        file.write(contents)
+    write_file(path, contents)
     return Export(path, _described(session.get_inputs()), _described(session.get_outputs()), difference)
 
 

@@ -11,6 +11,7 @@ from torch.optim import Optimizer
 
 from canter.data.samples import Transitions
 from canter.envs.spaces import get_action_dim
+from canter.ops.dynamo import without_dynamo
 from canter.ops.losses import batch_mean
 from canter.ops.schedules import Schedule
 from canter.ops.targets import follow, get_parameters_by_name, td_target
@@ -112,7 +113,8 @@ class BaseSAC(OffPolicyActorCritic):
         if is_learned:
             parts = layout.parts if (layout := self._layout()) else 1
             self.log_ent_coef = torch.full((parts,), math.log(first), device=self.device, requires_grad=True)
-            self.ent_coef_optimizer = torch.optim.Adam([self.log_ent_coef], lr=self.lr_schedule(1))
+            with without_dynamo():
+                self.ent_coef_optimizer = torch.optim.Adam([self.log_ent_coef], lr=self.lr_schedule(1))
         else:
             self.ent_coef_tensor = torch.tensor(first, device=self.device)
 

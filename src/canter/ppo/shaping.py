@@ -16,6 +16,7 @@ from canter.envs.structure import leaves
 from canter.nets.actor_critic import ActorCriticPolicy
 from canter.nets.policies import BasePolicy
 from canter.nets.preprocessing import PIXEL_DIVISOR
+from canter.ops.dynamo import without_dynamo
 from canter.ops.optimizers import AdamTFLike, why_not_recordable
 
 _ACTION_LIMIT = 3.0
@@ -57,7 +58,8 @@ def _set_adam_mode(policy: Any, mode: str) -> None:
     if problem := why_not_recordable(old):
         raise Unfit(f"it takes a new optimizer, and {problem}")
     policy.optimizer_class = AdamTFLike if mode == "tf1" else Adam
-    policy.optimizer = new = policy.optimizer_class(old.param_groups)
+    with without_dynamo():
+        policy.optimizer = new = policy.optimizer_class(old.param_groups)
     new.defaults, new.state = old.defaults, old.state
 
 

@@ -15,6 +15,7 @@ from canter.demonstrations import DemonstrationError, as_demonstrations
 from canter.nets.layers import weight_shapes
 from canter.nets.mlagents import update_normalizers
 from canter.ops import optimizers
+from canter.ops.dynamo import without_dynamo
 from canter.ops.gradients import clipped_backward
 from canter.replay.step import CPU
 from canter.signals.adversarial import Discriminator
@@ -67,7 +68,8 @@ class RewardSignals(nn.Module):
                 groups.append({"params": trained, "lr": signal.learning_rate})
         self.to(device)
         self.learns = bool(groups)
-        self.optimizer: Any = torch.optim.Adam(groups) if groups else None
+        with without_dynamo():
+            self.optimizer: Any = torch.optim.Adam(groups) if groups else None
         self.statistics: tuple[Statistic, ...] = sum((each.statistics for each in networks.values()), ())
 
     def gammas(self, default: float) -> np.ndarray:

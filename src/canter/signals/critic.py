@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from canter.data.chunks import in_chunks
 from canter.nets.mlagents import Body, linear
 from canter.ops import optimizers
+from canter.ops.dynamo import without_dynamo
 from canter.ops.gradients import clipped_backward
 from canter.ops.losses import value_error
 from canter.replay.tree import leaves_of
@@ -28,7 +29,8 @@ class SignalCritic(nn.Module):
         self.names = names
         self.body = Body(observation_space, **network_for(observation_space, _NETWORK))
         self.heads = linear(self.body.output_size, len(names), gain=0.01)  # weak signals would drown in a large one
-        self.optimizer = torch.optim.Adam(self.to(device).parameters())
+        with without_dynamo():
+            self.optimizer = torch.optim.Adam(self.to(device).parameters())
 
     def forward(self, observations: Any) -> Tensor:
         return self.heads(self.body(observations)[0])

@@ -9,6 +9,8 @@ from typing import Any
 from torch import Tensor
 from torch.optim import Optimizer
 
+from canter.ops.dynamo import without_dynamo
+
 
 def describe_optimizer(optimizer: Optimizer, parameters: Mapping[str, Tensor]) -> dict[str, Any]:
     """Its class's name, its defaults, and each group's parameters by their names in ``parameters`` (or None)."""
@@ -56,7 +58,8 @@ def rebuild_optimizer(
 
 def load_optimizer_state(optimizer: Optimizer, state: Mapping[str, Any]) -> None:
     """Load a copy: `load_state_dict` adopts the tensors it is given, and two optimizers would then share moments."""
-    optimizer.load_state_dict(copy.deepcopy(dict(state)))
+    with without_dynamo():
+        optimizer.load_state_dict(copy.deepcopy(dict(state)))
 
 
 def _settings(group: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,10 +1,12 @@
 """The examples in the manual run, and its links lead somewhere."""
 
+import importlib.metadata
 import re
 import sys
 import types
 from pathlib import Path
 
+import griffe
 import pytest
 
 ROOT = Path(__file__).parents[1]
@@ -36,3 +38,17 @@ def test_links_lead_to_files(page):
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text(encoding="utf-8")
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+@pytest.mark.parametrize("package", ["canter", "canter.academy", "canter.data", "canter.experiment", "canter.log"])
+def test_the_api_reference_finds_all_that_a_package_exports_lazily(package):
+    module = importlib.import_module(package)
+    path, extensions = Path(module.__file__), griffe.load_extensions(str(ROOT / "docs/api/exports.py"))
+    as_read = griffe.visit(package, path, path.read_text(encoding="utf-8"), extensions=extensions)
+    assert set(map(str, as_read.exports)) == set(module.__all__)
+
+
+def test_the_start_page_lists_every_extra():
+    start = (ROOT / "docs/index.md").read_text(encoding="utf-8")
+    extras = importlib.metadata.metadata("canter").get_all("Provides-Extra")
+    assert [extra for extra in extras if f"`{extra}`" not in start] == []

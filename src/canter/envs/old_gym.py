@@ -6,10 +6,12 @@ from typing import Any
 import gym
 import gymnasium
 
+from canter.log.optional import how_to_install
+
 try:
     import shimmy
 except ImportError as error:
-    raise ImportError("An environment of the old `gym` package needs Shimmy: pip install 'canter[gym]'") from error
+    raise ImportError(f"An environment of the old `gym` package needs Shimmy; {how_to_install('gym')}") from error
 
 
 class _FourValueSteps(shimmy.GymV21CompatibilityV0):

@@ -36,6 +36,7 @@ def everything(x, w, wide, index):
     hidden = F.linear(x, w).tanh()
     total = (hidden.log_softmax(1).gather(1, index) * hidden.std()).sum() + x.sin().mean()
     total = total + torch.atan2(x[0] % 3, x[1]).sum() + (index // 7).sum() + x.view(-1, 2)[:, 0].exp().mean()
+    total = total + F.linear(x[:3], w).tanh().sum() + F.linear(wide, wide[:2]).tanh().sum().float()
     curves = F.gelu(wide) + F.mish(wide) + F.elu(wide) + wide.floor() + (wide.abs() + 1).log().sqrt()
     whole = (wide.detach() * 3).long()
     casts = (whole * whole).float(), whole.byte().double(), whole.amax(0), whole.argmin(1), x[index[:, 0]]

@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.replay.oracle import FLOATS, agree, agree_on_views, normal, operands, seeds, with_gradients
+from tests.replay.oracle import FLOATS, Operand, agree, agree_on_views, normal, operands, seeds, with_gradients
 
 sizes = st.sampled_from([8, 17, 1, 2, 3, 4, 5, 7, 16, 24, 33, 64, 70])
 EPILOGUES = [
@@ -77,3 +77,22 @@ def test_nan_stays_in_its_own_row_and_column():
 
 def test_a_product_may_accumulate_in_place():
     agree(lambda y, x: y.clone().addmm_(x, x), normal((9, 9), (9, 9)))
+
+
+few_or_many = st.sampled_from([1, 2, 3, 5, 7, 13]), st.sampled_from([4, 9, 16, 37, 64])
+
+
+@given(st.data(), *few_or_many, st.sampled_from([16, 17, 47, 64, 300]), st.sampled_from(FLOATS), st.booleans(), seeds)
+def test_thin_layers_match(data, few, many, depth, dtype, swap, seed):
+    views = [Operand((count, depth), dtype, (depth + data.draw(st.integers(0, 3)), 1), 0) for count in (few, many)]
+    agree_on_views(lambda x, w: (x @ w.t() / depth).tanh(), views[:: -1 if swap else 1], seed, tolerance=5)
+
+
+@pytest.mark.parametrize("position", [0, 20, 35])
+def test_infinity_is_counted_once_where_the_last_vector_overlaps(position):
+    def arrays(rng):
+        x, w = normal((3, 37), (11, 37))(rng)
+        x[rng.integers(3), position], w[rng.integers(11), 36 - position] = np.inf, -np.inf
+        return x, w
+
+    agree(lambda x, w: x @ w.t(), arrays, tolerance=5)

@@ -16,6 +16,7 @@ from tests.replay.oracle import (
     FLOATS,
     agree,
     agree_on_views,
+    few,
     make_step,
     normal,
     operands,
@@ -69,6 +70,14 @@ def test_blocked_products_match_in_any_layout(data, rows, depth, columns, dtype,
     limits = {"emit.workload.CYCLES_PER_THREAD": data.draw(st.sampled_from([20, 2000, 10**9]))}
     with cut_finely(width, **limits):
         agree_on_views(lambda x, w, b: epilogue(torch.addmm(b, x, w)), views, seed, tolerance=50)
+
+
+@few
+@given(st.sampled_from([2, 3, 7]), sizes, sizes, st.sampled_from(FLOATS), st.booleans(), widths, seeds)
+def test_shared_thin_layers_match(thin, depth, long, dtype, swap, width, seed):
+    pair = [(thin, depth), (long, depth)][:: -1 if swap else 1]
+    with cut_finely(width):
+        agree(lambda x, w: x @ w.t(), normal(*pair, dtype=dtype), seed=seed, tolerance=20)
 
 
 REDUCERS = [

@@ -157,6 +157,10 @@ class Product(NamedTuple):
     """Whether that operand may be read up to the next whole vector."""
 
 
+class DotProduct(Product):
+    """With vectors along the depth of both operands. Its loop only stores it, densely, and merges with no other."""
+
+
 @dataclass(eq=False)
 class Loop:
     """Runs `ops` `size` times. It has no shape of its own: that follows from the walks of its accesses."""

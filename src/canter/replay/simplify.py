@@ -14,6 +14,7 @@ from canter.replay.graph import (
     Access,
     Buffer,
     Call,
+    DotProduct,
     Graph,
     Loop,
     Node,
@@ -106,6 +107,7 @@ class _Group:
         self.touches: dict[Buffer, set[_Touch]] = defaultdict(set)
         self.reads, self.writes = set(node.reads()), set(node.writes())
         self.size, self.op_count, self.has_product = 0, 0, False
+        self.stays_alone = False
         self.scatters = False
         """Whether it stores through an index. Those may repeat, so neither tiles nor threads may reorder it."""
         self.streams: set[Access] = set()
@@ -120,7 +122,7 @@ class _Group:
     def _describe(self, loop: Loop) -> None:
         self.size, self.op_count, self.cuts = loop.size, len(loop.ops), loop.cuts()
         if loop.product:
-            self.has_product = True
+            self.has_product, self.stays_alone = True, isinstance(loop.product, DotProduct)
             for operand in (loop.product.left, loop.product.right):
                 self.touches[operand.buffer].add(_Touch(None, False, False))
         for op in loop.ops:
@@ -138,6 +140,8 @@ class _Group:
 
     def accepts(self, other: _Group) -> bool:
         if not self.size or self.size != other.size or self.op_count + other.op_count > MOST_OPS:
+            return False
+        if self.stays_alone or other.stays_alone:
             return False
         cuts, reduced = sorted(self.cuts | other.cuts), self.reduced | other.reduced
         if any(outer % inner for inner, outer in itertools.pairwise(cuts)) or len(reduced) > 1:

@@ -16,6 +16,7 @@ import torch
 
 from canter.replay.emit.blocks import BlockedProductKernel, needs_blocks
 from canter.replay.emit.body import Body
+from canter.replay.emit.dots import DotKernel
 from canter.replay.emit.ir import Function, Value
 from canter.replay.emit.loops import LoopKernel
 from canter.replay.emit.mode import flushing_denormals, function_attributes
@@ -23,7 +24,7 @@ from canter.replay.emit.products import ProductKernel
 from canter.replay.emit.scheduler import ENTRY
 from canter.replay.emit.windows import WindowKernel
 from canter.replay.emit.workload import is_worth_sharing, threads_repaid
-from canter.replay.graph import Buffer, Call, Draw, Failure, Graph, Loop, Node, Scan, StopIf, View
+from canter.replay.graph import Buffer, Call, DotProduct, Draw, Failure, Graph, Loop, Node, Scan, StopIf, View
 from canter.replay.memory import Layout, Slot
 from canter.replay.target import Target
 from canter.replay.windows import WindowProduct
@@ -148,6 +149,8 @@ class _Writer:
             return LoopKernel(loop, self.target, threads)
         if isinstance(loop.product, WindowProduct):
             return WindowKernel(loop, self.target, threads)
+        if isinstance(loop.product, DotProduct):
+            return DotKernel(loop, self.target, threads)
         if threads > 1 or needs_blocks(loop):
             return BlockedProductKernel(loop, self.target, threads)
         return ProductKernel(loop, self.target)

@@ -1,4 +1,4 @@
-"""Transposition in registers, as packs a layer's weights."""
+"""Transposition in registers, as packs a layer's weights, or adds up many vectors at once."""
 
 from __future__ import annotations
 
@@ -31,3 +31,24 @@ def transposed(load: Callable[[int], Value], lanes: int) -> list[Value]:
         left, right = mix(strips[0], strips[1], interleave), mix(strips[2], strips[3], interleave)
         rows += [mix(left, right, picks) for picks in [(0, 1, 4, 5), (2, 3, 6, 7)]]
     return rows
+
+
+def totals_of(vectors: list[Value]) -> Value:
+    """Lane `n` is the sum of the lanes of `vectors[n]`. Each round adds neighbours and halves the number of vectors.
+
+    The first rounds stay within 16 bytes, and the others move 16 bytes as one: each shuffle is then one instruction.
+    """
+    code, lanes, group = vectors[0].code, vectors[0].lanes, 16 // vectors[0].dtype.itemsize
+    for unit, span in [(1, group), (group, lanes)]:
+        evens = [
+            start + side + first + lane
+            for start in range(0, lanes, span)
+            for side in (0, lanes)
+            for first in range(0, span, 2 * unit)
+            for lane in range(unit)
+        ]
+        odds = [pick + unit for pick in evens]
+        for _ in range((span // unit).bit_length() - 1):
+            pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]])
+            vectors = [code.shuffle(a, b, evens) + code.shuffle(a, b, odds) for a, b in pairs]
+    return vectors[0]

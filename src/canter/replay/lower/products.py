@@ -6,7 +6,7 @@ import dataclasses
 
 import torch
 
-from canter.replay.graph import NEAR_BYTES, Call, Product, View
+from canter.replay.graph import NEAR_BYTES, Call, DotProduct, Product, View
 from canter.replay.lower.builder import Builder, rule
 from canter.replay.lower.expr import Expr, Number, Unsupported, load
 
@@ -17,6 +17,8 @@ CROWDED_STRIDE = 2048
 """Bytes. Numbers that lie a multiple of this apart compete for a few sets of each cache."""
 SMALLEST_SPREAD = 128
 LARGEST_BATCHED_PRODUCT = 1 << 17
+SCATTER_CYCLES = 4
+"""For each element of a result whose vectors run down its columns."""
 THIN = 3
 """With no more rows or columns than this, a product is a set of dot products and gains nothing from tiles."""
 
@@ -49,11 +51,27 @@ def _cycles(left: View, right: View, lanes: int) -> float:
     return (rows * -(-columns // lanes) + (right.strides[1] != 1) * columns) * depth / 2
 
 
+def _runs_along_depth(left: View, right: View, lanes: int) -> bool:
+    """Whether adding up the lanes of each sum takes fewer cycles than transposing an operand and padding its rows."""
+    (rows, depth), columns = left.shape, right.shape[1]
+    (few, many), near = sorted((rows, columns)), NEAR_BYTES // (depth * left.dtype.itemsize)
+    if (left.strides[1], right.strides[0]) != (1, 1) or depth < lanes:
+        return False
+    if few == 1:  # each number is used once, and a distant operand comes soonest in the order that it lies in
+        return 4 <= many <= near
+    if few >= 2 * lanes or few > max(near, lanes // 2):
+        return False
+    dots = rows * columns * (-(-depth // lanes) / 2 + 1.5)
+    by_rows = (rows * -(-columns // lanes) / 2 + columns / 5) * depth
+    by_columns = (columns * -(-rows // lanes) / 2 + rows / 5) * depth + SCATTER_CYCLES * rows * columns
+    return few <= THIN or dots < min(by_rows, by_columns)
+
+
 def _runs_across_rows(left: View, right: View, lanes: int) -> bool:
     """Whether vectors should run down the columns of the result, which then has to be stored number by number."""
     rows, columns = left.shape[0], right.shape[1]
     if rows * right.size > SMALL_PRODUCT or right.size * right.dtype.itemsize > NEAR_BYTES:
-        across = _cycles(right.permute(1, 0), left.permute(1, 0), lanes) + 2 * rows * columns
+        across = _cycles(right.permute(1, 0), left.permute(1, 0), lanes) + SCATTER_CYCLES * rows * columns
         return across < _cycles(left, right, lanes)
     by_rows, by_columns = left.strides[0] == 1 and rows >= lanes, right.strides[1] == 1 and columns >= lanes
     return by_rows and (not by_columns or bool(columns % lanes and not rows % lanes))
@@ -101,6 +119,10 @@ def _addmm(
     if depth <= 2:
         terms = [load(left.narrow(1, k, 1)) * load(right.narrow(0, k, 1)) for k in range(depth)]
         value = terms[0] + terms[1] if depth == 2 else terms[0]
+    elif _runs_along_depth(left, right, builder.target.lanes(left.dtype)):
+        result = View.allocate((rows, columns), out.dtype)
+        builder.store(result, Expr("product", out.dtype), product=DotProduct(left, right, False, False))
+        value = load(result)
     elif min(rows, columns) <= THIN and not (long_side_is_contiguous and max(rows, columns) > 16):
         value = _dots(builder, left, right)
     else:

@@ -53,7 +53,7 @@ class BlockedProductKernel(Tiles):
         super().__init__(loop, target)
         code, itemsize = self.code, self.dtype.itemsize
         is_far = self.depth * self.right.strides[0] * itemsize > NEAR_BYTES and self.right.strides[0] > 2 * self.width
-        repaying_tiles = max(2, self.width * itemsize // LINE_BYTES)  # a wide panel is less harmed by lying far apart
+        repaying_tiles = 2 * _ceil(self.width * itemsize, LINE_BYTES)  # a wide panel suffers less from its stride
         self.packs = self.right.strides[1] != 1 or (is_far and self.rows > repaying_tiles * self.tallest)
         self.stretch = _even_step(self.depth, min(DEEPEST, PACKED_BYTES // (self.width * itemsize)), BLOCK)
         self.block_rows, self.block_columns = self._block_shape(threads)

@@ -8,16 +8,22 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from canter.replay.emit.blocks import LINE_BYTES, MOST_PREFETCHES
 from canter.replay.emit.body import Body, Position
 from canter.replay.emit.ir import Index, Value
 from canter.replay.emit.workload import MOST_TASKS
-from canter.replay.graph import Access, Loop, View
+from canter.replay.graph import NEAR_BYTES, Access, Loop, View
 from canter.replay.target import Target
 from canter.replay.windows import Axes, WindowProduct, size_of
 
 BLOCK_BYTES = 64 << 10
 """For the sums of a block of rows, on the stack."""
 MOST_UNROLLED = 9
+FURTHEST_AHEAD = 256 << 10
+"""Bytes. An image that is asked for any earlier may leave the second-level cache before its turn."""
+
+Stream = tuple[str, int]
+"""An address, and how many numbers from there a tile asks for."""
 
 
 class WindowKernel(Body):
@@ -90,7 +96,10 @@ class WindowKernel(Body):
                 rows = [self._at_most(row + r, self.rows - 1) for r in range(self.height)]
                 starts = [self._at(left, self._distance(windows.rows, each, "left")) for each in rows]
                 sums = self._at(self.sums, (row - first) * self.columns if windows.stretches else 0)
-                self._each_panel(lambda at, width: self._tile(starts, self._at(right, at), self._at(sums, at), width))
+                streams = self._next_image(group, number, row, first)
+                self._each_panel(
+                    lambda at, width: self._tile(starts, self._at(right, at), self._at(sums, at), width, streams)
+                )
 
             code.repeat(first, last, self.height, tiles) if windows.stretches else tiles(first)
 
@@ -116,6 +125,34 @@ class WindowKernel(Body):
         code.repeat(0, size_of(windows.stretches), 1, stretch)
         code.repeat(first, last, 1, finish)
 
+    def _next_image(self, group: Index, stretch: Index, row: Index, first: Index) -> list[Stream]:
+        """This tile's share of the next image to ask for. The processor sees no pattern in how windows are read."""
+        windows, tiles = self.windows, self.block_rows // self.height
+        if windows.stretches:
+            image, steps, taken = windows.stretches[0], size_of(windows.stretches[1:]) * tiles, 1
+            position = stretch * tiles + self.code.divide(row - first, self.height)[0]
+        elif len(windows.rows) > 1:
+            image, steps, taken, position = windows.rows[0], size_of(windows.rows[1:]), self.height, row
+        else:
+            return []
+        images, step = self.code.divide(position, steps)
+        streams = []
+        for view, stride, by_group in [
+            (self.left, image.left, windows.group.left),
+            (self.right, image.right, windows.group.right),
+        ]:
+            if view.buffer.nbytes > NEAR_BYTES and 0 < stride * self.dtype.itemsize <= FURTHEST_AHEAD:
+                pace = math.ceil(stride / steps)
+                start = self._at(self._start(view), group * by_group, (images + 1) * stride, step * pace)
+                streams.append((start, taken * pace))
+        return streams
+
+    def _ask_for(self, streams: list[Stream], part: Index, parts: int) -> None:
+        for start, count in streams:
+            each = math.ceil(count / parts)
+            for ahead in range(0, each, LINE_BYTES // self.dtype.itemsize)[:MOST_PREFETCHES]:
+                self.code.prefetch(self._at(start, part * each, ahead), soon=False)
+
     def _at_most(self, index: Index, limit: int) -> Index:
         return min(index, limit) if isinstance(index, int) else self.code.extreme("min", index, limit)
 
@@ -123,7 +160,7 @@ class WindowKernel(Body):
         """Which row of the result that is."""
         return group * self.windows.group.row + self._distance(self.windows.rows, row, "row")
 
-    def _tile(self, starts: list[str], right: str, sums: str, width: int) -> None:
+    def _tile(self, starts: list[str], right: str, sums: str, width: int, streams: list[Stream]) -> None:
         code, dtype = self.code, self.dtype
 
         def along(axes: Axes, lefts: list[str], right: str, totals: list[Value]) -> list[Value]:
@@ -133,6 +170,8 @@ class WindowKernel(Body):
             axis = axes[0]
 
             def step(k: Index, totals: list[Value]) -> list[Value]:
+                if axes is self.windows.depth:
+                    self._ask_for(streams, k, axis.count)
                 moved = [self._at(left, k * axis.left) for left in lefts]
                 return along(axes[1:], moved, self._at(right, k * axis.right), totals)
 
@@ -158,7 +197,7 @@ class WindowKernel(Body):
             def line(column: Index, start: str = start, access: Access = access) -> None:
                 self.code.prefetch(self.code.address(start, access.dtype, column))
 
-            self.code.repeat(0, self.columns, 64 // access.dtype.itemsize, line)
+            self.code.repeat(0, self.columns, LINE_BYTES // access.dtype.itemsize, line)
 
     def _epilogue(self, row: Index, column: Index, total: Value) -> None:
         at, values = Position({0: row, 1: column}, 1, total.lanes), {}

@@ -70,6 +70,6 @@ def line_search(
         replay.stop_if(is_better)
         return share * shrink, None
 
-    replay.scan(attempt, torch.ones_like(shrink), torch.arange(tries))
+    replay.scan(attempt, torch.ones_like(shrink), torch.arange(tries, device=shrink.device))
     place(torch.where(outcome[2] > 0, join(parameters), origin))
     return outcome

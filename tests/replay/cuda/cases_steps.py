@@ -189,7 +189,7 @@ def test_a_graph_that_differs_is_not_used(monkeypatch, count):
 def test_a_graph_may_drift_a_little_from_eager_code_that_takes_other_kernels(factor, backend):
     step, piece = on_device(lambda x: x * (factor if replay.is_recording() else 1), "auto")
     step(floats(1))
-    assert check.TOLERANCE < factor - 1 and piece().backend == backend
+    assert factor - 1 > check.TOLERANCE and piece().backend == backend
 
 
 @needs_stand_in

@@ -15,11 +15,12 @@ from canter.common.env_util import make_vec_env
 from canter.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 from canter.common.torch_layers import BaseFeaturesExtractor
 from canter.common.vec_env import VecNormalize
+from canter.envs.classic import Pendulum
 from canter.ops.gradients import BadLossError
 from canter.training import device_feed
 from tests.replay.cuda.device import DEVICE, machine, needs_stand_in
 
-pytestmark = pytest.mark.filterwarnings("ignore:You are trying to run")
+pytestmark = pytest.mark.filterwarnings("ignore:You are trying to run", "ignore:A rollout has")
 VECTOR, IMAGE = spaces.Box(-1, 1, (3,)), spaces.Box(0, 255, (1, 36, 36), np.uint8)
 MIXED = spaces.Dict(image=IMAGE, vector=VECTOR, kind=spaces.Discrete(3))
 CHOICE, FORCE = spaces.Discrete(3), spaces.Box(-2, 2, (2,))
@@ -47,6 +48,9 @@ ON = {"n_steps": 8, "batch_size": 4, "n_epochs": 2}
 OFF = {"learning_starts": 12, "batch_size": 4, "buffer_size": 12, "train_freq": 1}
 Q = OFF | {"target_update_interval": 2, "exploration_initial_eps": 0.1}
 SMALL_CNN = {"features_extractor_kwargs": {"features_dim": 4}}
+SHORT = {"cg_max_steps": 2, "line_search_max_iter": 3}
+ALSO_EAGERLY = ("PPO that stops early", "RecurrentPPO", "MaskablePPO", "SAC")
+"""Every new graph's check runs the eager step. These run nothing else, so their optimizers make their own state."""
 CASES = {
     "PPO": ("PPO", "MlpPolicy", VECTOR, CHOICE, ON | {"batch_size": 3}, {}),
     "PPO that stops early": ("PPO", "MlpPolicy", VECTOR, FORCE, ON | {"target_kl": 1e-6}, {}),
@@ -55,6 +59,8 @@ CASES = {
     "A2C": ("A2C", "MlpPolicy", VECTOR, spaces.MultiDiscrete([2, 3]), {"n_steps": 8}, {}),
     "RecurrentPPO": ("RecurrentPPO", "MlpLstmPolicy", VECTOR, CHOICE, ON | {"n_epochs": 1}, {"lstm_hidden_size": 4}),
     "MaskablePPO": ("MaskablePPO", "MlpPolicy", VECTOR, CHOICE, ON, {"optimizer_class": RMSpropTFLike}),
+    "TRPO": ("TRPO", "MlpPolicy", VECTOR, CHOICE, {"n_steps": 8, "batch_size": 8, "n_critic_updates": 1} | SHORT, {}),
+    "A2C with Adagrad": ("A2C", "MlpPolicy", VECTOR, CHOICE, {"n_steps": 8}, {"optimizer_class": torch.optim.Adagrad}),
     "DQN on a Dict": (
         "DQN",
         "MultiInputPolicy",
@@ -102,7 +108,7 @@ def backends(model):
 def test_training_on_the_device_is_that_of_the_cpu(case):
     reference = make(case, "cpu", "eager")
     expected, obs = trained(reference), reference.observation_space.sample()
-    for backend in ("eager", "replay"):
+    for backend in ("eager", "replay") if case in ALSO_EAGERLY else ("replay",):
         model = make(case, DEVICE, backend)
         assert_same_change(trained(model), expected)
         action = model.predict(obs, deterministic=True)[0]
@@ -111,6 +117,13 @@ def test_training_on_the_device_is_that_of_the_cpu(case):
             assert model.logger.name_to_value[key] == pytest.approx(value, rel=1e-2, abs=1e-4, nan_ok=True), key
     assert [backends(model)[piece] for piece in ("act", "update", "predict")] == ["graph"] * 3
     assert all(parameter.device.type == DEVICE.type for parameter in model.policy.parameters())
+
+
+def test_a_tensor_environments_rollout_is_one_call():
+    ways = (DEVICE, "replay"), ("cpu", "eager")
+    models = [make("A2C", device, backend, Pendulum(2, max_episode_steps=5, device=device)) for device, backend in ways]
+    assert_same_change(*[trained(model, 32) for model in models])
+    assert backends(models[0])["rollout"] == "graph"
 
 
 class Edit(BaseCallback):

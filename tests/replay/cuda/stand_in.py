@@ -14,7 +14,6 @@ import functools
 import math
 import weakref
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.utils import backend_registration, dlpack

@@ -65,10 +65,11 @@ class _Trials:
 
 def _on_host(tensor: Tensor) -> Tensor:
     copy = tensor.detach().to("cpu", copy=True)
-    return (torch.view_as_real(copy) if copy.is_complex() else copy).double()
+    return torch.view_as_real(copy) if copy.is_complex() else copy
 
 
 def _error(found: Tensor, expected: Tensor, start: Tensor) -> float:
+    found, expected, start = found.double(), expected.double(), start.double()
     is_same = (found == expected) | (found.isnan() & expected.isnan())
     if is_same.all():
         return 0.0

@@ -51,9 +51,20 @@ class Driver:
             with torch.cuda.stream(_capture_stream(self.device)):
                 # cuBLAS keeps a workspace for each stream, and resetting any graph of that stream frees it. Resetting
                 # one now makes the graphs below allocate theirs in their own pool, which lasts as long as they do.
-                _captured(lambda: torch.zeros(1, device=self.device), None).reset()
+                self._capture_and_reset()
                 pool = torch.cuda.graph_pool_handle()
-                return [_captured(work, pool).replay for work in works]
+                try:
+                    return [_captured(work, pool).replay for work in works]
+                except BaseException:
+                    # When CUDA rejects a capture, PyTorch may leave its allocator and its generator capturing.
+                    with contextlib.suppress(RuntimeError):
+                        torch._C._cuda_endAllocateToPool(torch.cuda.current_device(), pool)
+                    with contextlib.suppress(RuntimeError):
+                        self._capture_and_reset()
+                    raise
+
+    def _capture_and_reset(self) -> None:
+        _captured(lambda: torch.zeros(1, device=self.device), None).reset()
 
 
 @functools.cache

@@ -117,3 +117,28 @@ def test_what_is_logged_does_not_depend_on_whether_user_code_runs():
     sealed = logged(None)
     assert [row["train/n_updates"] for row in sealed] == [10, 17, 24, 27]
     assert sealed == logged(lambda *_: True)
+
+
+def test_under_one_seal_each_rollout_goes_to_the_buffer_that_it_was_given():
+    model = cartpole()
+    callback, own = model._init_callback(None), model.rollout_buffer
+    other = RolloutBuffer(5, model.observation_space, model.action_space, "cpu")
+    replay.seal()
+    try:
+        for buffer in (own, own, other):
+            first = model._last_obs
+            assert model.collect_rollouts(model.env, callback, buffer, 5) and replay.is_sealed()
+            assert buffer.full and (buffer.observations[0] == first).all()
+    finally:
+        replay.unseal()
+
+
+@pytest.mark.parametrize("n_envs", [1, 3])
+def test_sealed_rollouts_give_the_same_bits_as_watched_ones(n_envs):
+    def trained(callback):
+        env = make_vec_env("CartPole-v1", n_envs, env_kwargs={"max_episode_steps": 7})
+        model = A2C("MlpPolicy", env, seed=0, backend="replay").learn(60 * n_envs, callback)
+        return [*map(np.asarray, model.policy.state_dict().values()), *model.rollout_buffer.flattened()]
+
+    for sealed, watched in zip(trained(None), trained(lambda *_: True), strict=True):
+        np.testing.assert_array_equal(sealed, watched, strict=True)

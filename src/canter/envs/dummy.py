@@ -105,7 +105,7 @@ class DummyVecEnv(VecEnv):
         return self._observations.batch()
 
     def _get_target_envs(self, indices: VecEnvIndices) -> list[gym.Env]:
-        return [self.envs[index] for index in self._get_indices(indices)]
+        return [*self.envs] if indices is None else [self.envs[index] for index in self._get_indices(indices)]
 
 
 _SAVE_OBS = DummyVecEnv._save_obs

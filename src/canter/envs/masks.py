@@ -98,11 +98,12 @@ def read_masks(env: Any, step: Mapping[str, Any] | None = None, only: list[int] 
                 "To do without, pass use_masking=False."
             )
         masks = [info[_IN_INFO] for info in infos]
-    space = env.action_space
-    is_usual = type(space) is spaces.Discrete and len(masks) == 1 and type(one := masks[0]) is np.ndarray
-    if is_usual and one.dtype == bool and one.shape == (space.n,) and 1 in one.tobytes():
-        return one[None].copy()  # what the checks come to, in a fifth of their time
-    return checked_masks(masks, space, len(only) if only else env.num_envs)
+    space, rows = env.action_space, len(only) if only else env.num_envs
+    if type(space) is spaces.Discrete:
+        array, size = np.array(masks, bool), int(space.n)
+        if array.shape == (rows, size) and bytes(size) not in array.tobytes():  # so no row is all False
+            return array  # what the checks come to, in a fifth of their time
+    return checked_masks(masks, space, rows)
 
 
 def told_by(step: Mapping[str, Any]) -> dict[str, Any]:

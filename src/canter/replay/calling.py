@@ -1,4 +1,4 @@
-"""The Python around a program, written out for its own arguments and results.
+"""The Python around a program: which arguments it is for, and how they and its results get in and out.
 
 A loop over a handful of small arrays takes longer than the program that they are for. So, as `dataclasses` does for
 `__init__`, this makes functions with one line for each array, and no loop.
@@ -7,15 +7,19 @@ A loop over a handful of small arrays takes longer than the program that they ar
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from itertools import compress
+from operator import attrgetter
 from types import CodeType
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from canter.replay.tree import map_leaves
 
+CPU = torch.device("cpu")
 Matcher = Callable[[tuple[Any, ...]], "tuple[np.ndarray, ...] | None"]
 
 
@@ -65,8 +69,46 @@ def _copy(tree: Any) -> Any:
     return map_leaves(lambda leaf: leaf.copy() if type(leaf) is np.ndarray else leaf, tree)
 
 
+_form = attrgetter("shape", "dtype")
+
+
+@functools.lru_cache(maxsize=256)
+def _roles(types: tuple[type, ...]) -> tuple[list[bool], list[bool]] | None:
+    """Which values of these types are arrays, and which constants; None if any is a container or a tensor."""
+    if any(issubclass(cls, tuple | list | dict | Tensor) for cls in types):
+        return None
+    is_array = [issubclass(cls, np.ndarray) for cls in types]
+    return is_array, [not flag for flag in is_array]
+
+
+def signature(values: Collection[Any], device: torch.device = CPU) -> tuple[Any, list[Any]]:
+    """A key that holds everything about `values` but the contents of their arrays, and those arrays.
+
+    A tensor counts as an array, and stays a tensor if it is on `device` and that is not the CPU.
+    """
+    types = tuple(map(type, values))
+    if roles := _roles(types):  # the usual case, with no Python loop
+        arrays = [*compress(values, roles[0])]
+        return (types, *map(_form, arrays), *compress(values, roles[1])), arrays
+    key, arrays = [types], []
+    for value in values:
+        if isinstance(value, Tensor) and not value.is_cpu and value.device.type == device.type:
+            key.append((value.device, *_form(value)))
+            arrays.append(value.detach())
+            continue
+        if isinstance(value, dict):
+            key.append(tuple(value))
+            value = list(value.values())
+        elif not isinstance(value, tuple | list):
+            value = [value.numpy(force=True) if isinstance(value, Tensor) else value]
+        part, inner = signature(value, device)
+        key.append(part)
+        arrays += inner
+    return tuple(key), arrays
+
+
 def make_matcher(args: tuple[Any, ...]) -> Matcher:
-    """A function that gives the arrays in other arguments, if those differ from `args` only in the arrays' contents."""
+    """A function that gives the arrays in other arguments, if those have the `signature` of `args`, or else None."""
     code, arrays = _Function(), []
 
     def expect(name: str, value: Any) -> None:

@@ -9,10 +9,8 @@ import threading
 import time
 import warnings
 import weakref
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import compress
-from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,7 +18,8 @@ import torch
 from torch import Tensor
 
 from canter.replay.aten import with_grad_mode
-from canter.replay.calling import make_matcher
+from canter.replay.calling import CPU as CPU
+from canter.replay.calling import make_matcher, signature
 from canter.replay.cuda.check import checked_replayer
 from canter.replay.cuda.driver import has_graphs
 from canter.replay.cuda.recording import DeviceRecording
@@ -37,7 +36,6 @@ from canter.replay.tree import map_leaves
 if TYPE_CHECKING:
     from canter.replay.runtime import Runtime
 
-CPU = torch.device("cpu")
 SMALLEST_BORROWED = 1 << 14
 """Bytes. Copying a smaller input takes less time than finding its address."""
 
@@ -63,44 +61,6 @@ class _Refused:
     refusal: Refusal
     guards: Guards
     key: str
-
-
-_form = attrgetter("shape", "dtype")
-
-
-@functools.lru_cache(maxsize=256)
-def _roles(types: tuple[type, ...]) -> tuple[list[bool], list[bool]] | None:
-    """Which values of these types are arrays, and which constants; None if any is a container or a tensor."""
-    if any(issubclass(cls, tuple | list | dict | Tensor) for cls in types):
-        return None
-    is_array = [issubclass(cls, np.ndarray) for cls in types]
-    return is_array, [not flag for flag in is_array]
-
-
-def _signature(values: Collection[Any], device: torch.device = CPU) -> tuple[Any, list[Any]]:
-    """A key that holds everything about `values` but the contents of their arrays, and those arrays.
-
-    A tensor counts as an array, and stays a tensor if it is on `device` and that is not the CPU.
-    """
-    types = tuple(map(type, values))
-    if roles := _roles(types):  # the usual case, with no Python loop
-        arrays = [*compress(values, roles[0])]
-        return (types, *map(_form, arrays), *compress(values, roles[1])), arrays
-    key, arrays = [types], []
-    for value in values:
-        if isinstance(value, Tensor) and not value.is_cpu and value.device.type == device.type:
-            key.append((value.device, *_form(value)))
-            arrays.append(value.detach())
-            continue
-        if isinstance(value, dict):
-            key.append(tuple(value))
-            value = list(value.values())
-        elif not isinstance(value, tuple | list):
-            value = [value.numpy(force=True) if isinstance(value, Tensor) else value]
-        part, inner = _signature(value, device)
-        key.append(part)
-        arrays += inner
-    return tuple(key), arrays
 
 
 _EAGER_ONLY = {
@@ -165,6 +125,10 @@ class Step:
         _steps.add(self)
 
     def __call__(self, *args: Any, device: torch.device = CPU) -> Any:
+        return self.run(args, device)
+
+    def run(self, args: tuple[Any, ...], device: torch.device) -> Any:
+        """The same as a call, which takes 0.3 µs longer to pass its arguments on."""
         if self.runtime.backend == "eager":
             self.outcome = 'backend="eager"'
             return self._run_eagerly(args, device)
@@ -173,7 +137,7 @@ class Step:
         with self._lock:
             variant: Any = self._usual
             if variant is None or (arrays := variant.match(args)) is None or not variant.guards.hold():
-                key, arrays = _signature(args)
+                key, arrays = signature(args)
                 if (variant := self._find(key, args)) is None:
                     return self._record(key, args, arrays)
             if type(variant) is Replayer:
@@ -185,7 +149,7 @@ class Step:
     def _call_on(self, device: torch.device, args: tuple[Any, ...]) -> Any:
         if not has_graphs(device):
             return self._fall_back(f"{device.type} runs eagerly", args, device)
-        form, arrays = _signature(args, device)
+        form, arrays = signature(args, device)
         with self._lock:
             variant: Any = next((each for each in self._variants.get((device, form), ()) if each.guards.hold()), None)
             if variant is None:
@@ -399,7 +363,7 @@ class Shortcut:
         if self._seal is current.seal:
             step._credit += self._earns
             return self._program(array)
-        result = step(*self._constants, array, device=device)
+        result = step.run((*self._constants, array), device)
         if current.seal is not None and type(step.outcome) is Replayer and type(array) is np.ndarray:
             self._seal, self._program = current.seal, step.outcome.call
             self._earns = step.outcome.passes * CREDIT_PER_REPLAYED_PASS

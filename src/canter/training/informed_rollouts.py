@@ -39,9 +39,9 @@ class InformedRollout(Rollout):
         self.shown = {"action_masks": masks, "use_masking": self.uses_masks}
         if not self.remembers:
             self.given = (masks,)
-            return self.act_step(obs, masks, device=device)
+            return self.act_step.run((obs, masks), device)
         starts, *parts = self._memory(*self.state["_last_lstm_states"])
-        results = self.act_step(obs, masks, starts, *parts, device=device)
+        results = self.act_step.run((obs, masks, starts, *parts), device)
         following = [torch.from_numpy(part).to(device) for part in results[3:]]
         self.given = masks, starts, *parts[: len(parts) // 2]
         self.shown |= {"episode_starts": starts, "lstm_states": paired(following)}

@@ -311,7 +311,7 @@ class OnPolicyAlgorithm(Signalled):
         rollout_buffer.reset()
         work = env, callback, rollout_buffer, n_rollout_steps
         rollout = self._runtime.rollout_plan(self._make_rollout, *work)
-        return (self._make_rollout(*work) if rollout.has_run and not rollout.can_run_again else rollout).run()
+        return (rollout if rollout.can_run(*work) else self._make_rollout(*work)).run()
 
     def _make_rollout(self, env: Any, *work: Any) -> Rollout:
         rollout = self._rollout_class()(self, env, *work)

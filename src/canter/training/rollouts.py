@@ -62,10 +62,12 @@ class Rollout:
         """Keywords for the buffer's `add`."""
         self.signals = None if model.signals is None else SignalRollout(model)
 
-    @property
-    def can_run_again(self) -> bool:
-        """For as long as a seal lasts. A subclass, or reward signals, may keep something of each rollout."""
-        return type(self) is Rollout and self.signals is None
+    def can_run(self, env: Any, callback: Any, buffer: Any, steps: int) -> bool:
+        """Under the seal that it was made in. A subclass, or reward signals, may keep something of each rollout."""
+        is_ready = not self.has_run or (type(self) is Rollout and self.signals is None)
+        return (
+            is_ready and env is self.env and callback is self.callback and buffer is self.buffer and steps == self.steps
+        )
 
     def _act_step(self) -> replay.Step:
         engine = self.model._runtime
@@ -227,7 +229,7 @@ class Rollout:
         self.flush()  # since the critic may have to run eagerly
         engine = self.model._runtime
         estimate = engine.step("values", self.model._estimate_values, noise=engine.noise)
-        return estimate(obs, *memory, device=self.state["device"])
+        return estimate.run((obs, *memory), self.state["device"])
 
     def _last_values(self) -> np.ndarray:
         return self._values(self.state["_last_obs"])

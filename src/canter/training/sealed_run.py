@@ -72,6 +72,7 @@ class SealedRun(Stretch):
         """True if the seal ended, between two updates."""
         model, state, n_envs, engine = self.model, self.state, self.n_envs, self.model._runtime
         act, updater = engine.act_plan(model._plan_acting), engine.update_plan(model._plan_update)
+        act = act and act.__call__  # a method is quicker to call
         add = ordinary_adder(self.buffer, self.env) if type(self.env) is DummyVecEnv else self.buffer.add
         send, wait, on_step = self.env.step_async, self.env.step_wait, model._on_step
         step = None if is_stock_method(self.env.step) else self.env.step

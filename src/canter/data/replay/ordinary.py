@@ -23,11 +23,12 @@ def ordinary_adder(buffer: ReplayBuffer, env: Any) -> Callable[..., None]:
 
     def add(obs: Any, next_obs: Any, action: np.ndarray, reward: np.ndarray, done: Any, infos: Any) -> None:
         row = buffer.pos
-        place = slice(row * obs_width, (row + 1) * obs_width)
-        rows[place], next_rows[place] = obs.tobytes(), next_obs.tobytes()
-        actions[row * action_width : (row + 1) * action_width] = action.tobytes()
-        place = slice(row * width, (row + 1) * width)
-        rewards[place], dones[place], timeouts[place] = reward.tobytes(), zeros, zeros
+        at, action_at, number_at = row * obs_width, row * action_width, row * width
+        rows[at : at + obs_width] = obs.tobytes()
+        next_rows[at : at + obs_width] = next_obs.tobytes()
+        actions[action_at : action_at + action_width] = action.tobytes()
+        rewards[number_at : number_at + width] = reward.tobytes()
+        dones[number_at : number_at + width] = timeouts[number_at : number_at + width] = zeros
         advance()
 
     return add

@@ -117,9 +117,19 @@ class Engine(replay.Runtime):
             state["training"] = flag
 
     def place(self, network: nn.Module, asked_for: torch.device) -> torch.device:
-        """The device for `network`: the one asked for or, with "auto", wherever it should be faster."""
-        if not self.chooses_device:
-            return asked_for
+        """The device for `network`: the one asked for or, with "auto", wherever it should be faster.
+
+        The state of its optimizers goes there now. Adagrad makes that at once, and `Module.to` leaves it behind.
+        """
+        device = self._choose_device(network) if self.chooses_device else asked_for
+        owned = [value for module in network.modules() for value in vars(module).values()]
+        for optimizer in (value for value in owned if isinstance(value, torch.optim.Optimizer)):
+            for state in optimizer.state.values():
+                tensors = {name: value for name, value in state.items() if torch.is_tensor(value) and name != "step"}
+                state.update({name: tensor.to(device) for name, tensor in tensors.items()})
+        return device
+
+    def _choose_device(self, network: nn.Module) -> torch.device:
         if not torch.cuda.is_available():
             self.device_reason = "there is no CUDA device"
         elif is_small(network):

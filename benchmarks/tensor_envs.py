@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import stable_baselines3
+import torch
 
 from canter import A2C, PPO
 from canter.common.env_util import make_vec_env
@@ -41,8 +42,10 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=2.0, help="about how long each timing lasts")
     parser.add_argument("--only", default="", help="the rows with this in their name")
     arguments = parser.parse_args()
+    threads = torch.get_num_threads()
     print("| Training | Steps a second | First iteration, s |\n|---|--:|--:|")
     for name in filter(lambda name: arguments.only in name, ROWS):
+        torch.set_num_threads(1 if name.startswith("SB3") else threads)  # a network this small gains nothing from more
         first, rate = measure(ROWS[name](), arguments.seconds)
         print(f"| {name} | {rate:,.0f} | {first:.1f} |", flush=True)
 

@@ -5,14 +5,16 @@ import re
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 from torch import nn
 
-from canter import A2C, PPO, BadStepError, RecurrentPPO, ReplayError
+from canter import A2C, PPO, BadStepError, ReplayError
 from canter.common.buffers import RolloutBuffer
 from canter.common.callbacks import BaseCallback, CallbackList, EvalCallback, EveryNTimesteps
 from canter.common.monitor import load_results
 from canter.common.torch_layers import BaseFeaturesExtractor
 from canter.common.vec_env import VecMonitor, VecNormalize
+from canter.envs import TensorEnv
 from canter.envs.classic import Pendulum
 from canter.replay.tree import leaves_of
 from canter.training import scanned_rollouts
@@ -28,9 +30,7 @@ def made(env, backend="auto", algorithm=PPO, learns=False, n_steps=8, **options)
     """Unless it `learns`, only `rollout` is ever compiled."""
     options["policy_kwargs"] = {"net_arch": []} | options.get("policy_kwargs", {})
     sizes = {} if algorithm is A2C else {"batch_size": n_steps * env.num_envs, "n_epochs": 1}
-    policy = (
-        "MultiInputPolicy" if isinstance(env, Mixed) else "MlpLstmPolicy" if algorithm is RecurrentPPO else "MlpPolicy"
-    )
+    policy = "MultiInputPolicy" if isinstance(env, Mixed) else "MlpPolicy"
     model = algorithm(policy, env, n_steps=n_steps, seed=0, device="cpu", backend=backend, **sizes, **options)
     if not learns:
         model.train = lambda: None
@@ -115,6 +115,30 @@ class Centred(BaseFeaturesExtractor):
 )
 def test_other_ways_to_value_a_cut_episode(options):
     model, reference = (each.learn(32) for each in twins(Walk, **options))
+    assert piece(model).backend == "replay"
+    assert_alike(model, reference)
+
+
+class Cliff(TensorEnv):
+    """Its last observation is outside the space, where one-hot coding would fail."""
+
+    def __init__(self, backend):
+        super().__init__(2, spaces.Discrete(3), spaces.MultiBinary(2), max_episode_steps=3, backend=backend)
+
+    def reset_state(self):
+        return self.integers(0, 2)
+
+    def step_state(self, state, action):
+        state = state + action[:, 0]
+        return state, state, state > 2
+
+
+SQUASHED = {"use_sde": True, "policy_kwargs": {"squash_output": True, "net_arch": [2]}}
+
+
+@pytest.mark.parametrize(("make_env", "options"), [(Cliff, {}), (Pendulum, SQUASHED)])
+def test_other_observations_and_actions(make_env, options):
+    model, reference = (each.learn(32) for each in twins(make_env, **options))
     assert piece(model).backend == "replay"
     assert_alike(model, reference)
 
@@ -242,6 +266,7 @@ class Tiring(Centred):
         (Clocked, {}, "reads `num_timesteps`"),
         (Doubled, {}, "Doubled overrides `step_wait`"),
         (lambda backend: VecNormalize(Walk(backend=backend)), {}, "VecNormalize works on each step"),
+        (Walk, {"gamma": lambda left: 0.5 + left / 4}, "gamma is a function"),
         (Walk, {"rollout_buffer_class": Adding}, "Adding has its own `add`"),
         (Walk, {"policy_kwargs": {"features_extractor_class": Tiring}}, "change a tensor in place"),
     ],

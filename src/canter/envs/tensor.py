@@ -69,6 +69,7 @@ class TensorEnv(VecEnv):
     """
 
     render_mode = None
+    _episodes: Episodes | None = None
 
     def __init__(
         self,
@@ -88,7 +89,7 @@ class TensorEnv(VecEnv):
         self._check_time_limit()
         self.device = torch.empty(0, device=device).device  # which has its index
         self._runtime, self._noise = replay.Runtime(backend), replay.Noise(seed)
-        self._episodes: Episodes | None = None
+        self._episodes = None
         self._pending: Any = None
         self._t_start = time.time()
         super().__init__(int(num_envs), observation_space, action_space)

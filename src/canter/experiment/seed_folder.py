@@ -6,7 +6,7 @@ from pathlib import Path
 
 from canter.experiment.errors import RunError, described
 from canter.experiment.folder import SEEDS_FILE, Run, check_same, create_run, open_run, run_folder_of, runs_in
-from canter.experiment.seeds import count_test_envs, spaced_seeds
+from canter.experiment.seeds import seeds_for
 from canter.experiment.settings import Settings, differences
 from canter.experiment.values import as_count, as_seed
 from canter.store.atomic import write_file
@@ -72,10 +72,6 @@ def open_seed_folder(folder: Path) -> SeedFolder:
         raise RunError(f"Cannot read {path}: {error}") from error
     except (ValueError, TypeError, LookupError, RecursionError) as error:
         raise RunError(f"Cannot read {path}: it is damaged ({described(error)}).") from error
-
-
-def seeds_for(settings: Settings, count: int) -> list[int]:
-    return spaced_seeds(settings.seed, count, settings.n_envs + count_test_envs(settings))
 
 
 def claim_seeds(folder: Path, settings: Settings, count: int) -> SeedFolder:

@@ -33,3 +33,8 @@ def spaced_seeds(first: int, count: int, n_envs: int) -> list[int]:
     if first + (count - 1) * spacing + n_envs - 1 > LARGEST_SEED:
         raise RunError(f"{count:,} runs from seed {first} would pass the largest seed, {LARGEST_SEED}. Start lower.")
     return list(range(first, first + count * spacing, spacing))
+
+
+def seeds_for(settings: Settings, count: int) -> list[int]:
+    """Those of `count` runs, of which `settings` has the first."""
+    return spaced_seeds(settings.seed, count, settings.n_envs + count_test_envs(settings))

@@ -5,10 +5,11 @@ from collections import deque
 from typing import Any
 
 from canter.experiment.launch import Pool
+from canter.experiment.seeds import seeds_for
 from canter.experiment.tuning.results import TrialRecord
 from canter.experiment.tuning.space import Space
 from canter.experiment.tuning.study import Home
-from canter.experiment.tuning.trial import TrialJob, trial_seeds
+from canter.experiment.tuning.trial import TrialJob
 
 _LEADERS = 5
 _SCORES, _ROUND = "canter further scores", "canter confirmed"
@@ -49,7 +50,7 @@ class Confirmation:
             while self.missing and pool.unfinished < max(pool.capacity, 1) and time.monotonic() < deadline:
                 trial, index = self.missing.popleft()
                 settings = self._space.settings_with(trial.options)
-                seed = trial_seeds(settings, self._seeds + self._count)[self._seeds + index]
+                seed = seeds_for(settings, self._seeds + self._count)[self._seeds + index]
                 keys[trial.number, seed] = f"{trial.number}/{index}"
                 pool.submit(TrialJob(trial.number, settings, [seed], settings.steps))
             pool.set_heading(f"Confirming the leaders: {total - len(self.missing) - pool.unfinished}/{total} runs")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from canter.experiment.errors import RunError, shown
 from canter.experiment.folder import RUNS
 from canter.experiment.launch import make_launcher
-from canter.experiment.seeds import drawn_seed
+from canter.experiment.seeds import drawn_seed, seeds_for
 from canter.experiment.tuning.methods import PRUNERS, SAMPLERS, method_name
 from canter.experiment.values import as_count, as_number
 from canter.log.optional import require_installed
@@ -93,14 +93,13 @@ def tune(
     from canter.experiment.tuning.search import Search
     from canter.experiment.tuning.space import fixed_options, make_space
     from canter.experiment.tuning.study import Terms, open_home
-    from canter.experiment.tuning.trial import trial_seeds
 
     fixed, file = fixed_options(options or {}, env_kwargs, seed), None if config is None else Path(config)
     source: dict[str, Any] = {"config": file, "tuned": tuned, "imports": imports, "trust": trust}
     base = resolve_settings(algorithm, env, steps, fixed, **source, default_seed=(drawn := drawn_seed()))
     base = dataclasses.replace(base, eval_episodes=eval_episodes)
     entry_of(base)  # this and the next may refuse, and should do so before anything is written
-    trial_seeds(base, seeds + confirm + 1)
+    seeds_for(base, seeds + confirm + 1)
     chosen = make_space(base, fixed, space, extend, trust)
 
     usual = f"{base.algorithm}_{base.env.rpartition(':')[2]}"

@@ -12,6 +12,7 @@ from optuna.trial import TrialState
 
 from canter.experiment.errors import RunError
 from canter.experiment.launch import Launcher, Outcome, Pool
+from canter.experiment.seeds import seeds_for
 from canter.experiment.settings import Settings
 from canter.experiment.text import number
 from canter.experiment.tuning.built_in import setting
@@ -20,7 +21,7 @@ from canter.experiment.tuning.methods import make_pruner, make_sampler
 from canter.experiment.tuning.results import SearchResult, TrialRecord, write_best, write_table
 from canter.experiment.tuning.space import Space
 from canter.experiment.tuning.study import ERRORS, Home, Terms
-from canter.experiment.tuning.trial import Standing, TrialJob, trial_seeds
+from canter.experiment.tuning.trial import Standing, TrialJob
 from canter.store.atomic import write_file
 
 _FAILURES_AT_FIRST, _FAILURES_LATER = 5, 10
@@ -32,7 +33,7 @@ class Search:
 
     def __init__(self, home: Home, terms: Terms, space: Space, sampler: Any, pruner: Any) -> None:
         self.home, self.terms, self.space, self.base = home, terms, space, terms.base
-        self.seeds = trial_seeds(self.base, terms.seeds)
+        self.seeds = seeds_for(self.base, terms.seeds)
         self._every = -(-self.base.steps // terms.evaluations)
         if isinstance(pruner, str):
             pruner = make_pruner(pruner, self.base.steps, self._every)
@@ -49,7 +50,7 @@ class Search:
     def result(self) -> SearchResult:
         confirmed, used = confirmed_scores(self.study), len(self.seeds) + further_seeds_used(self.study)
         records = [TrialRecord.of(trial, confirmed.get(trial.number, [])) for trial in self._trials()]
-        fresh_seed = trial_seeds(self._settings or self.base, used + 1)[-1]
+        fresh_seed = seeds_for(self._settings or self.base, used + 1)[-1]
         return SearchResult(self.home.folder, records, self.seeds, fresh_seed, self._settings, self.study)
 
     @property
@@ -116,7 +117,7 @@ class Search:
             self._fail(trial, str(error), None)
             return
         self._running[trial.number] = trial
-        pool.submit(TrialJob(trial.number, settings, trial_seeds(settings, self.terms.seeds), self._every))
+        pool.submit(TrialJob(trial.number, settings, seeds_for(settings, self.terms.seeds), self._every))
 
     def _next_trial(self) -> optuna.Trial:
         """One that an earlier process left running, under its own number and with its own draws, or else a new one."""

@@ -12,16 +12,11 @@ from typing import Any, NamedTuple
 from canter.experiment.errors import RunError
 from canter.experiment.evaluating import evaluate_on_test_envs
 from canter.experiment.launch.jobs import Link, Progress
-from canter.experiment.seeds import count_test_envs, spaced_seeds
 from canter.experiment.settings import Settings
 from canter.experiment.training import build_callbacks, make_model
 from canter.training.interludes import Interlude, drawing_apart
 
 _REPORTS_A_RUN = 50
-
-
-def trial_seeds(settings: Settings, count: int) -> list[int]:
-    return spaced_seeds(settings.seed, count, settings.n_envs + count_test_envs(settings))
 
 
 class Standing(NamedTuple):

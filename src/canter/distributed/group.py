@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 import os
 import pickle
+import secrets
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -84,8 +85,7 @@ class Group:
         limit = timedelta(seconds=self.timeout)
         try:
             if not has_default_group():
-                dist.init_process_group("gloo", timeout=limit)
-                atexit.register(_leave)
+                _make_default_group(limit)
             self._links: dict[str, Any] = {
                 name: dist.new_group(backend="gloo", timeout=limit) for name in ("messages", "cpu")
             }
@@ -235,6 +235,35 @@ class Group:
             if len(words) == self.size or set(words.values()) != {_WAITING}:
                 return
             time.sleep(0.05)
+
+
+def _make_default_group(limit: timedelta) -> None:
+    store, number, size = next(dist.rendezvous("env://", timeout=limit))
+    prefix = _fresh_prefix(dist.PrefixStore("canter", store), number, size, limit)
+    dist.init_process_group("gloo", store=dist.PrefixStore(prefix, store), rank=number, world_size=size, timeout=limit)
+    atexit.register(_leave)
+
+
+def _fresh_prefix(store: Any, number: int, size: int, limit: timedelta) -> str:
+    """One that all ranks have, and no earlier ones had.
+
+    `torchrun` keeps its store when it starts the ranks again, and gloo would dial the addresses that the dead have left
+    there. Its count of restarts will not do, since each machine has its own.
+    """
+    own, end = secrets.token_hex(8), time.monotonic() + limit.total_seconds()
+    if number:
+        store.set(f"asks/{number}", own)
+        prefix = store.get(f"answer/{own}").decode()
+        store.set(f"{prefix}/has/{number}", "")
+        return prefix
+    while absent := [other for other in range(1, size) if not store.check([f"{own}/has/{other}"])]:
+        if time.monotonic() > end:
+            raise RuntimeError(f"rank {absent[0]} has not come")
+        for other in absent:
+            if store.check([f"asks/{other}"]):  # perhaps a dead rank's question, to answer which does no harm
+                store.set(f"answer/{store.get(f'asks/{other}').decode()}", own)
+        time.sleep(0.01)
+    return own
 
 
 def _at_most(seconds: float, work: Callable[[], object]) -> None:

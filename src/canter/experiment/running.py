@@ -28,7 +28,6 @@ from canter.experiment.training import build_callbacks, build_model, save_model
 from canter.log.reading import read_rows
 from canter.log.reading.rows import MODEL_STEP
 from canter.log.writers import Exclusions, KVWriter
-from canter.store.atomic import atomic_write
 from canter.store.errors import ArchiveError
 from canter.training.interludes import Interlude
 from canter.training.resume import ResumeError, newest_checkpoint
@@ -99,8 +98,7 @@ class Training:
                     model.dump_logs()  # the last update's statistics are otherwise never written
         if is_complete:
             self.run.error_file.unlink(missing_ok=True)
-            with atomic_write(self.run.finished_file) as file:
-                file.write(f"{model.num_timesteps} steps\n".encode())
+            self.run.mark_finished(model.num_timesteps)
 
     def _learn(self, callbacks: Sequence[Any]) -> None:
         settings = self.run.settings

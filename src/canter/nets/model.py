@@ -21,6 +21,7 @@ from canter.nets.extractors import BaseFeaturesExtractor, CombinedExtractor, Fla
 from canter.nets.module_tree import TrainingSwitch, first_device
 from canter.nets.observations import as_batch
 from canter.nets.preprocessing import PIXEL_DIVISOR, encoding_of
+from canter.ops.dynamo import without_dynamo
 from canter.ops.schedules import ConstantSchedule, Schedule
 from canter.replay.tree import map_leaves
 from canter.store.archive import open_archive, save_archive
@@ -157,7 +158,8 @@ class BaseModel(nn.Module, Guided):
         if "lr" in self.optimizer_kwargs:
             raise TypeError("optimizer_kwargs cannot hold 'lr': the schedule sets it. Pass learning_rate to the model.")
         options: dict[str, Any] = {"lr": lr_schedule(1), **self.optimizer_kwargs}
-        return self.optimizer_class(parameters, **options)
+        with without_dynamo():
+            return self.optimizer_class(parameters, **options)
 
     def extract_features(self, obs: Any, features_extractor: BaseFeaturesExtractor) -> Tensor:
         """Preprocess a batch of observations and pass it through the extractor."""

@@ -189,6 +189,7 @@ class BaseAlgorithm(Persistent, Shareable, Pretrainable, Reporting, Seeded, Guid
             raise ValueError(
                 f"{type(self).__name__} needs an environment. To use a saved model without one, `load` it."
             )
+        self.verbose = 0 if rank() else self.verbose  # again, for a loaded model
         self._setup_lr_schedule()
         self.set_random_seed(self.seed)
 

@@ -8,6 +8,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from canter.ops.dynamo import without_dynamo
 from canter.store.archive import Archive
 from canter.store.attributes import recursive_getattr, recursive_setattr
 from canter.store.optimizers import load_optimizer_state, rebuild_optimizer
@@ -93,7 +94,8 @@ def _restore_peers_states(model: Any, states: Mapping[str, Any], strict: bool) -
             load_state(network, states[name], strict)
     for name, optimizer in optimizers.items():
         if moments := current_moments(states[name], optimizer, places):
-            optimizer.load_state_dict(moments)
+            with without_dynamo():
+                optimizer.load_state_dict(moments)
         else:
             warnings.warn(f"The saved state of {name} does not fit this one, which starts afresh.", stacklevel=2)
 

@@ -13,6 +13,7 @@ from canter.data.replay.files import with_buffer_read
 from canter.distributed.launch import saving_once
 from canter.envs.spaces import check_for_correct_spaces
 from canter.legacy import guided, hint
+from canter.ops.dynamo import without_dynamo
 from canter.store.archive import Archive, open_archive, save_archive
 from canter.store.attributes import recursive_getattr
 from canter.store.errors import ArchiveError, building
@@ -81,7 +82,8 @@ class Persistent(CarriesStatistics):
 
     def get_parameters(self) -> dict[str, dict[str, Any]]:
         """The state dict of each network and optimizer, by its dotted name. The tensors are the model's own."""
-        return {name: part.state_dict() for name, part in parts_of(self).items()}
+        with without_dynamo():
+            return {name: part.state_dict() for name, part in parts_of(self).items()}
 
     def set_parameters(
         self,

@@ -15,11 +15,11 @@ from canter.academy.settings.schema import RunSettings, SettingsWarning
 from canter.academy.training.folder import ResultsFolder, Save
 from canter.academy.training.results import Result
 from canter.academy.training.sources import donor_of
-from canter.academy.training.starting import without_dynamo
 from canter.distributed.launch import refuse_ranks
 from canter.experiment.errors import RunError
 from canter.experiment.importing import importing_pytorch
 from canter.experiment.text import printable
+from canter.ops.dynamo import without_dynamo
 
 _SEEDS = 10_000
 

@@ -56,8 +56,8 @@ def conjugate_gradient_solver(
         return (guess + distance * direction, miss, miss + left / error * direction, left), None
 
     start = agreed(1e-4 * replay.draw("normal", b.shape, like=b))
-    miss = b - matrix_vector_dot_fn(start)
-    return replay.scan(refine, (start, miss, miss, miss.square().sum()), torch.arange(max_iter))[0][0]
+    miss, rounds = b - matrix_vector_dot_fn(start), torch.arange(max_iter, device=b.device)
+    return replay.scan(refine, (start, miss, miss, miss.square().sum()), rounds)[0][0]
 
 
 def gauss_newton(outputs: Sequence[Tensor], weights: Sequence[Tensor], parameters: Sequence[Tensor]) -> Product:

@@ -368,6 +368,41 @@ def test_a_task_that_only_resembles_a_summary_is_kept(save, rows):
     assert len(read(save(f"task,seed 1,seed 2\n{rows}"))["scores"]) == 3
 
 
+@pytest.mark.parametrize(
+    "columns",
+    [
+        [[1, 3, 2]],
+        [[100, 900, 500]],  # the mean, of round numbers
+        [[250, 750, 500], [0, 1000, 500], [750, 250, 500]],
+        [[500, 212.25, 500, 500]],  # the median, since most reach the best score
+        [[500, 212.25, 500, 500], [131.5, 500, 500, 500], [500, 500, 77.125, 500]],
+        [[9.5, 500, 500, 731.25, 500], [500, 8.25, 912.5, 500, 500]],
+        [[0, 487.25, 487.25], [0, 312.75, 312.75]],  # the sum, since one fails
+        [[1250.5, 1250.5], [980.25, 980.25]],
+    ],
+)
+@pytest.mark.parametrize("role", ["task", "seed", "method"])
+def test_what_is_a_summary_only_by_coincidence_is_kept_without_a_word(save, columns, role):
+    other = "task" if role == "seed" else "seed"
+    rows = [f"{name},n{at},{score}" for at, scores in enumerate(columns) for name, score in zip("abcde", scores)]
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".* before it")
+        found = read(save("\n".join([f"{role},{other},score", *rows])))
+    kept = [score for tasks in found.values() for scores in tasks.values() for score in scores]
+    assert sorted(kept) == sorted(score for scores in columns for score in scores)
+
+
+def test_one_number_that_is_the_mean_is_kept_with_a_warning(save):
+    with pytest.warns(UserWarning, match="'swim' counts as a task, although it equals the mean"):
+        found = read(save("task,score\nwalk,1250.52\nhop,20.06\nswim,635.29"))
+    assert found == {"scores": {"walk": [1250.52], "hop": [20.06], "swim": [635.29]}}
+
+
+def test_a_task_that_fails_is_not_taken_away_with_the_sum_after_it(save):
+    rows = "walk,1250.53,980.01\nhop,20.2,31.7\ncrawl,0,0\nswim,0,0\nSumme,1270.73,1011.71"
+    assert sorted(read(save(f"task,seed 1,seed 2\n{rows}"))["scores"]) == ["crawl", "hop", "swim", "walk"]
+
+
 def test_a_key_that_no_input_has_is_refused(save):
     path, other = save("task,run,score,success\nt,0,7,0.5\nt,1,8,0.25"), save("task,score\nt,1\nt,2", "other.csv")
     with pytest.raises(RunError, match=r"No input has scores under 'sucess'. Did you mean success\?"):

@@ -109,6 +109,20 @@ def test_a_view_keeps_looking_at_its_memory():
     assert memory.tolist() == [1, 1, 0, 0]
 
 
+def test_a_tensor_is_refilled_only_if_its_memory_has_another_name():
+    old_memory, new_memory, constant = torch.ones(2), torch.zeros(2), torch.zeros(2)
+    new = carry(Thing(tied=old_memory.detach(), own=torch.ones(2)), Thing(tied=new_memory.detach(), own=constant))
+    assert new_memory.tolist() == new.own.tolist() == [1, 1]
+    assert constant.tolist() == [0, 0]
+
+
+def test_a_pytorch_without_its_private_count_of_holders_still_saves_tensors(monkeypatch):
+    monkeypatch.delattr(torch._C, "_storage_Use_Count")
+    with pytest.warns(ResumeWarning, match="which tensors share memory"):
+        new = carry(Thing(own=torch.ones(2)), Thing(own=torch.zeros(2)))
+    assert new.own.tolist() == [1, 1]
+
+
 def test_a_long_chain_and_a_cycle_need_no_recursion():
     first = last = Item(0.0)
     for weight in range(3000):

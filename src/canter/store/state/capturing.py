@@ -3,6 +3,7 @@
 import datetime
 import enum
 import sys
+import warnings
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -17,6 +18,7 @@ from canter.store.encode import FACTORIES
 from canter.store.state.generators import generator_state, is_generator
 from canter.store.state.kinds import (
     IMMUTABLE,
+    ResumeWarning,
     attributes_of,
     bound_to,
     code_name,
@@ -193,9 +195,7 @@ class _Walk:
 
     def _of_tensor(self, tensor: torch.Tensor) -> Node:
         is_trained = tensor.is_leaf and tensor.requires_grad
-        is_view = (
-            tensor._base is not None or torch._C._storage_Use_Count(tensor.untyped_storage()._cdata) > _LONE_MEMORY
-        )
+        is_view = _shares_memory(tensor)  # before `detach` adds a holder
         value, grad = tensor.detach(), tensor.grad if is_trained else None
         return {
             "kind": "tensor",
@@ -226,5 +226,19 @@ def _is_foreign(view: np.ndarray) -> bool:
     return type(view.base) is not np.ndarray or sys.getrefcount(view.base) > _LONE_BASE
 
 
+def _shares_memory(tensor: torch.Tensor) -> bool:
+    """Only a private function of PyTorch's sees the other names that `detach` and `.data` give to a tensor's memory."""
+    if tensor._base is not None:
+        return True
+    if (holders := getattr(torch._C, "_storage_Use_Count", None)) is None:
+        message = (
+            f"PyTorch {torch.__version__} does not tell canter which tensors share memory. After a resume, those that "
+            "you have tied with detach() or .data may be apart."
+        )
+        warnings.warn(message, ResumeWarning, stacklevel=1)
+        return False
+    lone = torch.empty(1, device="cpu")
+    return holders(tensor.untyped_storage()._cdata) > holders(lone.untyped_storage()._cdata)
+
+
 _LONE_BASE = sys.getrefcount((_view := np.zeros(2)[1:]).base)
-_LONE_MEMORY = torch._C._storage_Use_Count((_tensor := torch.zeros(1, device="cpu")).untyped_storage()._cdata)

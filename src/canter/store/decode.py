@@ -333,11 +333,15 @@ def _torch_dtype(name: str) -> torch.dtype:
     return checked(vars(torch).get(name), torch.dtype)
 
 
-def _numpy_generator(state: dict[str, Any], seeds: dict[str, Any] | None) -> np.random.Generator:
-    # NumPy takes these numbers on trust: it sizes and indexes C arrays with them.
+def check_generator_position(state: dict[str, Any]) -> None:
+    """NumPy takes it on trust, and indexes a C array with it."""
     if not (0 <= state["state"].get("pos", 0) <= 624 and 0 <= state.get("buffer_pos", 0) <= 4):
         raise ValueError("a generator's position is out of range")
-    if seeds:
+
+
+def _numpy_generator(state: dict[str, Any], seeds: dict[str, Any] | None) -> np.random.Generator:
+    check_generator_position(state)
+    if seeds:  # by which NumPy sizes C arrays
         words = checked(seeds["entropy"], list) + checked(seeds["spawn_key"], list)
         if seeds["pool_size"] > MAX_SEED_POOL or any(type(word) is not int for word in words):
             raise ValueError("a generator's seed is malformed")

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from canter.store.decode import check_generator_position
 from canter.store.encode import BIT_GENERATORS
 
 GENERATORS = (np.random.Generator, np.random.RandomState, random.Random, torch.Generator)
@@ -46,8 +47,7 @@ def restored_generator(state: Any, live: Any) -> Any:
         live = live if live is random or type(live) is random.Random else random.Random()
         live.setstate((state[0], tuple(state[1].tolist()), state[2]))
     else:
-        if not (0 <= state["state"].get("pos", 0) <= 624 and 0 <= state.get("buffer_pos", 0) <= 4):
-            raise ValueError("a generator's position is out of range")  # NumPy would index a C array with it
+        check_generator_position(state)
         if live is not np.random and type(live) is not np.random.RandomState:
             live = np.random.RandomState(BIT_GENERATORS[state["bit_generator"]]())
         live.set_state(state)

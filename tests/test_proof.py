@@ -75,7 +75,7 @@ def test_the_stopwatch_leaves_out_compiling_and_keeps_the_better_thread_count(mo
     run = SimpleNamespace(clock=100.0, steps=0, threads=2)
     monkeypatch.setattr(stopwatch, "time", SimpleNamespace(time=lambda: run.clock, perf_counter=lambda: run.clock))
     monkeypatch.setattr(stopwatch, "CORES", 2)
-    watch = stopwatch.Stopwatch(WORKLOADS["dqn"], started=99.0, seconds=1.0)
+    watch = stopwatch.Stopwatch(WORKLOADS["dqn"], started=99.0, seconds=1.0, compiles=True)
     laps = watch.laps(lambda: stopwatch.Work(run.steps, run.steps // 4, 7), lambda n: setattr(run, "threads", n))
     for steps, compiling in zip(laps, itertools.chain([5, 3], itertools.repeat(0))):
         run.steps += steps

@@ -15,7 +15,7 @@ from benchmarks.proof.page import rewrite
 from benchmarks.proof.results import ROOT, Results, processor
 from benchmarks.workloads import WORKLOADS, Workload
 
-PARTS = ("speed", "scaling", "shares", "learning")
+PARTS = ("speed", "scaling", "shares", "kernels", "learning")
 
 
 def parse() -> argparse.Namespace:
@@ -48,16 +48,17 @@ def measure(results: Results, cells: list[tuple[str, str, Workload]], arguments:
             results.forget(library, workload)
     for rounds in range(1, arguments.rounds + 1):
         for row, library, workload in cells:
-            results.measure(row, library, workload, rounds, cached=row in WORKLOADS)
+            results.measure(row, library, workload, rounds, cached=row in speed.CACHED)
 
 
-def write_shares(results: Results, arguments: argparse.Namespace) -> None:
-    if arguments.rounds and (arguments.again or not results.read("shares")):
-        command = [sys.executable, "-m", "benchmarks.shares"]
+def write_profile(name: str, results: Results, arguments: argparse.Namespace) -> None:
+    """`name` is that of a script that prints a table, and of the table's place on the page."""
+    if arguments.rounds and (arguments.again or not results.read(name)):
+        command = [sys.executable, "-m", f"benchmarks.{name}"]
         text = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True).stdout
-        results.write("shares", {"table": text.strip(), "processor": processor()})
-    if stored := results.read("shares"):
-        rewrite(arguments.page, "shares", f"{stored['table']}\n\nMeasured on {stored['processor']}.")
+        results.write(name, {"table": text.strip(), "processor": processor()})
+    if stored := results.read(name):
+        rewrite(arguments.page, name, f"{stored['table']}\n\nMeasured on {stored['processor']}.")
 
 
 def main() -> None:
@@ -75,8 +76,9 @@ def main() -> None:
         cells = [(row, name, workload) for row, workload in scaling.WORKLOADS.items() for name in scaling.COMPARED]
         measure(results, cells, arguments)
         scaling.write(results, page)
-    if "shares" in parts:
-        write_shares(results, arguments)
+    for name in ("shares", "kernels"):
+        if name in parts:
+            write_profile(name, results, arguments)
     if "learning" in parts:
         zoo = importlib.import_module("benchmarks.zoo")
         rewrite(page, "learning", zoo.section(arguments.results / "learning", page.parent))

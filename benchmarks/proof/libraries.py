@@ -15,7 +15,7 @@ class Library(NamedTuple):
     compiles: bool = False
 
 
-_SHARED = ("ppo", "ppo-8-envs", "ppo-halfcheetah", "dqn", "sac", "td3", "atari-dqn", "ppo-tensor", "ppo-tensor-256")
+_SHARED = ("ppo", "ppo-8-envs", "ppo-halfcheetah", "dqn", "sac", "td3", "atari-dqn", "ppo-tensor")
 LIBRARIES = {
     "canter": Library("canter", "#d55e00", "canter", ("canter", "torch", "llvmlite", "gymnasium"), compiles=True),
     "sb3": Library("SB3", "#555555", "stable_baselines3", ("stable-baselines3", "sb3-contrib")),

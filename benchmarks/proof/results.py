@@ -43,7 +43,9 @@ def processor() -> str:
     name = fields.get("model name", platform.processor())
     if "cpu family" in fields:
         name += f" (family {fields['cpu family']}, model {fields['model']})"
-    return f"{name}, {CORES} cores, {platform.system()}, Python {platform.python_version()}"
+    return (
+        f"{name}, {CORES} {'core' if CORES == 1 else 'cores'}, {platform.system()}, Python {platform.python_version()}"
+    )
 
 
 def _as_run_by(library: str, workload: Workload) -> Workload:
@@ -112,11 +114,11 @@ class Results:
         """A sentence on the machine and versions that the stored figures come from."""
         found = self.read("setup", {})
         versions = (
-            f"{LIBRARIES[library].title}: " + ", ".join(f"{name} {version}" for name, version in found[library].items())
+            ", ".join(f"{name} {version}" for name, version in found[library].items())
             for library in libraries
             if library in found
         )
-        return f"Measured on {found.get('processor', 'no machine yet')}. " + " ".join(f"{each}." for each in versions)
+        return f"Measured on {found.get('processor', 'no machine yet')}, with {'; '.join(versions)}."
 
     def _has(self, library: str) -> bool:
         if library not in self._present:

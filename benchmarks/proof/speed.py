@@ -12,6 +12,9 @@ from benchmarks.workloads import WORKLOADS
 Row = dict[str, Cell | None]
 """By library. One that cannot do the workload has no key, and one that has not been measured has None."""
 
+CACHED = ("ppo", "ppo-halfcheetah", "ppo-tensor", "sac", "atari-dqn")
+"""The workloads on which a library that compiles starts a second time, on a warm cache."""
+
 CAPTIONS = {
     "ppo": "PPO, CartPole",
     "ppo-8-envs": "PPO, 8 CartPoles",

@@ -5,7 +5,7 @@ import os
 import re
 import resource
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,6 +24,13 @@ class Work(NamedTuple):
     """How many numbers the optimizers train."""
 
 
+class Lap(NamedTuple):
+    seconds: float
+    speed: float
+    updates_per_step: float | None
+    parameters: int | None
+
+
 class Timing(NamedTuple):
     first: float
     """Seconds from the start of the process to the end of the first update."""
@@ -40,12 +47,13 @@ class Stopwatch:
 
     :param started: `time.time()` just before this process was started.
     :param seconds: about how long the lap that counts is. With 0, only the first update is timed.
+    :param compiles: whether the library may still compile after that. If not, a long enough warm-up counts as a lap.
     """
 
     timing: Timing
 
-    def __init__(self, workload: Workload, started: float, seconds: float) -> None:
-        self.workload, self.started, self.seconds = workload, started, seconds
+    def __init__(self, workload: Workload, started: float, seconds: float, compiles: bool) -> None:
+        self.workload, self.started, self.seconds, self.compiles = workload, started, seconds, compiles
 
     def laps(self, work: Callable[[], Work], use_threads: Callable[[int], object] | None = None) -> Iterator[int]:
         """With `use_threads`, all cores and one are both timed, and the better counts."""
@@ -54,25 +62,26 @@ class Stopwatch:
         self.timing = Timing(time.time() - self.started)
         if not self.seconds:
             return
-        start = time.perf_counter()
-        yield workload.warm_up - workload.first
-        speed = (workload.warm_up - workload.first) / (time.perf_counter() - start)
-        self.timing = self.timing._replace(megabytes=peak_megabytes())
+        lap = yield from _lap(workload.warm_up - workload.first, work)
+        first, megabytes, counts = self.timing.first, peak_megabytes(), not self.compiles
         for threads in dict.fromkeys([CORES, 1]) if use_threads else [CORES]:
             if use_threads:
                 use_threads(threads)
-            elapsed = 0.0
-            while elapsed < 0.7 * self.seconds:
-                before = work()
-                start = time.perf_counter()
-                yield workload.cycle * (int(speed * self.seconds / workload.cycle) + 1)
-                elapsed = time.perf_counter() - start
-                after = work()
-                speed = (after.steps - before.steps) / elapsed
-            if speed > self.timing.speed:
-                counted = after.updates is not None and before.updates is not None
-                rate = (after.updates - before.updates) / (after.steps - before.steps) if counted else None
-                self.timing = Timing(self.timing.first, self.timing.megabytes, speed, threads, rate, after.parameters)
+            while not counts or lap.seconds < 0.6 * self.seconds:
+                cycles = max(1, round(lap.speed * self.seconds / workload.cycle))
+                lap, counts = (yield from _lap(cycles * workload.cycle, work)), True
+            if lap.speed > self.timing.speed:
+                self.timing = Timing(first, megabytes, lap.speed, threads, lap.updates_per_step, lap.parameters)
+            counts = False
+
+
+def _lap(steps: int, work: Callable[[], Work]) -> Generator[int, None, Lap]:
+    before, start = work(), time.perf_counter()
+    yield steps
+    seconds, after = time.perf_counter() - start, work()
+    taken = after.steps - before.steps
+    rate = None if after.updates is None or before.updates is None else (after.updates - before.updates) / taken
+    return Lap(seconds, taken / seconds, rate, after.parameters)
 
 
 def peak_megabytes() -> float:

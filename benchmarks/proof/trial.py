@@ -77,7 +77,8 @@ def run(library: str, watch: Stopwatch) -> None:
 def main() -> None:
     job = json.loads(sys.argv[1])
     if "workload" in job:
-        watch = Stopwatch(Workload(*job["workload"]), job["started"], job["seconds"])
+        compiles = LIBRARIES[job["library"]].compiles
+        watch = Stopwatch(Workload(*job["workload"]), job["started"], job["seconds"], compiles)
         run(job["library"], watch)
         result = watch.timing._asdict()
     else:

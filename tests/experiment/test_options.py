@@ -82,6 +82,7 @@ def test_dotted_keys_and_whole_dicts_add_up_in_either_order():
         ("gamma=none", "from 0 to 1"),
         ("learning_rate=-1e-3", "at least 0"),
         ("learning_rate=lin_fast", "lin_NUMBER"),
+        ("learning_rate=lin_1e-3_to_slow", "each end of learning_rate"),
         ("n_steps=2.5", "whole number"),
         ("n_steps=lin_5", "whole number"),
         ("use_sde=2", "true or false"),

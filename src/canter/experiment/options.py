@@ -37,7 +37,7 @@ from canter.experiment.values import as_count, as_number, as_switch, is_none, nu
 from canter.nets.extractors import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
 from canter.nets.policies import BasePolicy
 from canter.ops.optimizers import RMSpropTFLike
-from canter.ops.schedules import LinearSchedule, ProportionalSchedule
+from canter.ops.schedules import LinearSchedule, linear_between, written_ends
 from canter.ppo.networks import MLAGENTS_KEYWORDS
 from canter.training.action_noise import ActionNoise, NormalActionNoise, OrnsteinUhlenbeckActionNoise
 
@@ -295,17 +295,17 @@ def _convert_known_keys(key: str, value: Any, hints: Mapping[str, Any], scope: S
 
 
 def _number_or_schedule(key: str, value: Any, allowed: _Range, may_be_scheduled: bool) -> float | LinearSchedule:
-    is_linear = may_be_scheduled and isinstance(value, str) and value.strip().lower().startswith("lin_")
-    if is_linear and len(ends := value.strip().lower()[4:].split("_to_")) == 2:
+    ends = written_ends(value.strip().lower()) if may_be_scheduled and isinstance(value, str) else []
+    if len(ends) == 2:
         start, end = (_number_or_schedule(f"each end of {key}", each, allowed, False) for each in ends)
         if not (isinstance(start, float) and isinstance(end, float) and math.isfinite(start + end)):
             raise RunError(f"each end of {key} must be finite, unlike those of {shown(value)}.")
-        return LinearSchedule(start, end, 1.0)
-    number = as_number(value.strip()[4:] if is_linear else value)
-    if number is None or not allowed.holds(number) or (is_linear and math.isinf(number)):
+        return linear_between(start, end)
+    number = as_number(ends[0] if ends else value)
+    if number is None or not allowed.holds(number) or (ends and math.isinf(number)):
         schedule = " (or lin_NUMBER, to fall from there to 0)" if may_be_scheduled and number is None else ""
         raise RunError(f"{key} must be {allowed.words}{schedule}, not {shown(value)}.{number_advice(value)}")
-    return ProportionalSchedule(number) if is_linear else number
+    return linear_between(number) if ends else number
 
 
 def _classes(base: type) -> list[type]:

@@ -63,6 +63,16 @@ class ProportionalSchedule(LinearSchedule):
         return f"ProportionalSchedule(start={self.start})"
 
 
+def written_ends(text: str) -> list[str]:
+    """The numbers, still as text, in ``lin_3e-4`` or ``lin_0.2_to_0.1``. Empty for text that is no such schedule."""
+    return text.removeprefix("lin_").split("_to_", 1) if text.startswith("lin_") else []
+
+
+def linear_between(start: float, end: float | None = None) -> LinearSchedule:
+    """The schedule that those numbers stand for."""
+    return ProportionalSchedule(start) if end is None else LinearSchedule(start, end, 1.0)
+
+
 class FloatSchedule:
     """Makes a number or any function of progress into a schedule that returns a Python float."""
 

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar, get_args
 
 import numpy as np
 
-from canter.ops.schedules import LinearSchedule, ProportionalSchedule
+from canter.ops.schedules import linear_between, written_ends
 from canter.ppo.variants import VARIANTS
 from canter.training.hyper import check_count
 from canter.training.minibatches import Remainder
@@ -99,15 +99,15 @@ CHECKS: dict[str, Check] = {
 
 def as_schedule(name: str, text: str) -> Any:
     """The schedule that a preset writes as "lin_3e-4" or "lin_0.2_to_0.1". Other text is left to be refused."""
-    if not text.startswith("lin_"):
+    if not (written := written_ends(text)):
         return text
     try:
-        start, *end = map(float, text.removeprefix("lin_").split("_to_", 1))
+        ends = list(map(float, written))
     except ValueError:
-        start, end = math.nan, []
-    if not all(0 <= number < math.inf for number in (start, *end)):
+        ends = [math.nan]
+    if not all(0 <= number < math.inf for number in ends):
         raise ValueError(f'{name} must have a number of at least 0 after "lin_", as in "lin_3e-4", not {text!r}.')
-    return LinearSchedule(start, end[0], 1.0) if end else ProportionalSchedule(start)
+    return linear_between(*ends)
 
 
 def defaults_in(constructor: Callable[..., None]) -> dict[str, Any]:

@@ -199,3 +199,12 @@ def test_a_bad_observation_is_named(agents, cause):
 def test_a_mask_of_the_wrong_length_allows_everything():
     with pytest.warns(UserWarning, match="3 options, so its action mask of 2"):
         assert read([dict(mask=[True, False])], branches=(3,))[1].masks is None
+
+
+def test_the_teams_of_a_brain_must_have_the_same_sensors():
+    behaviors = Behaviors({}, 0, "3.0.0")
+    behaviors.announce({f"A?team={team}": ActionLayout(1, ()) for team in range(3)})
+    one, two = (listed([dict(observations=[floats(values)])]) for values in ([1], [1, 2]))
+    assert len(behaviors.read({"A?team=0": one, "A?team=1": one})) == 2
+    with pytest.raises(UnityError, match=r"A\?team=2 has .*float32 \[2\].* other agents named A have .*float32 \[1\]"):
+        behaviors.read({"A?team=2": two})

@@ -129,22 +129,13 @@ class Behaviors:
             raise DamagedMessage("it has sent agents and has never said what their actions are")
         behavior = Behavior(AgentReader(name, self._announced[name], data, self._package_version), self._launch)
         spec = self._specs.setdefault(behavior.brain, behavior.spec)
-        if _essence(spec) != _essence(behavior.spec):
+        if spec.outline() != behavior.spec.outline():
             raise UnityError(
-                f"{name} has {_described(behavior.spec)}, and other agents named {behavior.brain} have "
-                f"{_described(spec)}. Give them the same sensors and actions, or different Behavior Names."
+                f"{name} has {behavior.spec.outline()}, and other agents named {behavior.brain} have "
+                f"{spec.outline()}. Give them the same sensors and actions, or different Behavior Names."
             )
         self.known[name] = behavior
         return behavior
-
-
-def _essence(spec: BrainSpec) -> Any:
-    return [(each.shape, each.dtype, each.is_goal) for each in spec.observations], spec.continuous, spec.branches
-
-
-def _described(spec: BrainSpec) -> str:
-    sensors = ", ".join(f"{each.dtype}{list(each.shape)}{' (goal)' * each.is_goal}" for each in spec.observations)
-    return f"sensors {sensors}, {spec.continuous} continuous actions and branches {list(spec.branches)}"
 
 
 def merged(spec: BrainSpec, parts: Sequence[Part], lost: Sequence[int]) -> BrainRecord:

@@ -40,6 +40,20 @@ def _may_render_frames(env_id: str) -> bool:
     return not isinstance(metadata, dict) or "rgb_array" in metadata.get("render_modes", ["rgb_array"])
 
 
+def with_registration(env_id: str, create: Callable[..., gym.Env]) -> Callable[..., gym.Env]:
+    """`create`, which takes the id's registration along: a worker that was not forked has not seen the script's."""
+    register_games(env_id)
+    spec = gym.registry.get(env_id)
+
+    def make(**kwargs: Any) -> gym.Env:
+        if spec is not None:
+            register_games(spec.id)
+            gym.registry.setdefault(spec.id, spec)
+        return create(**kwargs)
+
+    return make
+
+
 @guided
 def make_vec_env(
     env_id: str | Callable[..., gym.Env],
@@ -67,16 +81,9 @@ def make_vec_env(
     :param monitor_kwargs: passed to `Monitor`.
     :param wrapper_kwargs: passed to `wrapper_class`.
     """
-    create = partial(make_env, env_id) if isinstance(env_id, str) else env_id
-    spec = None
-    if isinstance(env_id, str):
-        register_games(env_id)
-        spec = gym.registry.get(env_id)
+    create = with_registration(env_id, partial(make_env, env_id)) if isinstance(env_id, str) else env_id
 
     def build(rank: int) -> gym.Env:
-        if spec is not None:  # a worker that was not forked has not seen the script's own registrations
-            register_games(spec.id)
-            gym.registry.setdefault(spec.id, spec)
         env = require_gymnasium(create(**env_kwargs or {}))
         if seed is not None:
             env.action_space.seed(seed + rank)

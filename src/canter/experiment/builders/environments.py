@@ -17,7 +17,7 @@ from canter.envs.adapt import as_vec_env, is_vec_env
 from canter.envs.atari.games import register_games
 from canter.envs.base import VecEnv
 from canter.envs.dummy import DummyVecEnv
-from canter.envs.make import make_vec_env
+from canter.envs.make import make_vec_env, with_registration
 from canter.envs.subproc import SubprocVecEnv
 from canter.experiment.builders.parts import NotSupportedError, Part
 from canter.experiment.builders.seeding import EnvSeeds
@@ -183,13 +183,4 @@ class EnvFactoryRegistered(EnvFactory):
         return gym.make(self.task, **self.make_kwargs | ({} if render_mode is None else {"render_mode": render_mode}))
 
     def _maker(self, mode: EnvMode) -> Callable[[], gym.Env]:
-        register_games(self.task)
-        spec = gym.registry.get(self.task)
-
-        def make() -> gym.Env:
-            if spec is not None:  # a worker that was not forked has not seen the script's own registrations
-                register_games(spec.id)
-                gym.registry.setdefault(spec.id, spec)
-            return self.create_env(mode)
-
-        return make
+        return with_registration(self.task, super()._maker(mode))

@@ -3,12 +3,14 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from torch import nn
 
-from canter import A2C, replay
+from canter import A2C, DQN, replay
 from canter.common.buffers import RolloutBuffer
 from canter.common.env_util import make_vec_env
 from canter.common.logger import KVWriter, Logger
+from canter.common.torch_layers import BaseFeaturesExtractor
 from canter.common.vec_env import VecEnvWrapper
 from canter.replay.safety.guards import Guards
 
@@ -142,3 +144,47 @@ def test_sealed_rollouts_give_the_same_bits_as_watched_ones(n_envs):
 
     for sealed, watched in zip(trained(None), trained(lambda *_: True), strict=True):
         np.testing.assert_array_equal(sealed, watched, strict=True)
+
+
+class Peeking(BaseFeaturesExtractor):
+    """Its features depend on something that the training loop changes."""
+
+    def __init__(self, space):
+        super().__init__(space, 4)
+        self.peek = lambda: 0
+
+    def forward(self, observations):
+        return observations + self.peek()
+
+
+def episodes_so_far(model):
+    monitor = model.env.envs[0]
+    return lambda: len(monitor.episode_lengths)
+
+
+def steps_so_far(model):
+    return lambda: model.num_timesteps / 10
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "peek", "lengths"),
+    [(A2C, episodes_so_far, [40]), (A2C, steps_so_far, [1, 1]), (DQN, episodes_so_far, [40])],
+)
+def test_a_forward_that_reads_what_the_loop_changes_gives_what_it_would_eagerly(algorithm, peek, lengths):
+    def trained(backend):
+        env = make_vec_env("CartPole-v1", env_kwargs={"max_episode_steps": 18}, seed=0)
+        options = (
+            {"n_steps": 3} if algorithm is A2C else {"learning_starts": 0, "buffer_size": 50, "learning_rate": 0.01}
+        )
+        network = {"features_extractor_class": Peeking, "net_arch": []}
+        model = algorithm("MlpPolicy", env, policy_kwargs=network, seed=0, backend=backend, **options)
+        for module in model.policy.modules():
+            if isinstance(module, Peeking):
+                module.peek = peek(model)
+        for length in lengths:  # the count starts again, at a value for which there is a program
+            model.learn(length)
+        return model
+
+    replayed, eager = trained("auto"), trained("eager")
+    assert all(piece.backend == "replay" for piece in replayed.backend_report().pieces.values())
+    torch.testing.assert_close(replayed.policy.state_dict(), eager.policy.state_dict(), atol=1e-4, rtol=1e-3)

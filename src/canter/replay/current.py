@@ -48,7 +48,7 @@ def seal() -> None:
     """Promises that this thread runs no user code from now until `unseal`, so that guards need checking only once.
 
     The caller must not change what guards watch either, except to the same state before each call of a step. A step
-    that runs eagerly ends the promise by itself.
+    that runs eagerly, or replays any of the user's code, ends the promise by itself.
     """
     current.seal = object()
 

@@ -131,6 +131,7 @@ class Replayer:
         """`program` stands in for the CPU's. It needs only `inputs`, `outputs`, `run`, `bind`, `key` and `nbytes`."""
         reach = recording.inspector.reach
         self.guards = reach.guards
+        self.guards.are_of_user_code = recording.inspector.last_user_site is not None
         if not reach.depends_on_autograd:
             self.guards.ignore_autograd()
         self.passes = _passes(recording.graph.nodes)

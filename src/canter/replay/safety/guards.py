@@ -246,6 +246,8 @@ class Guards:
         self._fast: _FastCheck | None = None
         self._held_under: object | None = None
         self._broken: _Watch | None = None
+        self.are_of_user_code = False
+        """Such code may read what a sealed loop changes or puts off, as a step count. So its program ends a seal."""
 
     def _add(self, kind: type[_Watch], subject: Any, key: Any = None) -> Any:
         if (kind, id(subject), key) not in self._watches:
@@ -310,6 +312,8 @@ class Guards:
         if seal is not None and seal is self._held_under:
             return True
         holds = self._check()
+        if holds and self.are_of_user_code:
+            current.seal = seal = None
         self._held_under = seal if holds else None
         return holds
 

@@ -90,7 +90,8 @@ def signature(values: Collection[Any], device: torch.device = CPU) -> tuple[Any,
     if roles := _roles(types):  # the usual case, with no Python loop
         arrays = [*compress(values, roles[0])]
         return (types, *map(_form, arrays), *compress(values, roles[1])), arrays
-    key, arrays = [types], []
+    key: list[Any] = [types]
+    arrays = []
     for value in values:
         if isinstance(value, Tensor) and not value.is_cpu and value.device.type == device.type:
             key.append((value.device, *_form(value)))
@@ -112,7 +113,8 @@ def make_matcher(args: tuple[Any, ...]) -> Matcher:
     code, arrays = _Function(), []
 
     def expect(name: str, value: Any) -> None:
-        differs, parts, source = f"type({name}) is not {code.name(type(value))}", (), name
+        differs, source = f"type({name}) is not {code.name(type(value))}", name
+        parts: tuple[Any, ...] = ()
         if isinstance(value, np.ndarray):
             differs += f" or {name}.shape != {code.name(value.shape)} or {name}.dtype != {code.name(value.dtype)}"
             arrays.append(name)

@@ -102,6 +102,12 @@ def test_a_slip_is_named(env, flags, message):
         opened(env, **flags)
 
 
+def test_a_game_of_pettingzoo_says_so_if_that_is_missing(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pettingzoo", None)
+    with pytest.raises(RunError, match="pip install pettingzoo"):
+        opened("classic/tictactoe-v3")
+
+
 def test_a_setting_that_only_unity_has_gets_a_warning():
     with pytest.warns(SettingsWarning, match="not a Unity build: base_port, num_areas, time_scale"):
         opened("CartPole-v1", base_port=6000, num_areas=2, time_scale=3, no_graphics=True)

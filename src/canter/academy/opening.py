@@ -62,6 +62,8 @@ def open_world(settings: RunSettings, log_folder: Path | None = None) -> World:
             find_build(typed)
         cause = str(error).partition(" For one of your own")[0]
         kinds = "--env takes a Unity build, module:Class, file.py:Class, a Gymnasium or PettingZoo id, or module:Id-v0."
+        if "/" in typed and importlib.util.find_spec("pettingzoo") is None:
+            kinds += " PettingZoo is not installed: for its games, run: pip install pettingzoo"
         raise RunError(f"{cause} {_with_colon(typed) or kinds}") from error
 
     import gymnasium

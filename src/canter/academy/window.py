@@ -23,7 +23,7 @@ class WindowClosed(KeyboardInterrupt):
 
 def load_pygame() -> Any:
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-    return require("pygame", "video", purpose="showing or playing an Academy")
+    return require("pygame", "video", purpose="showing or playing a game in a window")
 
 
 def start_display() -> Any:

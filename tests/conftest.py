@@ -6,6 +6,7 @@ import tempfile
 from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # workers that share cores would each spin a pool of threads
+os.environ.setdefault("RAY_worker_niceness", "0")  # by default Ray's workers starve beside any other work
 os.environ.setdefault("MPLBACKEND", "Agg")
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
@@ -25,7 +26,12 @@ os.environ.update(ORT_DISABLE_TELEMETRY="1", MLFLOW_DISABLE_TELEMETRY="true", HF
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", DO_NOT_TRACK="true")
 
 
+def pytest_collection():
+    """The imports make millions of lasting objects, which the garbage collector would search again and again."""
+    gc.disable()
+
+
 def pytest_collection_finish():
-    """Otherwise every full collection searches the imports of all test modules again."""
     gc.collect()
     gc.freeze()
+    gc.enable()

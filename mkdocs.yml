@@ -16,6 +16,8 @@ theme:
   features: [content.code.copy, navigation.footer, navigation.tabs, navigation.sections, search.highlight]
   icon: { logo: material/horse-variant-fast }
 
+extra_css: [wide.css]
+
 markdown_extensions:
   - pymdownx.highlight
   - pymdownx.superfences
@@ -30,7 +32,7 @@ plugins:
           options:
             allow_inspection: false # the source is read, and never imported
             docstring_style: sphinx
-            docstring_options: { warn_unknown_params: false } # a constructor may hand its keywords to a base
+            docstring_options: { warnings: false } # Griffe objects to a `:param` that a constructor takes by `**`
             extensions: [docs/api/exports.py]
             filters: ["!^_", "^_on_"]
             members_order: source
@@ -39,6 +41,7 @@ plugins:
             separate_signature: true
             show_if_no_docstring: true
             show_root_heading: true
+            show_labels: false
             show_source: false
             docstring_section_style: list
 

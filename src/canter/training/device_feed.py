@@ -29,9 +29,8 @@ class DeviceFeed:
     """
 
     def __init__(self, engine: Engine, sampler: Any, buffer: Any, device: torch.device) -> None:
-        self.sampler, self.device, self._buffer = sampler, device, buffer
-        engine.forget("sampling")
-        self._gather = engine.step("sampling", _sample, noise=engine.noise)
+        self.sampler, self.device, self._buffer, self._engine = sampler, device, buffer, engine
+        engine.forget("sampling")  # whose programs would keep the old arrays alive
         self._bytes = mirrored_bytes(sampler) if replay.has_graphs(device) else None
         if self._bytes and self._bytes > min(
             MOST_MIRRORED_BYTES, SHARE_OF_FREE_MEMORY * driver_for(device).free_bytes()
@@ -59,4 +58,5 @@ class DeviceFeed:
 
     def sample(self, batch_size: int) -> Transitions:
         """Of arrays, which the update takes through its pinned memory."""
-        return self._gather(self.sampler, batch_size, self._buffer.sampler_state())
+        gather = self._engine.step("sampling", _sample, noise=self._engine.noise)
+        return gather(self.sampler, batch_size, self._buffer.sampler_state())

@@ -45,6 +45,14 @@ def test_what_is_captured_does_not_grow_with_a_scan():
     assert captured[0] == captured[1] > 0
 
 
+def test_what_a_scan_reads_from_before_it_outlasts_the_bodys_temporaries():
+    def repeat(xs):
+        gain = xs[0] + 1
+        return replay.scan(lambda _, x: (None, ((x * gain + 1) * 2 + 1) * 2), None, xs)[1]
+
+    assert on_device(repeat)[0](floats(1, 2, 3)).tolist() == [14, 22, 30]
+
+
 def test_a_stop_leaves_nested_scans_as_they_were_at_that_moment():
     before, after = torch.zeros((), device=DEVICE), torch.zeros(3, dtype=torch.uint8, device=DEVICE)
 
@@ -121,9 +129,27 @@ def test_a_gradient_that_the_user_keeps_is_not_overwritten():
     assert (kept.tolist(), weight.grad.tolist(), piece().recordings) == ([1, 2], [3, 4], 1)
 
 
+def test_code_that_runs_in_a_backward_pass_is_inspected():
+    """Autograd would run it on the device's own thread."""
+    weight, notes = torch.ones(2, device=DEVICE, requires_grad=True), []
+    weight.register_hook(lambda _: print(end="") or notes.append(1))
+    step, piece = on_device(lambda x: replay.backward((weight * x).sum(), [weight]), "auto", grad=True)
+    step(floats(1, 2)), step(floats(1, 2))
+    assert len(notes) == 2 and "print" in piece().detail
+
+
 def test_literals_from_the_host_are_constants():
     step = on_device(lambda x: x[:, [1, 0]] * torch.tensor(2.0) + (torch.arange(2) + 1).to(x.device))[0]
     assert [step(floats([k, 5])).tolist() for k in (1, 2)] == [[[11, 4]], [[11, 6]]]
+
+
+def test_a_number_can_be_assigned_through_a_mask():
+    def blank(rows):
+        rows[rows[:, 0] < 0] = 7
+        return rows
+
+    step = on_device(blank)[0]
+    assert [step(floats([k, 2], [-k, 3])).tolist() for k in (1, -1)] == [[[1, 2], [7, 7]], [[7, 7], [1, 3]]]
 
 
 GAIN = torch.ones(())
@@ -135,6 +161,7 @@ GAIN = torch.ones(())
         (lambda x: x * GAIN, "stays on the CPU"),
         (lambda x: x + 0 * torch.rand(1).to(x.device), "random numbers on the CPU"),
         (lambda x: torch.zeros(1).copy_(x).to(x.device), "changes a tensor on the CPU"),
+        (lambda x: x.index_put((x > 0,), x), "through a mask"),
         (lambda x: x.cpu().to(x.device), "not a dense one on"),
         (lambda x: x.new_tensor([x.item()]), "takes a tensor's value"),
     ],

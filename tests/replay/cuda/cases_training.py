@@ -23,7 +23,7 @@ from tests.replay.cuda.device import DEVICE, machine, needs_stand_in
 pytestmark = pytest.mark.filterwarnings("ignore:You are trying to run", "ignore:A rollout has")
 VECTOR, IMAGE = spaces.Box(-1, 1, (3,)), spaces.Box(0, 255, (1, 36, 36), np.uint8)
 MIXED = spaces.Dict(image=IMAGE, vector=VECTOR, kind=spaces.Discrete(3))
-CHOICE, FORCE = spaces.Discrete(3), spaces.Box(-2, 2, (2,))
+CHOICE, SEVERAL, FORCE = spaces.Discrete(3), spaces.MultiDiscrete([2, 3]), spaces.Box(-2, 2, (2,))
 
 
 class Random(gym.Env):
@@ -49,18 +49,17 @@ OFF = {"learning_starts": 12, "batch_size": 4, "buffer_size": 12, "train_freq": 
 Q = OFF | {"target_update_interval": 2, "exploration_initial_eps": 0.1}
 SMALL_CNN = {"features_extractor_kwargs": {"features_dim": 4}}
 SHORT = {"cg_max_steps": 2, "line_search_max_iter": 3}
-ALSO_EAGERLY = ("PPO that stops early", "RecurrentPPO", "MaskablePPO", "SAC")
+ALSO_EAGERLY = ("PPO that stops early", "MaskablePPO")
 """Every new graph's check runs the eager step. These run nothing else, so their optimizers make their own state."""
 CASES = {
     "PPO": ("PPO", "MlpPolicy", VECTOR, CHOICE, ON | {"batch_size": 3}, {}),
-    "PPO that stops early": ("PPO", "MlpPolicy", VECTOR, FORCE, ON | {"target_kl": 1e-6}, {}),
-    "PPO with gSDE": ("PPO", "MlpPolicy", VECTOR, FORCE, ON | {"use_sde": True}, {}),
+    "PPO that stops early": ("PPO", "MlpPolicy", VECTOR, FORCE, ON | {"target_kl": 1e-6, "use_sde": True}, {}),
     "PPO on images": ("PPO", "CnnPolicy", IMAGE, CHOICE, ON | {"n_epochs": 1}, SMALL_CNN),
-    "A2C": ("A2C", "MlpPolicy", VECTOR, spaces.MultiDiscrete([2, 3]), {"n_steps": 8}, {}),
+    "A2C": ("A2C", "MlpPolicy", VECTOR, SEVERAL, {"n_steps": 8}, {}),
     "RecurrentPPO": ("RecurrentPPO", "MlpLstmPolicy", VECTOR, CHOICE, ON | {"n_epochs": 1}, {"lstm_hidden_size": 4}),
     "MaskablePPO": ("MaskablePPO", "MlpPolicy", VECTOR, CHOICE, ON, {"optimizer_class": RMSpropTFLike}),
     "TRPO": ("TRPO", "MlpPolicy", VECTOR, CHOICE, {"n_steps": 8, "batch_size": 8, "n_critic_updates": 1} | SHORT, {}),
-    "A2C with Adagrad": ("A2C", "MlpPolicy", VECTOR, CHOICE, {"n_steps": 8}, {"optimizer_class": torch.optim.Adagrad}),
+    "A2C with Adagrad": ("A2C", "MlpPolicy", VECTOR, SEVERAL, {"n_steps": 8}, {"optimizer_class": torch.optim.Adagrad}),
     "DQN on a Dict": (
         "DQN",
         "MultiInputPolicy",
@@ -104,7 +103,7 @@ def backends(model):
     return {name: piece.backend for name, piece in model.backend_report().pieces.items()}
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", [case for case in CASES if case != "A2C"])  # which has its turns below
 def test_training_on_the_device_is_that_of_the_cpu(case):
     reference = make(case, "cpu", "eager")
     expected, obs = trained(reference), reference.observation_space.sample()
@@ -155,16 +154,14 @@ def test_a_buffer_on_the_device_follows_new_steps_and_the_users_edits(monkeypatc
 
 @needs_stand_in
 def test_an_update_waits_for_the_device_once():
-    model = make("PPO", DEVICE, "replay").learn(8)
+    model = make("MaskablePPO", DEVICE, "replay").learn(8)
     machine.counts.clear()
     model.train()
     assert machine.counts["waits"] == 1 < machine.counts["launches"]
 
 
 def test_batches_that_python_samples_stay_on_the_device():
-    models = [
-        make("SAC", *way, VecNormalize(make_vec_env("Pendulum-v1"))) for way in (("cpu", "eager"), (DEVICE, "auto"))
-    ]
+    models = [make("QRDQN", *way, VecNormalize(cartpoles())) for way in (("cpu", "eager"), (DEVICE, "auto"))]
     assert_same_change(*[trained(model) for model in reversed(models)])
     assert (backends(models[1])["sampling"], backends(models[1])["update"]) == ("eager", "graph")
 

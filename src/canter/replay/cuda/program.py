@@ -149,7 +149,7 @@ class GraphProgram:
         self._works.append([])
         body = [len(self._works) - 1, *self._plan(scan.body, at_stop)]
         self._works[-1].append(functools.partial(counter.add_, -1 if scan.reverse else 1))
-        self._works.append([] if at_stop is outer else [functools.partial(self._end_stoppable, at_stop)])
+        self._works.append([functools.partial(self._end_stoppable, at_stop)] if at_stop and not outer else [])
         if not self._works[-1] and scan is self._nodes[-1]:  # PyTorch warns of an empty graph
             self._works.pop()
             return [_Repeat(scan.length, body)]
@@ -239,7 +239,8 @@ class GraphProgram:
 
     def _hand_over(self) -> None:
         if self._bound:
-            torch._foreach_copy_(*zip(*self._bound.values()))
+            theirs, own = zip(*self._bound.values())
+            torch._foreach_copy_(theirs, own)
         self._out.download()
         self._driver.wait()
 

@@ -16,6 +16,12 @@ from canter.replay.record import Recording
 from canter.replay.safety.reach import Unsafe
 from canter.replay.tree import leaves_of
 
+_aten = torch.ops.aten
+
+
+def _is_mask(index: Tensor | None) -> bool:
+    return index is not None and index.dtype in (torch.bool, torch.uint8)
+
 
 class DeviceRecording(Recording):
     """What the step computes on the host from literals alone, such as `torch.arange(4)`, becomes a constant."""
@@ -42,11 +48,13 @@ class DeviceRecording(Recording):
                 raise Unsafe("changes a tensor on the CPU")
             if is_on_host and torch.Tag.nondeterministic_seeded in operator.tags:
                 raise Unsafe("draws random numbers on the CPU")
-            if operator is not torch.ops.aten.lift_fresh.default and not all(map(self._may_read, tensors)):
+            if operator is not _aten.lift_fresh.default and not all(map(self._may_read, tensors)):
                 raise Unsafe(f"reads a tensor that stays on the CPU; as a buffer it would move to {self.device}")
         if self.refusal is not None:
             return operator(*args, **kwargs)
         if not is_on_host:
+            if "index_put" in operator._schema.name and any(map(_is_mask, args[1])):
+                return self._assign_through_mask(operator, args, kwargs)
             self._fills = "fill" in operator._schema.name
             return super().record_operator(operator, args, kwargs)
         returned = operator(*args, **kwargs)
@@ -54,6 +62,17 @@ class DeviceRecording(Recording):
             if isinstance(leaf, Tensor) and leaf.layout == torch.strided:
                 self._constants[leaf.untyped_storage()._cdata] = StorageWeakRef(leaf.untyped_storage())
         return returned
+
+    def _assign_through_mask(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor:
+        """PyTorch would have the host count the mask's elements, which `x[mask] = number` does not need."""
+        target, (mask, *more), value, *adds = args
+        is_plain = operator is _aten.index_put_.default and not (more or value.dim() or any([*adds, *kwargs.values()]))
+        if not (is_plain and mask.dtype is torch.bool and not mask.is_cpu and mask.shape == target.shape[: mask.dim()]):
+            self.refuse("assigns through a mask, which waits for the device; torch.where does not")
+            return operator(*args, **kwargs)
+        self._fills, record = False, super().record_operator
+        wide = mask[(..., *[None] * (target.dim() - mask.dim()))]
+        return record(_aten.copy_.default, (target, record(_aten.where.self, (wide, value, target), {})), {})
 
     def _may_read(self, tensor: Tensor) -> bool:
         return not tensor.is_cpu or (

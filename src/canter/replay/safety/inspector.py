@@ -87,7 +87,9 @@ class Inspector:
         code, reach, facts = frame.f_code, self.reach, facts_of(frame.f_code)
         self.line = code.co_firstlineno
         if origin_of(code) is Origin.USER:
-            self.last_user_site = Site(code.co_filename, self.line)
+            site, last = Site(code.co_filename, self.line), self.last_user_site
+            if last is None or last.is_installed or not site.is_installed:  # the user's own file is the better guess
+                self.last_user_site = site
         if code not in reach.functions and code not in self._nested:
             raise Unsafe(f"runs {code.co_name}(), which it reaches in a way that cannot be traced")
         for function in list(reach.functions.get(code, ())):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import os
+import sys
 import sysconfig
 from collections.abc import Callable
 from pathlib import Path
@@ -48,6 +49,10 @@ class Site(NamedTuple):
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"
 
+    @property
+    def is_installed(self) -> bool:
+        return "site-packages" in self.file or "dist-packages" in self.file
+
 
 _REPLAY = Path(__file__).parents[1]
 _TRUSTED_FOLDERS = tuple(f"{folder}{os.sep}" for folder in (*torch.__path__, *numpy.__path__, _REPLAY))
@@ -78,6 +83,9 @@ def origin_of(code: CodeType) -> Origin:
 def library_of(thing: Any) -> str | None:
     """The trusted library that defines a class or a built-in function, if any does."""
     module = getattr(thing, "__module__", None) or ""
+    is_adopted = module in ("abc", "types") and isinstance(thing, type)
+    if is_adopted and vars(sys.modules[module]).get(thing.__name__) is not thing:
+        return None  # a user's class from `type(name, bases, ...)` or `make_dataclass` names the module that made it
     library = module.partition(".")[0]
     return library if library in LIBRARIES and not module.startswith("numpy.random") else None
 

@@ -40,6 +40,58 @@ def test_episodes_end_and_restart_in_the_same_step(backend):
     assert env.backend_report().pieces["step"].backend == backend
 
 
+@pytest.mark.parametrize("backend", ["eager", "replay"])
+def test_methods_may_return_buffers_that_they_write_to_again(backend):
+    class Thrifty(Walk):
+        def reset_state(self):
+            return self.buffer.copy_(super().reset_state())
+
+        def step_state(self, state, action):
+            return super().step_state(self.buffer.copy_(state), action)
+
+        def observe(self, state):
+            return self.buffer.copy_(10 * state)
+
+    env = Thrifty(backend=backend)
+    env.buffer = torch.zeros(2, 1)
+    assert env.reset().tolist() == [[0], [10]]
+    steps = [env.step(RIGHT) for _ in range(4)]
+    assert [step[0].ravel().tolist() for step in steps] == [[10, 20], [20, 30], [0, 10], [10, 20]]
+    assert [step[1].tolist() for step in steps] == [[1, 2], [2, 3], [3, 4], [1, 2]]
+    assert [info["terminal_observation"].item() for info in steps[2][3]] == [30, 40]
+
+
+@pytest.mark.parametrize("backend", ["eager", "auto"])
+@pytest.mark.parametrize("name", ["target", "age"])
+def test_a_reset_that_sets_an_attribute_as_in_gymnasium_is_warned_of(name, backend):
+    class Habitual(Walk):
+        def reset_state(self):
+            if name == "age":
+                self.age = 0
+            else:
+                self.target.copy_(self.uniform(0, 1))
+            return super().reset_state()
+
+        def step_state(self, state, action):
+            if name == "age":
+                self.age += 1
+            return super().step_state(state, action)
+
+    env = Habitual(backend=backend)
+    env.target = torch.zeros(2)
+    env.reset()
+    with pytest.warns(UserWarning, match=f"Habitual.reset_state.. changes `self.{name}`"):
+        env.step(RIGHT)
+
+
+def test_a_parameter_of_a_class_that_was_made_by_a_call_takes_effect():
+    env = type("Made", (Walk,), {"stride": 0.5})(backend="replay")
+    env.reset()
+    env.step(RIGHT)
+    type(env).stride = 2.0
+    assert env.step(RIGHT)[0].tolist() == [[2.5], [3.5]]
+
+
 def test_a_parameter_takes_effect_at_once_and_a_tensor_needs_no_new_recording():
     env = Walk(max_episode_steps=None, backend="replay")
     env.goal = 99
@@ -122,6 +174,8 @@ def test_wrong_use_is_explained():
     env = Walk(backend="eager")
     with pytest.raises(RuntimeError, match="call reset"):
         env.step(RIGHT)
+    with pytest.raises(RuntimeError, match="return the state"):
+        env.state = ZEROS
     env.reset()
     for actions, message in [([1], r"shape \(1,\)"), ([0, 2], "env 1 was given the action 2"), ([0, 0.5], "0.5")]:
         with pytest.raises(ValueError, match=message):

@@ -1,5 +1,6 @@
 """A rollout that is taken in one call, against the same one taken step by step in eager PyTorch."""
 
+import dataclasses
 import re
 
 import numpy as np
@@ -161,6 +162,24 @@ def test_a_monitor_writes_the_same_episodes_and_parameters_may_change(tmp_path):
     assert ours.equals(expected)
 
 
+@pytest.mark.parametrize("is_hashable", [False, True])
+def test_an_environment_is_not_taken_for_an_equal_one(is_hashable):
+    @dataclasses.dataclass(unsafe_hash=is_hashable)
+    class Configured(Walk):
+        backend: str
+
+        def __post_init__(self):
+            super().__init__(seed=0, backend=self.backend)
+
+    model, reference = twins(Configured)
+    for each in (model, reference):
+        each.learn(16).set_env(Configured(each.backend))
+        each.learn(16)
+    assert piece(model).backend == "replay"
+    assert_alike(model, reference)
+    assert model.env.state.tolist() == reference.env.state.tolist()
+
+
 class Notes(BaseCallback):
     def __init__(self):
         super().__init__()
@@ -206,6 +225,11 @@ def test_only_callbacks_that_are_sure_to_do_nothing_are_skipped():
         def update_locals(self, locals_):
             pass
 
+    class Proxy:
+        """Of a decorator, which shows the code that it wraps."""
+
+        __code__ = AtEnds._on_step.__code__
+
     patched = AtEnds()
     patched._on_step = lambda: True
     for busy in (
@@ -213,6 +237,7 @@ def test_only_callbacks_that_are_sure_to_do_nothing_are_skipped():
         Stops(),
         Listens(),
         patched,
+        type("Decorated", (AtEnds,), {"_on_step": Proxy()})(),
         CallbackList([AtEnds(), Notes()]),
         EveryNTimesteps(9, Listens()),
     ):
@@ -236,6 +261,15 @@ class Peeking(Walk):
 class Clocked(Walk):
     def step_state(self, state, action):
         return super().step_state(state + 0.01 * self.model.num_timesteps, action)
+
+
+class Ageing(Walk):
+    def __init__(self, backend):
+        super().__init__(backend=backend)
+        self.age = torch.zeros(())
+
+    def step_state(self, state, action):
+        return super().step_state(state + self.age.add_(0.1), action)
 
 
 class Doubled(Walk):
@@ -264,6 +298,7 @@ class Tiring(Centred):
         (Counting, {}, r"test_scanned_rollouts.py:\d+ changes Python state"),
         (Peeking, {}, "use the `state` argument"),
         (Clocked, {}, "reads `num_timesteps`"),
+        (Ageing, {}, r"tests.*py:\d+ changes a tensor in place"),
         (Doubled, {}, "Doubled overrides `step_wait`"),
         (lambda backend: VecNormalize(Walk(backend=backend)), {}, "VecNormalize works on each step"),
         (Walk, {"gamma": lambda left: 0.5 + left / 4}, "gamma is a function"),

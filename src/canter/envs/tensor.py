@@ -3,6 +3,7 @@
 import math
 import numbers
 import time
+import warnings
 from abc import abstractmethod
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -133,11 +134,16 @@ class TensorEnv(VecEnv):
     def state(self) -> State:
         """A copy of the present state. Assigning one goes on from there, without starting new episodes."""
         replay.refuse("reads the environment's `state` attribute; use the `state` argument")
-        return map_leaves(Tensor.clone, self._in_progress().states)
+        return _copied(self._in_progress().states)
 
     @state.setter
     def state(self, state: State) -> None:
-        present = self._in_progress().states
+        if self._episodes is None:
+            raise RuntimeError(
+                f"{type(self).__name__} has no `state` to assign until reset() has returned. "
+                "In `reset_state` and `step_state`, return the state, and the TensorEnv keeps it."
+            )
+        present = self._episodes.states
         _overwrite(present, checks.like_state(state, present, "Your code"))
 
     def backend_report(self) -> replay.BackendReport:
@@ -156,19 +162,45 @@ class TensorEnv(VecEnv):
         return f"{type(self).__name__}.{method}()"
 
     def _observed(self, state: State) -> Any:
-        obs = self.observe(map_leaves(Tensor.clone, state))
-        return checks.checked_observation(obs, self.observation_space, self.num_envs, self._who("observe"))
+        obs = self.observe(_copied(state))
+        return _copied(checks.checked_observation(obs, self.observation_space, self.num_envs, self._who("observe")))
+
+    def _fresh(self, like: State) -> State:
+        with replay.unrecorded():
+            before = self._marks()
+        fresh = checks.like_state(self.reset_state(), like, self._who("reset_state"))
+        with replay.unrecorded():
+            self._warn_of_changes(before, fresh)
+        return _copied(fresh)
+
+    def _marks(self) -> dict[str, tuple[Any, int]]:
+        """Each attribute, and if it is a tensor, how often it has been changed in place."""
+        return {
+            name: (value, value._version if isinstance(value, Tensor) and not value.is_inference() else 0)
+            for name, value in vars(self).items()
+        }
+
+    def _warn_of_changes(self, before: dict[str, tuple[Any, int]], fresh: State) -> None:
+        """In Gymnasium, a goal or a counter is set like that. Here it would not last for an episode."""
+        for name, (value, version) in self._marks().items():
+            is_same = name in before and before[name][0] is value and before[name][1] == version
+            if not is_same and not any(value is part for part in leaves_of(fresh)):
+                warnings.warn(
+                    f"{self._who('reset_state')} changes `self.{name}`. It runs on every step, so that changes in the "
+                    "middle of episodes too. Keep what belongs to an episode in the state.",
+                    stacklevel=1,
+                )
 
     def _advance(self, episodes: Episodes, actions: Any) -> tuple[Episodes, Outcome]:
         """Steps every environment, and starts a new episode in those that end one. The arguments stay as they are."""
         self._check_time_limit()
         with replay.supplying(self._noise):
-            result = self.step_state(*map_leaves(Tensor.clone, (episodes.states, actions)))
-            states, rewards, terminated, truncated = checks.checked_outcome(
-                result, episodes.states, self.num_envs, self._who("step_state")
+            result = self.step_state(*_copied((episodes.states, actions)))
+            states, rewards, terminated, truncated = _copied(
+                checks.checked_outcome(result, episodes.states, self.num_envs, self._who("step_state"))
             )
             finals = self._observed(states)
-            fresh = checks.like_state(self.reset_state(), states, self._who("reset_state"))
+            fresh = self._fresh(states)
             firsts = self._observed(fresh)
         lengths, returns = episodes.lengths + 1, episodes.returns + rewards
         if self.max_episode_steps is not None:
@@ -208,6 +240,7 @@ class TensorEnv(VecEnv):
         with torch.inference_mode(False), torch.no_grad(), replay.supplying(self._noise):
             states = self.reset_state()
             checks.check_first_state(states, self.num_envs, self.device, self._who("reset_state"))
+            states = _copied(states)
             obs = self._observed(states)
             zeros = (
                 torch.zeros(self.num_envs, dtype=kind, device=self.device) for kind in (torch.int64, torch.float64)
@@ -330,6 +363,11 @@ def choose_rows(condition: Tensor, if_true: Any, if_false: Any) -> Any:
     """`torch.where` by rows, for each tensor of two that are nested alike."""
     pairs = zip(leaves_of(if_true), leaves_of(if_false))
     return with_leaves(if_true, [torch.where(condition.reshape(-1, *[1] * (a.dim() - 1)), a, b) for a, b in pairs])
+
+
+def _copied(tree: Any) -> Any:
+    """The user's methods may write to what they are given, and again to what they have returned."""
+    return map_leaves(Tensor.clone, tree)
 
 
 def _overwrite(target: Any, source: Any) -> None:

@@ -152,9 +152,8 @@ def _scan(rollout: Rollout, env: Any, plan: _Plan, length: int) -> bool:
     inputs = rollout.state["_last_obs"], np.array(rollout._gamma(), np.float32), plan.fitting
     try:
         try:
-            taken = step(
-                core, rollout._act_step().function, model._estimate_values, manner, *inputs, device=core.device
-            )
+            functions = core._advance, rollout._act_step().function, model._estimate_values
+            taken = step(*functions, manner, *inputs, device=core.device)
         except (ValueError, IndexError, RuntimeError) as error:  # stepping meets it again, and says where
             if isinstance(error, replay.ReplayError):
                 raise

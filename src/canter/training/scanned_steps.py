@@ -75,7 +75,7 @@ def _fitted(actions: Tensor, space: spaces.Space, fitting: Fitting) -> Any:
 
 
 def take_steps(
-    env: TensorEnv,
+    advance: Any,
     act: Callable[[Any], tuple[Tensor, ...]],
     estimate: Callable[[Any], Tensor],
     manner: Manner,
@@ -83,17 +83,19 @@ def take_steps(
     gamma: Tensor,
     fitting: Fitting,
 ) -> tuple[Any, ...] | None:
-    """Moves `env` on by `manner.length` steps from `obs`. None, with nothing done, if that is left to Python.
+    """Moves an env on by `manner.length` steps from `obs`. None, with nothing done, if that is left to Python.
 
+    `advance` is its `_advance`. Programs are found by equal arguments, and two envs that are dataclasses may be equal.
     Returns the fields of `Steps`, then whether all is finite. A program hands back plain tuples the soonest.
     """
     if manner.only_if_recorded and not replay.is_recording():
         return None
+    env: TensorEnv = advance.__self__
 
     def step(carry: tuple[Any, Any], _: Tensor) -> tuple[Any, Steps]:
         episodes, seen = carry
         actions, values, log_probs = act(seen)
-        episodes, outcome = env._advance(episodes, _fitted(actions, env.action_space, fitting))
+        episodes, outcome = advance(episodes, _fitted(actions, env.action_space, fitting))
         # Where an episode has terminated, its last observation need not be one that the critic can take.
         valued = choose_rows(outcome.cut_short, outcome.finals, seen) if manner.bootstraps else seen
         with without_effects("has the critic draw noise or change a tensor in place"):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from types import CodeType, FunctionType
 from typing import Any
 
 from canter.training.callbacks.base import BaseCallback, CallbackList, EventCallback
@@ -46,13 +47,17 @@ _STOCK = {
 }
 
 
+def _outline(code: CodeType) -> tuple[Any, ...]:
+    return code.co_code, code.co_argcount, [constant is True for constant in code.co_consts]
+
+
+_GOING_ON = [_outline(function.__code__) for function in (_only_goes_on, _documented_and_goes_on)]
+"""As this Python compiles them."""
+
+
 def _returns_true(function: Any) -> bool:
-    """Whether `return True` is all of it."""
-    code = getattr(function, "__code__", None)
-    for model in (_only_goes_on.__code__, _documented_and_goes_on.__code__) if code else ():
-        if code.co_code == model.co_code and code.co_argcount == 1 and code.co_consts[-1] is True:  # type: ignore[union-attr]
-            return len(code.co_consts) == len(model.co_consts)  # type: ignore[union-attr]
-    return False
+    """Whether `return True` is all of it. A decorator's proxy may show the `__code__` of what it wraps."""
+    return type(function) is FunctionType and _outline(function.__code__) in _GOING_ON
 
 
 def _is_told_plainly(callback: Any) -> bool:

@@ -1,10 +1,16 @@
 """PPO's steps a second on one process and on several ranks, each with the same environments and minibatch size.
 
-torchrun --nproc-per-node 2 --master-addr 127.0.0.1 benchmarks/ranks.py
+python benchmarks/ranks.py --ranks 2
 """
 
+import argparse
+import os
+import tempfile
 import time
+from pathlib import Path
 from typing import Any
+
+import torch
 
 from canter import PPO, distributed
 from canter.common.env_util import make_vec_env
@@ -27,11 +33,10 @@ def speed(env_id: str, n_envs: int, options: dict[str, Any]) -> float:
     return model.num_timesteps / (time.perf_counter() - began)
 
 
-def main() -> None:
-    size, is_first = distributed.world_size(), distributed.rank() == 0
-    if size == 1:
-        raise SystemExit(__doc__)
-    if is_first:
+def as_rank(rank: int, size: int, store: Path) -> None:
+    torch.set_num_threads(1)  # as under torchrun
+    torch.distributed.init_process_group("gloo", store.as_uri(), rank=rank, world_size=size)
+    if is_first := rank == 0:
         print(f"| PPO | One process | {size} ranks | Ratio |\n|---|--:|--:|--:|")
     for name, case in CASES.items():
         shared = speed(*case)
@@ -39,6 +44,17 @@ def main() -> None:
             with distributed.alone():
                 single = speed(*case)
             print(f"| {name} | {single:,.0f} | {shared:,.0f} | {shared / single:.2f} |", flush=True)
+    torch.distributed.barrier()
+    torch.distributed.destroy_process_group()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--ranks", type=int, default=2)
+    size = parser.parse_args().ranks
+    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    with tempfile.TemporaryDirectory() as folder:
+        torch.multiprocessing.spawn(as_rank, (size, Path(folder, "store")), size)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,11 @@
 """Ranks on loopback. They are forked, which spares each the import of PyTorch."""
 
+import functools
 import multiprocessing
 import os
 import socket
 import sys
+import tempfile
 import traceback
 from typing import Any, NamedTuple
 
@@ -44,9 +46,16 @@ def _as_rank(function, number, size, port, pipe):
     pipe.recv()  # a rank that has raised stays alive, and rank 0 keeps the store
 
 
+@functools.cache
+def _load_once_for_all():
+    with tempfile.TemporaryDirectory() as folder:
+        for _ in range(2):
+            small().learn(16, checkpoint_dir=folder)
+
+
 def on_ranks(function, size=2, unheard=(), port=None):
     """What `function(rank)` returns or raises on each; None for a rank that has died, or is among the `unheard`."""
-    small().learn(16)  # which imports much, once for all
+    _load_once_for_all()
     context, port, ranks = multiprocessing.get_context("fork"), port or free_port(), []
     try:
         for number in range(size):

@@ -13,6 +13,7 @@ from canter.common.callbacks import BaseCallback
 from canter.common.env_util import make_vec_env
 from canter.common.torch_layers import BaseFeaturesExtractor
 from canter.common.vec_env import VecNormalize
+from canter.distributed.group import together
 from tests.distributed.ranks import At, needs_fork, results, small, weights
 
 pytestmark = needs_fork
@@ -118,6 +119,16 @@ def test_two_ranks_make_the_updates_of_one_process_on_the_joined_batches(shares,
             assert logged[key] == pytest.approx(value, rel=10 * share, abs=1e-5), key
     if "target_kl" in CASES[name][1]:
         assert 2 <= model._n_updates < 2 * model.n_epochs, "the case must stop early"
+
+
+def test_small_and_large_values_are_exchanged_alike():
+    def exchange(rank):
+        with together() as group:
+            means = [distributed.average(torch.arange(size) * (1.0 + rank)) for size in (5, 100_000)]
+            texts = [group.gather("a test", "x" * size * rank) for size in (5, 5_000, 500_000)]
+        return [torch.equal(mean, torch.arange(len(mean)) * 2.0) for mean in means], [[*map(len, t)] for t in texts]
+
+    assert results(exchange, 3) == [([True, True], [[0, size, 2 * size] for size in (5, 5_000, 500_000)])] * 3
 
 
 class Raw(BaseCallback):

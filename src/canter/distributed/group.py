@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import contextvars
+import functools
 import os
 import pickle
 import secrets
@@ -25,6 +26,8 @@ ROLL_CALL = 2.0
 """Seconds that the ranks which are left spend on finding out who is missing, and why."""
 _BLOCK = 4096
 """Bytes. A message that fits takes one round, and a longer one two."""
+_MOST_DIRECT_RANKS, _MOST_DIRECT_BYTES = 8, 1 << 18
+"""Up to here each rank sends to each other. On two, that takes under a third of the time of gloo's all-reduce."""
 _OFFER = "an offer of "
 _WAITING = "waiting"
 _open: contextvars.ContextVar["Group | None"] = contextvars.ContextVar("open_group", default=None)
@@ -108,8 +111,11 @@ class Group:
 
     def average(self, values: Tensor) -> None:
         """In place. Every rank gets the same bits."""
-        self._call(values.device.type, "allreduce", [values])
-        values.div_(self.size)
+        if self._is_small(values):
+            total = functools.reduce(torch.add, self._gather_tensors("cpu", values))
+        else:
+            self._call(values.device.type, ("allreduce", [total := values]))
+        torch.div(total, self.size, out=values)
         self.averages += 1
 
     def gather(self, occasion: str, value: Value) -> list[Value]:
@@ -126,7 +132,7 @@ class Group:
         """Rank 0's value, which may be large."""
         data = pickle.dumps(value) if self.rank == 0 else b""
         block = _as_tensor(data, self.gather(occasion, len(data))[0])
-        self._call("messages", "broadcast", [block])
+        self._call("messages", ("broadcast", [block]))
         return value if self.rank == 0 else pickle.loads(block.numpy().tobytes())
 
     def first_ranks(self, occasion: str, compute: Callable[[], Value]) -> Value:
@@ -156,17 +162,37 @@ class Group:
         return [pickle.loads(block[8:]) for block in blocks]
 
     def _gather_bytes(self, data: bytes, size: int) -> list[bytes]:
-        blocks = [_as_tensor(b"", size) for _ in range(self.size)]
-        self._call("messages", "allgather", [blocks], [_as_tensor(data, size)])
-        return [block.numpy().tobytes() for block in blocks]
+        return [block.numpy().tobytes() for block in self._gather_tensors("messages", _as_tensor(data, size))]
 
-    def _call(self, link: str, collective: str, *args: Any) -> None:
-        """A connection closes with its last reference, so no frame that a traceback could keep may hold one."""
+    def _is_small(self, own: Tensor) -> bool:
+        return own.is_cpu and self.size <= _MOST_DIRECT_RANKS and own.nbytes * (self.size - 1) <= _MOST_DIRECT_BYTES
+
+    def _gather_tensors(self, link: str, own: Tensor) -> list[Tensor]:
+        parts = [torch.empty_like(own) for _ in range(self.size)]
+        if not self._is_small(own):
+            self._call(link, ("allgather", [parts], [own]))
+            return parts
+        parts[self.rank], others = own, [number for number in range(self.size) if number != self.rank]
+        receipts = [("recv", [parts[number]], number, 0) for number in others]
+        self._call(link, *receipts, *[("send", [own], number, 0) for number in others])
+        return parts
+
+    def _call(self, link: str, *calls: tuple[Any, ...]) -> None:
+        """Starts each, which is a method's name and its arguments, and waits for all.
+
+        A connection closes with its last reference, so no frame that a traceback could keep may hold one, or its work.
+        """
         if not self._links:
             raise RankError("The ranks have parted after an earlier error. Call `learn` again on all of them.")
-        began = time.monotonic()
+        began, pending = time.monotonic(), []
         try:
-            getattr(self._links[link], collective)(*args).wait()
+            try:
+                for name, *args in calls:
+                    pending.append(getattr(self._links[link], name)(*args))
+                while pending:
+                    pending.pop().wait(timedelta(seconds=self.timeout))
+            finally:
+                pending.clear()
         except RuntimeError as error:
             raise self._explain(error, time.monotonic() - began) from None
 

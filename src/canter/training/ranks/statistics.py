@@ -93,7 +93,7 @@ def _put_buffers(module: RunningNormalizer, moments: Moments) -> None:
 
 
 def _put_returns(model: Any, moments: Moments) -> None:
-    vars(model)["_return_moments"] = tuple(map(float, moments))
+    vars(model)["_return_moments"] = float(moments.mean), float(moments.variance), moments.samples
 
 
 class Window:

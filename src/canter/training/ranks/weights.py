@@ -21,7 +21,7 @@ def checksum(tensors: Iterable[Tensor]) -> int:
     total = 0
     for tensor in tensors:
         dense = tensor.detach() if tensor.layout == torch.strided else tensor.detach().to_dense()
-        total = zlib.crc32(dense.contiguous().view(-1).view(torch.uint8).numpy(force=True), total)
+        total = zlib.crc32(dense.contiguous().view(-1).view(torch.uint8).numpy(force=True).data, total)
     return total
 
 

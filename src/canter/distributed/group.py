@@ -7,6 +7,7 @@ import functools
 import os
 import pickle
 import secrets
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -27,7 +28,7 @@ ROLL_CALL = 2.0
 _BLOCK = 4096
 """Bytes. A message that fits takes one round, and a longer one two."""
 _MOST_DIRECT_RANKS, _MOST_DIRECT_BYTES = 8, 1 << 18
-"""Up to here each rank sends to each other. On two, that takes under a third of the time of gloo's all-reduce."""
+"""Up to here each rank sends to each other, which takes one round where gloo's collectives take several."""
 _OFFER = "an offer of "
 _WAITING = "waiting"
 _open: contextvars.ContextVar["Group | None"] = contextvars.ContextVar("open_group", default=None)
@@ -89,9 +90,10 @@ class Group:
         try:
             if not has_default_group():
                 _make_default_group(limit)
-            self._links: dict[str, Any] = {
-                name: dist.new_group(backend="gloo", timeout=limit) for name in ("messages", "cpu")
-            }
+            with _new_threads_do_not_preempt():
+                self._links: dict[str, Any] = {
+                    name: dist.new_group(backend="gloo", timeout=limit) for name in ("messages", "cpu")
+                }
         except RuntimeError as error:
             raise RankError(
                 f"The ranks did not all meet within {self.timeout:g} s ({_gist(error)}). Every rank must call `learn`, "
@@ -261,6 +263,19 @@ class Group:
             if len(words) == self.size or set(words.values()) != {_WAITING}:
                 return
             time.sleep(0.05)
+
+
+@contextlib.contextmanager
+def _new_threads_do_not_preempt() -> Iterator[None]:
+    """Where every core has a rank, gloo's socket thread takes the core from the thread that has just woken it, and
+    stalls the exchange for milliseconds. A thread inherits Linux's batch policy, under which it waits its turn.
+    """
+    with contextlib.ExitStack() as restore:
+        if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
+            with contextlib.suppress(OSError):  # a sandbox may forbid it
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                restore.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+        yield
 
 
 def _make_default_group(limit: timedelta) -> None:

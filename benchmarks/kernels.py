@@ -1,4 +1,4 @@
-"""Where a training step's time goes, kernel by kernel: python benchmarks/kernels.py [WORKLOAD ...] [--list 10]
+"""Where a training step's time goes, kernel by kernel: python -m benchmarks.kernels [WORKLOAD ...] [--list 10]
 
 Each kernel is compiled between two readings of the processor's clock, which add about 20 ns to it. "The rest" is the
 environment, Python and calls into ATen. The rate counts only the time of the products, with the activations that they
@@ -14,8 +14,8 @@ from collections import Counter
 
 import numpy as np
 import torch
-from workloads import WORKLOADS, build
 
+from benchmarks.workloads import WORKLOADS, build
 from canter.replay import emit, jit
 from canter.replay.emit.maths import COSTS
 from canter.replay.graph import Loop

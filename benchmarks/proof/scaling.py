@@ -70,7 +70,7 @@ def scaling_table(curves: Curves) -> str:
 
 def plot(curves: Curves, path: Path) -> None:
     from matplotlib.figure import Figure
-    from matplotlib.ticker import LogLocator, NullFormatter
+    from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
     figure = Figure(figsize=(8.4, 4.8), dpi=130, layout="constrained")
     grid = figure.subplots(2, len(curves), sharex="col", squeeze=False)
@@ -83,7 +83,7 @@ def plot(curves: Curves, path: Path) -> None:
         times.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
         times.yaxis.set_major_formatter("{x:,.0f}")
         times.yaxis.set_minor_formatter(NullFormatter())
-        memory.set_xticks(list(curve), [f"{size:,}" for size in curve])
+        memory.set_xticks(list(curve), [EngFormatter(sep="")(size) for size in curve])
         memory.set_ylim(
             0, 1.1 * max(cell.megabytes for each in curves.values() for cells in each.values() for cell in cells)
         )

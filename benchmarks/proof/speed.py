@@ -123,7 +123,7 @@ def plot(rows: dict[str, Row], path: Path) -> None:
         gain = gains[name]["canter"]
         axes.hlines(y, 1, gain, color=ours, alpha=0.3, linewidth=2, zorder=1)
         label = f"{gain:.0f}x" if gain >= 10 else f"{gain:.1f}x"
-        place = max(gains[name].values()) if max(gains[name].values()) < 1.4 * gain else gain
+        place = max(gains[name].values()) if max(gains[name].values()) < 2 * gain else gain
         axes.annotate(label, (place, y), (7, 0), textcoords="offset points", va="center", color=ours, weight="bold")
     low, high = min(every) / 1.3, max(every) * 1.7
     ticks = [tick for power in (0.01, 0.1, 1, 10, 100) for tick in (power, 2 * power, 5 * power) if low < tick < high]
@@ -132,7 +132,8 @@ def plot(rows: dict[str, Row], path: Path) -> None:
     axes.set(xlim=(low, high), ylim=(-0.7, len(names) - 0.3))
     axes.minorticks_off()
     axes.tick_params(length=0)
-    axes.grid(color="0.92", zorder=0)
+    axes.grid(color="0.92")
+    axes.set_axisbelow(True)
     axes.spines[:].set_visible(False)
     axes.legend(loc="lower right", framealpha=1, edgecolor="0.85")
     figure.suptitle("Training speed on a CPU, with the same networks and updates", weight="bold")

@@ -53,16 +53,16 @@ def make_caller(inputs: Sequence[Any], scratch: Sequence[Any], run: Callable[[],
     code, parameters = _Function(), [f"array{number}" for number in range(len(inputs))]
     code.lines += [f"{code.name(target)}[...] = {array}" for target, array in zip(inputs, parameters)]
     code.lines += [f"{code.name(values)}.__dict__.clear()" for values in scratch]
-
-    def copied(part: Any) -> str:
-        if type(part) is np.ndarray:
-            return f"{code.name(part)}.copy()"
-        if type(part) is tuple:
-            return f"({_listed([*map(copied, part)])})"
-        return f"{code.name(_copy)}({code.name(part)})" if isinstance(part, tuple | list | dict) else code.name(part)
-
-    code.lines += [f"{code.name(run)}()", f"return {copied(result)}"]
+    code.lines += [f"{code.name(run)}()", f"return {_copied(code, result)}"]
     return code.finish("call", parameters)
+
+
+def _copied(code: _Function, part: Any) -> str:
+    if type(part) is np.ndarray:
+        return f"{code.name(part)}.copy()"
+    if type(part) is tuple:
+        return f"({_listed([_copied(code, item) for item in part])})"
+    return f"{code.name(_copy)}({code.name(part)})" if isinstance(part, tuple | list | dict) else code.name(part)
 
 
 def _copy(tree: Any) -> Any:

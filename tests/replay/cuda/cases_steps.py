@@ -1,5 +1,9 @@
 """What scans, stops, checks and noise mean under graphs, and when a graph is not trusted."""
 
+import gc
+import weakref
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +11,7 @@ import torch
 from canter import replay
 from canter.replay.cuda import check, transfers
 from canter.replay.cuda.driver import driver_for
+from canter.replay.step import SMALLEST_BORROWED
 from tests.replay.cuda.device import DEVICE, machine, needs_stand_in
 
 
@@ -33,6 +38,18 @@ def test_a_scan_follows_its_inputs_and_results_are_the_callers():
     first, second = step(floats(1, 1, 1), floats(0.5)[0, ...]), step(floats(1, 2, 4), floats(2)[0, ...])
     assert (first.tolist(), second.tolist()) == ([1.75, 1.5, 1], [21, 10, 4])
     assert (piece().backend, piece().recordings) == ("graph", 1)
+
+
+def test_a_large_input_is_read_anew_on_each_call():
+    step, piece = on_device(lambda x, y: x[0] + y[-1], borrow=True)
+    inputs = [np.full(SMALLEST_BORROWED, k, np.float32) for k in (1, 2, 4)]
+    assert [step(x, torch.tensor(10 * x, device=DEVICE)).item() for x in inputs] == [11, 22, 44]
+    assert (piece().backend, piece().recordings) == ("graph", 1)
+
+
+def test_the_check_leaves_an_input_on_the_device_as_it_was():
+    step, piece = on_device(lambda x: x.mul_(2), "auto")
+    assert (step(torch.ones(1, device=DEVICE)).item(), piece().backend) == (2, "graph")
 
 
 @needs_stand_in
@@ -108,6 +125,36 @@ def test_a_failed_check_keeps_earlier_writes_alone_and_lets_no_bad_index_through
         assert counts.tolist() == [2, 1]
         assert step(good) == 6
     assert piece().backend == "graph"
+
+
+def test_a_failed_check_lets_no_bad_probability_through():
+    step, piece = on_device(lambda p: torch.distributions.Bernoulli(p).sample())
+    assert step(floats(0, 1)).tolist() == [0, 1]
+    with pytest.raises(ValueError, match="Expected parameter probs"):
+        step(floats(0, 2))
+    assert (step(floats(1, 0)).tolist(), piece().backend) == ([1, 0], "graph")
+
+
+def test_an_operator_of_the_users_own_follows_its_python_state():
+    gains = [1]
+    with torch.library._scoped_library("users", "DEF") as library:
+        library.define("scaled(Tensor x) -> Tensor")
+        library.impl("scaled", lambda x: x * gains[-1], "CompositeExplicitAutograd")
+        step, piece = on_device(lambda x: torch.ops.users.scaled.default(x), "auto")
+        assert [gains.append(k) or step(floats(1)).item() for k in (2, 3, 4, 5)] == [2, 3, 4, 5]
+    assert piece().backend == "eager" and "users.scaled" in piece().detail
+
+
+def test_a_graphs_memory_is_freed_without_the_garbage_collector(monkeypatch):
+    """An eager step that takes over from a rejected graph may need it."""
+    programs = []
+    monkeypatch.setattr(check, "_difference", lambda _, program, *rest: programs.append(weakref.ref(program)) or 1.0)
+    gc.disable()
+    try:
+        on_device(discounted, "auto")[0](floats(1, 1), floats(0.5)[0, ...])
+        assert programs[0]() is None
+    finally:
+        gc.enable()
 
 
 def test_dropout_takes_the_generators_next_numbers_and_the_check_takes_none():
@@ -217,6 +264,21 @@ def test_a_graph_may_drift_a_little_from_eager_code_that_takes_other_kernels(fac
     step, piece = on_device(lambda x: x * (factor if replay.is_recording() else 1), "auto")
     step(floats(1))
     assert factor - 1 > check.TOLERANCE and piece().backend == backend
+
+
+@pytest.mark.parametrize(("second", "is_used"), [([1.01, 1.01, 1], True), ([1, 1, 1], False)])
+def test_kernels_that_differ_from_run_to_run_may_agree_on_one_tensor_by_chance(second, is_used):
+    runs = iter([[1.01, 1.01, 1.01], [1, 1, 1], second])  # the graph, and then its operators twice
+    trials = mock.Mock(outcome=lambda _: next(runs), errors=lambda *pair: abs(np.subtract(*pair)).tolist())
+    assert (check._difference(trials, mock.Mock(), None, [1, 1, 1]) is None) == is_used
+
+
+@needs_stand_in
+def test_a_check_that_runs_out_of_memory_falls_back(monkeypatch):
+    monkeypatch.setattr(check, "Snapshot", mock.Mock(side_effect=torch.OutOfMemoryError))
+    total, add = counting()
+    step, piece = on_device(add, "auto")
+    assert [step(floats(0)).item(), total.item()] == [0, 2] and "too little memory" in piece().detail
 
 
 @needs_stand_in

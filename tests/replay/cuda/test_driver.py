@@ -29,6 +29,7 @@ def test_graphs_share_a_pool_and_are_captured_on_a_side_stream_but_not_launched(
     names = [call[0].removeprefix("CUDAGraph().") for call in cuda.mock_calls]
     kept = [name for name in names if name in ("capture_begin", "capture_end", "reset", "replay", "first", "second")]
     assert " ".join(kept[3:]) == "capture_begin first capture_end capture_begin second capture_end"
+    assert "synchronize" in names[-names[::-1].index("capture_end") :]
     assert kept[2] == "reset" and launches == [graph.replay] * 2
     shared = mock.call(pool=cuda.graph_pool_handle.return_value, capture_error_mode="thread_local")
     assert graph.capture_begin.call_args_list[1:] == [shared] * 2

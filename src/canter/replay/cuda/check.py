@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import statistics
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -31,14 +30,17 @@ SPREAD = 4
 class _Trials:
     """Runs a step in several ways, and undoes each."""
 
-    def __init__(self, recording: DeviceRecording) -> None:
+    def __init__(self, recording: DeviceRecording, inputs: Sequence[Any]) -> None:
+        nodes = list(every_node([*recording.graph.draws, *recording.graph.nodes]))
         written = {buffer.storage._cdata: buffer.storage for buffer in recording.written if buffer.storage is not None}
         self._tensors = [t for t in recording.inspector.reach.tensors if t.untyped_storage()._cdata in written]
         self._grads = {parameter: parameter.grad for parameter in recording.gradients}
-        draws = [
-            node for node in every_node([*recording.graph.draws, *recording.graph.nodes]) if isinstance(node, Draw)
-        ]
+        draws = [node for node in nodes if isinstance(node, Draw)]
         self._generators = {source: source.state for source in (draw.noise.generator.bit_generator for draw in draws)}
+        changed = {buffer for node in nodes for buffer in node.writes()}
+        for view, given in zip(recording.graph.inputs, inputs):
+            if isinstance(given, Tensor) and view.buffer in changed:  # an eager step works on the caller's own
+                written[given.untyped_storage()._cdata] = given.untyped_storage()
         self._undo = [Snapshot(written.values()).put_back, recording.generator_undo()]
         self._start = [*map(_on_host, self._tensors)]
 
@@ -83,7 +85,12 @@ def checked_replayer(
     recording: DeviceRecording, result: Any, inputs: Sequence[Any], run_eagerly: Callable[[], Any]
 ) -> Replayer | None:
     """Leaves tensors and generators as they were. None comes with `recording.refusal`, unless the eager step raises."""
-    trials, guards = _Trials(recording), recording.inspector.reach.guards
+    guards = recording.inspector.reach.guards
+    try:
+        trials = _Trials(recording, inputs)
+    except torch.OutOfMemoryError:
+        recording.refusal = Refusal("the device has too little memory to check its CUDA graph")
+        return None
     try:
         expected = trials.outcome(run_eagerly)
     except Exception:
@@ -114,11 +121,17 @@ def _difference(trials: _Trials, program: GraphProgram, run: Callable[[], Any], 
     errors = trials.errors(found, expected)
     if max(errors) <= TOLERANCE:
         return None
-    if statistics.fmean(min(error, 1) for error in errors) > DRIFT:
+    if _mean(errors) > DRIFT:
         return max(errors)
     # Eager optimizers and recurrent layers take other kernels. The graph's own, launched one by one, round as it does.
     program.is_stepwise = True
     first, second = trials.outcome(run), trials.outcome(run)
     program.is_stepwise = False
-    pairs = zip(trials.errors(found, first), trials.errors(second, first))
-    return None if all(error <= max(TOLERANCE, SPREAD * spread) for error, spread in pairs) else max(errors)
+    spreads = trials.errors(second, first)
+    least = max(TOLERANCE, SPREAD * _mean(spreads))  # two runs often agree on a small tensor by chance
+    pairs = zip(trials.errors(found, first), spreads)
+    return None if all(error <= max(least, SPREAD * spread) for error, spread in pairs) else max(errors)
+
+
+def _mean(errors: list[float]) -> float:
+    return sum(min(error, 1) for error in errors) / len(errors)

@@ -62,6 +62,9 @@ class Driver:
                     with contextlib.suppress(RuntimeError):
                         self._capture_and_reset()
                     raise
+                finally:
+                    # Beginning a capture writes the generator's offset, on this stream. So does a launch, on another.
+                    torch.cuda.synchronize()
 
     def _capture_and_reset(self) -> None:
         _captured(lambda: torch.zeros(1, device=self.device), None).reset()

@@ -13,6 +13,8 @@ from canter.replay.aten import flatten_results, with_grad_mode
 from canter.replay.graph import Buffer, Call, Node, Place, View
 
 _INDICES = frozenset({"index", "indices", "target"})
+_ASSERTING = {"multinomial", "bernoulli", "bernoulli_", "poisson", "binary_cross_entropy", "_assert_async"}
+"""On CUDA these assert that the values they read are in range, which 1 is for each."""
 
 
 def tensor_on(storage: UntypedStorage, view: View) -> Tensor:
@@ -69,8 +71,8 @@ class Operators:
             return self.tensor(value)
         return [self._real(item) for item in value] if type(value) is list else value
 
-    def call(self, call: Call, indices_count: Sequence[Tensor] = ()) -> None:
-        """:param indices_count: flags. If one is false, all indices are 0: a bad one would be fatal to the process."""
+    def call(self, call: Call, counts: Sequence[Tensor] = ()) -> None:
+        """:param counts: flags. If one is false, indices are 0 and probabilities 1: a bad one would end the process."""
         lasting = call.results[0] if call.results and call.results[0] else None
         if lasting and lasting.buffer in self.storages:
             if "empty" in call.operator._schema.name:  # rows that earlier iterations have stacked there must stay
@@ -78,11 +80,15 @@ class Operators:
             if call.operator is torch.ops.aten.clone.default:
                 self.tensor(lasting).copy_(self.tensor(call.args[0]))
                 return
-        args, kwargs = self._real(list(call.args)), {name: self._real(value) for name, value in call.kwargs.items()}
-        if indices_count and "pool" not in call.operator._schema.name:
+        args, kwargs = self._real(list(call.args)), {key: self._real(value) for key, value in call.kwargs.items()}
+        name = call.operator._schema.name.removeprefix("aten::")
+        if counts and "pool" not in name:
             for position, argument in enumerate(call.operator._schema.arguments[: len(args)]):
-                if argument.name in _INDICES:
-                    args[position] = _zero_unless(indices_count, args[position])
+                if name in _ASSERTING and isinstance(args[position], Tensor) and argument.alias_info is None:
+                    for flag in counts:
+                        args[position] = args[position].masked_fill(~flag, 1)
+                elif argument.name in _INDICES:
+                    args[position] = _zero_unless(counts, args[position])
         returned = with_grad_mode(call.grad_enabled, call.operator, *args, **kwargs)
         for view, result in zip(call.results, flatten_results(returned)):
             if view is not None:

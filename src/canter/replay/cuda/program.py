@@ -92,11 +92,10 @@ class GraphProgram:
         self._in = Parcel([*sent, *(draw.target for draw in graph.draws), *self._tables.values()], driver)
         self._out = Parcel([*graph.outputs, flags], driver)
         placed = self._in.storages | self._out.storages
-        for view in graph.inputs:
-            if view.buffer not in placed:
-                placed[view.buffer] = torch.empty(
-                    view.buffer.nbytes, dtype=torch.uint8, device=device
-                ).untyped_storage()
+        for buffer in (view.buffer for view in graph.inputs):
+            buffer.storage = None  # a large input has that of the call that was recorded
+            if buffer not in placed:
+                placed[buffer] = torch.empty(buffer.nbytes, dtype=torch.uint8, device=device).untyped_storage()
         self._operators = operators = Operators(_segments(graph.nodes), placed, device)
         self.inputs = [self._in.arrays[view] if view in sent else operators.tensor(view) for view in graph.inputs]
         self.outputs = [self._out.arrays[view] for view in graph.outputs]
@@ -117,8 +116,13 @@ class GraphProgram:
         self._works: list[list[Work]] = [[functools.partial(self._flags.fill_, True)]]
         self._works[0] += [self._cursors.zero_] if self._tables else []
         self._was_tested = False
-        self._order = [0, *self._plan(graph.nodes, None)]
-        works = [functools.partial(_do_all, work) for work in self._works]
+        self._at_stops: list[Snapshot] = []
+        """A graph does not keep the memory that it uses alive."""
+        try:
+            self._order = [0, *self._plan(graph.nodes, None)]
+            works = [functools.partial(_do_all, work) for work in self._works]
+        finally:
+            del self._works  # which refer to the program, so its memory would wait for the garbage collector
         self._launches = driver.capture([*works, self._before.take] if self._before.nbytes else works)
         self._summary = f"{len(calls)} operators in {len(works)} CUDA graph{'s' * (len(works) > 1)}"
 
@@ -143,6 +147,7 @@ class GraphProgram:
         counter, at_stop = self._operators.tensor(scan.counter), outer
         if outer is None and _contains(scan.body, StopIf):
             at_stop = Snapshot(self._operators.storages[buffer] for buffer in self._lasting_writes(scan))
+            self._at_stops.append(at_stop)
             self.nbytes += at_stop.nbytes
         self._was_tested |= _contains(scan.body, Require | StopIf)
         self._works[-1].append(functools.partial(counter.fill_, scan.length - 1 if scan.reverse else 0))

@@ -44,6 +44,8 @@ class DeviceRecording(Recording):
         tensors = [leaf for leaf in leaves_of((args, kwargs)) if isinstance(leaf, Tensor)]
         is_on_host = all(t.is_cpu for t in tensors) and torch.device(kwargs.get("device") or "cpu").type == "cpu"
         with self.inspecting():
+            if operator.namespace not in ("aten", "prims"):  # on the CPU it is called each time
+                raise Unsafe(f"runs {operator.overloadpacket}, whose code on the host a graph would skip")
             if operator._schema.is_mutable and tensors and tensors[0].is_cpu:
                 raise Unsafe("changes a tensor on the CPU")
             if is_on_host and torch.Tag.nondeterministic_seeded in operator.tags:

@@ -21,7 +21,8 @@ from canter.training import device_feed
 from tests.replay.cuda.device import DEVICE, machine, needs_stand_in
 
 pytestmark = pytest.mark.filterwarnings("ignore:You are trying to run", "ignore:A rollout has")
-VECTOR, IMAGE = spaces.Box(-1, 1, (3,)), spaces.Box(0, 255, (1, 36, 36), np.uint8)
+VECTOR, IMAGE = spaces.Box(-1, 1, (3,)), spaces.Box(0, 255, (2, 36, 36), np.uint8)
+"""A rollout of these images counts as a large input."""
 MIXED = spaces.Dict(image=IMAGE, vector=VECTOR, kind=spaces.Discrete(3))
 CHOICE, SEVERAL, FORCE = spaces.Discrete(3), spaces.MultiDiscrete([2, 3]), spaces.Box(-2, 2, (2,))
 
@@ -196,3 +197,17 @@ def test_changes_to_a_model_and_saving_and_loading_it_have_their_usual_effect(tm
         loaded = canter.A2C.load(tmp_path / "model", Random(*CASES["A2C"][2:4]), device=device, backend="eager")
         np.testing.assert_array_equal(weights(loaded), weights(model))
         assert trained(loaded, 8).any()
+
+
+class StopOnTheCpu(BaseCallback):
+    def _on_step(self):
+        return self.num_timesteps < 9 or self.model.device.type != "cpu"
+
+
+def test_a_run_from_the_cpu_resumes_on_the_device(tmp_path):
+    options = {"checkpoint_dir": tmp_path, "checkpoint_every": 8}
+    make("A2C", "cpu", "eager").learn(16, StopOnTheCpu(), **options)
+    with pytest.warns(UserWarning, match="device"):
+        found = trained(model := make("A2C", DEVICE, "eager"), callback=StopOnTheCpu(), **options)
+    assert_same_change(found, trained(make("A2C", "cpu", "eager")))
+    assert {state["square_avg"].device.type for state in model.policy.optimizer.state.values()} == {DEVICE.type}

@@ -80,6 +80,8 @@ class _Walk:
             self._fill(*(self.pending or self.late or self.last).popleft())
         for each in self.settled.values():
             rejoin(each)
+            if isinstance(each, Optimizer):
+                _follow_parameters(each)
         if self.problems:
             shown = "; ".join(problem.lstrip(".") for problem in self.problems[:5]) + (
                 "; and more" if self.problems[5:] else ""
@@ -291,6 +293,17 @@ class _Walk:
                 set_attribute(target, name, value)
             elif "like" in node and not self.is_thorough:
                 self.problems.append(f"{place}.{name} was made during the run, and is not data")
+
+
+def _follow_parameters(optimizer: Optimizer) -> None:
+    """A run may go on on another device. PyTorch counts steps on the CPU, unless the whole step is on the device."""
+    for group in getattr(optimizer, "param_groups", ()):
+        for parameter in group["params"]:
+            state = optimizer.state.get(parameter, {})
+            for name, value in state.items():
+                if isinstance(value, Tensor) and value.device != parameter.device:
+                    stays = name == "step" and value.is_cpu and not (group.get("fused") or group.get("capturable"))
+                    state[name] = value if stays else value.to(parameter.device)
 
 
 def _short(node: Node) -> str:

@@ -207,7 +207,7 @@ class OnPolicyAlgorithm(Signalled):
     def _maybe_recommend_cpu(self, mlp_class_name: str = "ActorCriticPolicy") -> None:
         if self.device.type != "cpu" and self.policy_class.__name__ == mlp_class_name and is_small(self.policy):
             warnings.warn(
-                f"You are trying to run {type(self).__name__} on the GPU, where it runs eagerly. "
+                f"You are trying to run {type(self).__name__} on the GPU. "
                 'A network this small is faster compiled for the CPU: pass device="cpu" or "auto".',
                 stacklevel=2,
             )

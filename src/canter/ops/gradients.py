@@ -48,7 +48,7 @@ def parameters_of(optimizer: Optimizer) -> list[Tensor]:
 def clipped_backward(
     loss: Tensor,
     optimizer: Optimizer,
-    max_norm: Tensor | None,
+    max_norm: Tensor | float | None,
     name: str | None = None,
     slack: float = NORM_SLACK,
     shared: bool = False,

@@ -77,6 +77,17 @@ def _answer(pipe):
         return None
 
 
+def in_child(function):
+    """What `function()` returns or raises in a forked process."""
+    ours, theirs = multiprocessing.Pipe()
+    child = multiprocessing.get_context("fork").Process(target=lambda: theirs.send(outcome(function)))
+    child.start()
+    theirs.close()
+    answer = _answer(ours)
+    child.join()
+    return answer
+
+
 def results(function, size=2):
     answers = on_ranks(function, size)
     assert not [answer for answer in answers if isinstance(answer, Raised)]

@@ -1,6 +1,7 @@
 """Who counts as a rank, and what is refused before any other is met."""
 
 import pytest
+import torch
 
 from canter import ARS, DQN, PPO, distributed
 from canter.cli import main
@@ -29,8 +30,17 @@ def test_only_torchrun_makes_ranks_and_they_can_opt_out(launched):
     launched.setenv("CANTER_DISTRIBUTED", "off")
     with pytest.raises(RunError, match="must be 0 or 1, not 'off'"):
         distributed.rank()
-    launched.delenv("CANTER_DISTRIBUTED"), launched.delenv("TORCHELASTIC_RUN_ID")
-    assert (distributed.rank(), distributed.world_size()) == (0, 1)
+
+
+@pytest.mark.parametrize("missing", ["TORCHELASTIC_RUN_ID", "RANK", "WORLD_SIZE"])
+def test_a_process_with_only_some_of_the_variables_is_on_its_own(launched, missing):
+    launched.delenv(missing)
+    assert small().learn(16).num_timesteps == 16 and distributed.average(torch.tensor(3.0)) == 3
+
+
+def test_an_average_outside_learn_is_not_passed_off_as_one(launched):
+    with pytest.raises(distributed.RankError, match="only during `learn`"):
+        distributed.average(torch.ones(()))
 
 
 def with_experience():

@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import time
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from canter.common.logger import configure
 from canter.common.vec_env import VecNormalize
 from canter.envs.classic import CartPole
 from canter.training.interludes import Interlude
-from tests.distributed.ranks import At, needs_fork, results, small, weights
+from tests.distributed.ranks import At, in_child, needs_fork, outcome, results, small, weights
 
 pytestmark = needs_fork
 
@@ -120,6 +121,42 @@ def test_rank_0_alone_logs_and_saves_and_its_log_covers_every_episode(tmp_path, 
     printed = capfd.readouterr().out
     counts = {"Using cpu": 2, "Eval num_timesteps=32": 1, "ep_rew_mean": 2, "64/64": 1}
     assert {text: printed.count(text) for text in counts} == counts
+
+
+def test_a_rank_waits_for_the_file_that_it_saves_whatever_rank_0_has_saved_alone(tmp_path):
+    def script(rank):
+        os.chdir(tmp_path)
+        model = small().learn(32)
+        model.save("model")
+        model.learn(32)
+        if rank == 0:
+            model.save("backup")
+            time.sleep(0.5)
+        model.save("model")
+        is_new = np.array_equal(weights(PPO.load("model")), weights(model))
+        refusals = [outcome(model.save, name).message for name in ("own", "other") if rank]
+        child = in_child(lambda: small().learn(16))
+        return is_new, refusals, child.message, model.learn(32).num_timesteps
+
+    first, second = results(script)
+    assert first[0] and second[0] and first[3] == second[3] == 32
+    assert ["gone on without writing rank 1's" in message for message in second[1]] == [True, True]
+    assert "a child of a rank" in first[2] and "a child of a rank" in second[2]
+
+
+def test_ranks_that_have_trained_alone_under_one_seed_do_not_go_on_in_the_same_episodes():
+    def train(rank):
+        with distributed.alone():
+            model = small().learn(16)
+        seen = [model._last_obs.tolist()]
+        for _ in range(2):
+            model.learn(32, noting := Noting(), reset_num_timesteps=False)
+            seen += [noting.first_obs.tolist(), model._last_obs.tolist()]
+        return seen
+
+    first, second = results(train)
+    assert first[0] == second[0] == first[1] != second[1]
+    assert first[2] == first[3] and second[2] == second[3], "from then on, each keeps its episodes"
 
 
 def test_successes_of_all_ranks_share_the_window_evenly():

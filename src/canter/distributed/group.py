@@ -4,12 +4,14 @@ import atexit
 import contextlib
 import contextvars
 import functools
+import json
 import os
 import pickle
 import secrets
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from datetime import timedelta
 from typing import Any, ClassVar, TypeVar
@@ -19,7 +21,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from canter.distributed.launch import RankError, has_default_group, is_launched, timeout, world_size
+from canter.distributed.launch import WAY_OUT, RankError, has_default_group, is_launched, timeout, world_size
 
 Value = TypeVar("Value")
 
@@ -31,6 +33,8 @@ _MOST_DIRECT_RANKS, _MOST_DIRECT_BYTES = 8, 1 << 18
 """Up to here each rank sends to each other, which takes one round where gloo's collectives take several."""
 _OFFER = "an offer of "
 _WAITING = "waiting"
+_MEMBER = "_CANTER_RANK_PID"
+"""In the environment, so that a child process, which inherits RANK too, can tell that it is not the rank."""
 _open: contextvars.ContextVar["Group | None"] = contextvars.ContextVar("open_group", default=None)
 
 
@@ -55,6 +59,8 @@ def choose_gpu() -> None:
 @contextlib.contextmanager
 def together() -> Iterator["Group"]:
     """A block that all ranks enter and leave together. If one raises inside, the others do at their next exchange."""
+    if _is_child():
+        raise RankError(f"This process is a child of a rank, and cannot train in that rank's place. {WAY_OUT}")
     if _open.get() is not None:
         raise RankError(
             "A model cannot begin to train while the ranks are training another. For one that is this rank's own, "
@@ -63,8 +69,9 @@ def together() -> Iterator["Group"]:
     group = Group.kept
     if group is None or not has_default_group() or group.world is not dist.group.WORLD:
         group = Group.kept = Group()
-    token = _open.set(group)
+    token, group.is_open = _open.set(group), True
     try:
+        group.end_saving()
         yield group
         group.gather("the end", None)
         group.blocks, group.saves = group.blocks + 1, 0
@@ -73,6 +80,11 @@ def together() -> Iterator["Group"]:
         raise
     finally:
         _open.reset(token)
+        group.is_open = False
+
+
+def _is_child() -> bool:
+    return int(os.environ.get(_MEMBER, os.getpid())) != os.getpid()
 
 
 class Group:
@@ -97,12 +109,13 @@ class Group:
         except RuntimeError as error:
             raise RankError(
                 f"The ranks did not all meet within {self.timeout:g} s ({_gist(error)}). Every rank must call `learn`, "
-                "and be able to reach the others."
+                f"and be able to reach the others. {WAY_OUT}"
             ) from error
         self.world, self.rank, self.size = dist.group.WORLD, dist.get_rank(), dist.get_world_size()
         self._store = self._links["messages"].get_group_store()
         self.blocks = self.saves = self.averages = 0
         """Counts of `together`, of files since the last of those, and of `average`."""
+        self.is_open, os.environ[_MEMBER] = False, str(os.getpid())
 
     def use_gpus(self) -> None:
         """Every rank must call this before any gives `average` a CUDA tensor."""
@@ -201,24 +214,48 @@ class Group:
     # Files
 
     @classmethod
-    def after_saving(cls, path: object) -> None:
+    def after_saving(cls, path: str) -> None:
         """Between two calls of `learn`, has the others wait for rank 0's file, which they may be about to load.
 
-        Rank 0 does not wait, so a script may save on that rank alone.
+        Rank 0 does not wait, so a script may save on that rank alone. The others pass over such files: theirs is the
+        next with the same path or, since a path may hold the time or the rank, from the same place in the script.
         """
-        if (self := cls.kept) is None or _open.get() is not None:
+        if (self := cls.kept) is None or self.is_open or _is_child():
             return
-        self.saves += 1
-        key = f"saved/{self.blocks}/{self.saves}"
+        lines = [line for _, line in traceback.walk_stack(sys._getframe())]
+        if self.rank == 0:
+            self._post_save(json.dumps([path, lines]))
+            return
+        cause = None
         try:
-            self._store.wait([key], timedelta(seconds=self.timeout)) if self.rank else self._store.set(key, "")
+            while posted := self._await_save():
+                their_path, their_lines = json.loads(posted)
+                if path == their_path or lines == their_lines:
+                    return
+            self.saves -= 1  # so that another file meets the same end
         except dist.DistNetworkError:  # rank 0 held the store, and has finished
-            pass
+            return
         except RuntimeError as error:
-            raise RankError(
-                f"Only rank 0 saves, and rank {self.rank} has waited {self.timeout:g} s for it to write {path}. For "
-                "a file of this rank's own, use `with canter.distributed.alone():`."
-            ) from error
+            cause = error
+        raise RankError(
+            f"Only rank 0 saves, and it has {f'taken {self.timeout:g} s' if cause else 'gone on'} without writing rank "
+            f"{self.rank}'s {path}. For a file of this rank's own, use `with canter.distributed.alone():`."
+        ) from cause
+
+    def end_saving(self) -> None:
+        """Tells a rank that waits for one more file that it will not come."""
+        if self.rank == 0:
+            self._post_save("")
+
+    def _post_save(self, text: str) -> None:
+        self.saves += 1
+        with contextlib.suppress(RuntimeError):  # nobody waits in a store that has gone
+            self._store.set(f"saved/{self.blocks}/{self.saves}", text)
+
+    def _await_save(self) -> bytes:
+        self._store.wait([key := f"saved/{self.blocks}/{self.saves + 1}"], timedelta(seconds=self.timeout))
+        self.saves += 1
+        return self._store.get(key)
 
     # Failures
 
@@ -226,8 +263,11 @@ class Group:
         """Leaves word for the others, and hangs up."""
         if not self._links:
             return
-        Group.kept = None
         _at_most(ROLL_CALL, lambda: self._store.set(f"word/{self.rank}", word))
+        self.hang_up()
+
+    def hang_up(self) -> None:
+        Group.kept = None
         while self._links:
             with contextlib.suppress(ValueError, RuntimeError):  # the script may have destroyed all groups
                 dist.destroy_process_group(self._links.popitem()[1])
@@ -244,6 +284,7 @@ class Group:
                 failure.rank, failure.kind, failure.told = number, kind, told
                 return failure
         silent = " or ".join(f"rank {number}" for number in range(self.size) if number not in words) or "another rank"
+        advice += " A model that only one rank trains belongs inside `with canter.distributed.alone():`."
         if waited >= 0.99 * self.timeout:
             return RankError(
                 f"Rank {self.rank} has waited {self.timeout:g} s for {silent}, which may hang. If it is only slow, "
@@ -282,7 +323,7 @@ def _make_default_group(limit: timedelta) -> None:
     store, number, size = next(dist.rendezvous("env://", timeout=limit))
     prefix = _fresh_prefix(dist.PrefixStore("canter", store), number, size, limit)
     dist.init_process_group("gloo", store=dist.PrefixStore(prefix, store), rank=number, world_size=size, timeout=limit)
-    atexit.register(_leave)
+    atexit.register(_leave_default_group)
 
 
 def _fresh_prefix(store: Any, number: int, size: int, limit: timedelta) -> str:
@@ -331,8 +372,15 @@ def _gist(error: Exception) -> str:
     return (text.partition("] ")[2] if text.startswith("[") else text).partition(". ")[0]
 
 
+@atexit.register
 def _leave() -> None:
     """Gloo's threads may abort a process that ends while they run."""
-    Group.kept = None
+    if Group.kept is not None and not _is_child():
+        Group.kept.end_saving()
+        Group.kept.hang_up()
+
+
+def _leave_default_group() -> None:
+    _leave()
     if has_default_group():
         dist.destroy_process_group()

@@ -22,7 +22,7 @@ class RankError(RuntimeError):
 
 def is_launched() -> bool:
     """By `torchrun`. Other launchers set RANK and WORLD_SIZE too, for jobs that have nothing to do with each other."""
-    return "TORCHELASTIC_RUN_ID" in os.environ
+    return "TORCHELASTIC_RUN_ID" in os.environ and "RANK" in os.environ and "WORLD_SIZE" in os.environ
 
 
 def has_default_group() -> bool:
@@ -102,4 +102,4 @@ def saving_once(target: object) -> Iterator[bool]:
     try:
         yield number == 0
     finally:
-        Group.after_saving(target)
+        Group.after_saving(os.fsdecode(target))

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from canter import replay
 from canter.distributed.group import open_group
-from canter.distributed.launch import RankError
+from canter.distributed.launch import RankError, world_size
 
 _rehearsing: set[int] = set()
 """Threads that are recording the operator. A recording is undone and run again, and one rank may need one when the
@@ -19,8 +19,15 @@ others do not, so it must not talk to them."""
 
 
 def _average_in_place(values: Tensor) -> None:
-    if threading.get_ident() not in _rehearsing and (group := open_group()) is not None:
+    if threading.get_ident() in _rehearsing:
+        return
+    if (group := open_group()) is not None:
         group.average(values)
+    elif world_size() > 1:
+        raise RankError(
+            "canter.distributed averages only during `learn`, and on its thread. Elsewhere, use "
+            "torch.distributed.all_reduce."
+        )
 
 
 _library = torch.library.Library("canter", "FRAGMENT")
@@ -31,7 +38,7 @@ _OPERATOR = torch.ops.canter.average_.default
 
 @replay.trusted
 def average(values: Tensor) -> Tensor:
-    """The mean over the ranks, with no gradient. Outside a shared `learn`, a copy.
+    """The mean over the ranks, with no gradient. For a process on its own, a copy.
 
     Every rank must call it at the same point of the update, with the same shape and dtype.
     """

@@ -1,6 +1,7 @@
 """The ranks that train one model in one call of `learn`, and the points at which they meet."""
 
 import contextlib
+import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -25,6 +26,8 @@ SEED_SPACING = 1_000_000
 """Between the environments of one rank and the next."""
 _MAY_DIFFER = ("seed", "log_interval", "the environment", "env_kwargs", "max_episode_steps", "wrapper ", "the checksum")
 _WINDOWS = ("ep_info_buffer", "ep_success_buffer")
+_TEAMED: weakref.WeakSet[Any] = weakref.WeakSet()
+"""The engines of the models that have had a team."""
 
 
 @contextlib.contextmanager
@@ -86,6 +89,9 @@ class Team:
             group.use_gpus()
         weights.copy_from_first(group, model)
         self.statistics.mark()
+        if group.rank and model._runtime not in _TEAMED:  # episodes from before may be the very ones of rank 0
+            model._last_obs = None
+        _TEAMED.add(model._runtime)
         if group.rank and getattr(vars(model).get("_logger"), "output_formats", None):
             model.set_logger(Logger(None, []))
 

@@ -53,7 +53,10 @@ def test_one_seed_gives_each_rank_other_episodes_and_noise_and_the_same_ones_eac
 def test_ranks_in_a_tensor_environment_meet_other_episodes_and_log_them_all():
     def train(rank):
         model, noting = small(CartPole(num_envs=2), n_steps=32), Noting()
-        model.learn(128, noting).learn(128, reset_num_timesteps=False)
+        model.learn(128, noting)
+        model.backend = "replay"
+        model.learn(128, reset_num_timesteps=False)
+        assert model.backend_report().pieces["rollout"].backend == "replay"
         return noting.first_obs.tolist(), weights(model).tolist(), list(model.ep_info_buffer), model.num_timesteps
 
     first, second = results(train)

@@ -12,7 +12,7 @@ from canter.experiment.errors import RunError, at, described
 from canter.experiment.options import NoiseOption, model_arguments, normalize_arguments
 from canter.experiment.settings import Settings
 from canter.experiment.tensors import tensor_envs
-from canter.experiment.wrapping import Stack
+from canter.experiment.wrapping import Stack, without_frames
 from canter.log.optional import require_installed
 from canter.ops.schedules import LinearSchedule, ProportionalSchedule
 
@@ -31,7 +31,8 @@ def normalized(settings: Settings, envs: Any, **changes: Any) -> Any:
 def training_envs(settings: Settings, scope: Scope, monitor_dir: Path | None = None) -> Any:
     scale = partial(normalized, settings)
     core = tensor_envs(settings, monitor_dir) if settings.tensor_env else None
-    return Stack(settings, scope).make(settings.n_envs, settings.seed, scale, monitor_dir=monitor_dir, core=core)
+    stack = Stack(without_frames(settings), scope)
+    return stack.make(settings.n_envs, settings.seed, scale, monitor_dir=monitor_dir, core=core)
 
 
 def construct(settings: Settings, scope: Scope, envs: Any) -> Any:

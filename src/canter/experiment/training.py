@@ -13,7 +13,7 @@ from canter.experiment import building
 from canter.experiment.folder import Run
 from canter.experiment.resolving import resolve_settings, revised
 from canter.experiment.settings import Settings, needs_trust
-from canter.experiment.wrapping import Stack, scope_of, without_window
+from canter.experiment.wrapping import Stack, scope_of, without_frames, without_window
 from canter.log.csv_format import CSVOutputFormat
 from canter.log.logger import Logger, configure_logger, configure_numbered, get_latest_run_id
 from canter.store.atomic import write_file
@@ -51,7 +51,8 @@ def make_test_envs(
 
     :param max_steps: cut episodes short here, in place of the environment's own limit.
     """
-    stack = Stack(without_window(settings), scope_of(settings, trust=trust))
+    scope = scope_of(settings, trust=trust)
+    stack = Stack(without_frames(without_window(settings)), scope)
     scale = partial(building.normalized, settings, training=False, norm_reward=False)
     return stack.make(n_envs, seed, scale, max_steps=max_steps)
 

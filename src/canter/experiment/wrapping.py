@@ -35,7 +35,7 @@ from canter.experiment.environments import (
     time_limit,
 )
 from canter.experiment.errors import RunError, at, described
-from canter.experiment.settings import ATARI_STACK, Settings, check_trusted
+from canter.experiment.settings import ATARI_STACK, PART_KEYS, Settings, check_trusted
 
 ATARI_SHAPE = (ATARI_STACK, 84, 84)
 """What a model sees of a game in the Atari wrappers."""
@@ -97,6 +97,14 @@ def without_window(settings: Settings) -> Settings:
     """For environments that are not watched, or whose frames canter shows itself."""
     env_kwargs = {key: value for key, value in settings.env_kwargs.items() if (key, value) != ("render_mode", "human")}
     return dataclasses.replace(settings, env_kwargs=env_kwargs)
+
+
+def without_frames(settings: Settings) -> Settings:
+    """For environments that only a wrapper or a callback could render. A render mode halves LunarLander's speed."""
+    may_be_rendered = "render_mode" in settings.env_kwargs or any(getattr(settings, key) for key in PART_KEYS)
+    if may_be_rendered or "render_mode" not in signature_of(_creator_of(settings.env)).hints:
+        return settings
+    return dataclasses.replace(settings, env_kwargs={**settings.env_kwargs, "render_mode": None})
 
 
 @dataclasses.dataclass(frozen=True)

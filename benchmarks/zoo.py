@@ -45,14 +45,16 @@ class Task(NamedTuple):
     steps: int | None = None
     """In place of the Zoo's."""
     deterministic: bool = True
+    is_tuned: bool = True
+    """Otherwise it has the constructor's defaults, and normalised observations and rewards."""
 
     @property
     def name(self) -> str:
-        return f"{self.algorithm}-{self.env}"
+        return f"{self.algorithm}-{self.env}{'' if self.is_tuned else '-untuned'}"
 
     @property
     def title(self) -> str:
-        return f"{self.algorithm.upper()}, {self.env}"
+        return f"{self.algorithm.upper()}, {self.env}{'' if self.is_tuned else ', untuned'}"
 
     @property
     def seeds(self) -> range:
@@ -66,6 +68,7 @@ TASKS = [
     Task("ppo", "LunarLander-v3", 242, episodes=50),
     Task("ppo", "HalfCheetah-v5", 5819, episodes=20),
     Task("ppo", "Hopper-v5", 2410, episodes=20),
+    Task("ppo", "Hopper-v5", 2410, episodes=20, steps=1_000_000, is_tuned=False),
     Task("dqn", "MountainCar-v0", -101, beside_sb3=True),
     Task("sac", "Pendulum-v1", -157),
     Task("sac", "MountainCarContinuous-v0", 94.7),
@@ -79,7 +82,9 @@ def train_canter(task: Task, out: Path, workers: int) -> list[Path]:
     if not all(run.is_dir() and open_run(run).is_finished for run in runs):
         command = [sys.executable, "-m", "canter", "train", task.algorithm, task.env, "--out", out, "--seed", 0]
         command += ["--seeds", task.n_seeds, "--eval-every", 0, "--workers", workers]
-        subprocess.run([*map(str, command), *(["--steps", str(task.steps)] if task.steps else [])], check=True)
+        command += ["--steps", task.steps] if task.steps else []
+        command += [] if task.is_tuned else ["--no-tuned", "--set", "normalize=true"]
+        subprocess.run(list(map(str, command)), check=True)
     return runs
 
 

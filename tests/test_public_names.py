@@ -49,6 +49,9 @@ def is_interface(value, name):
 def parameters(function):
     """Name, kind and default of each. A default that is a class is compared by its name."""
     found = inspect.signature(function).parameters.values()
+    if inspect.isclass(function) and [each.name for each in found] == ["args", "kwargs"]:
+        # Early releases of Python 3.11 show an inherited `__new__`, even where an `__init__` is nearer.
+        found = list(inspect.signature(function.__init__).parameters.values())[1:]
     return [(each.name, each.kind, getattr(each.default, "__name__", each.default)) for each in found]
 
 

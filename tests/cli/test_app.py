@@ -57,7 +57,7 @@ def test_the_manuals_commands_run(canter):
     blocks = re.findall(r"```bash\n(.*?)```", MANUAL.read_text(encoding="utf-8"), re.DOTALL)
     small = "--steps 512 --set n_steps=32 --set backend=eager --eval-episodes 1"
     for line in "".join(blocks).replace("\\\n", " ").splitlines():
-        shorter = re.sub(r"--steps \S+", small, line.removeprefix("canter "))
+        shorter = re.sub(r"--steps \S+", small, line.removeprefix("canter ").partition(" #")[0])
         result = canter(shorter + (" --max-steps 10" if shorter.startswith("play") else ""))
         assert (result.status, result.err) == (0, ""), line
     assert all(Path(name).stat().st_size for name in ("agent.mp4", "both.png", "runs/first/learning-curve.png"))

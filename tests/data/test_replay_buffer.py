@@ -233,14 +233,14 @@ def test_a_subclass_may_write_and_read_the_arrays_itself(name, once):
         buffer.sample(1)
 
 
-def test_patched_methods_and_other_devices_are_sampled_from_python():
+def test_patched_methods_are_sampled_from_python_and_batches_go_to_the_device():
     buffer, _, stream = make("vector", 4, 1)
     fill(buffer, stream, 2)
     buffer._normalize_reward = lambda reward, env: reward * 0 + 7
     assert "_normalize_reward" in buffer.sampler() and (buffer.sample(3).rewards == 7).all()
     del buffer._normalize_reward
     buffer.device = torch.device("meta")
-    assert "meta" in buffer.sampler() and buffer.sample(3).rewards.is_meta
+    assert type(buffer.sampler()) is not str and buffer.sample(3).rewards.is_meta
 
 
 @pytest.mark.parametrize("prioritized", [False, True])

@@ -18,7 +18,6 @@ from canter.common.env_util import make_vec_env
 from canter.common.envs import BitFlippingEnv
 from canter.common.logger import configure
 from canter.common.noise import ActionNoise, OrnsteinUhlenbeckActionNoise
-from canter.common.torch_layers import BaseFeaturesExtractor
 from canter.common.utils import LinearSchedule
 from canter.common.vec_env import VecFrameStack, VecNormalize
 from canter.data.replay.reader import ARRAYS
@@ -101,19 +100,10 @@ def test_a_sealed_run_is_the_same_as_one_that_is_watched(algorithm):
     assert [m.training for m in sealed.policy.modules()] == [m.training for m in watched.policy.modules()]
 
 
-class Dropping(BaseFeaturesExtractor):
-    def __init__(self, space):
-        super().__init__(space, 4)
-        self.dropout = torch.nn.Dropout(0.3)
-
-    def forward(self, obs):
-        return self.dropout(obs)
-
-
 @pytest.mark.parametrize(
     ("algorithm", "options"),
     [
-        (DQN, dict(train_freq=3, target_update_interval=50, policy_kwargs={"features_extractor_class": Dropping})),
+        (DQN, dict(train_freq=3, target_update_interval=50, policy_kwargs={"activation_fn": torch.nn.Dropout})),
         (DQN, dict(prioritized_replay=True, n_steps=2, gradient_steps=-1, optimize_memory_usage=True)),
         (SAC, dict(gradient_steps=2, target_update_interval=2)),
     ],

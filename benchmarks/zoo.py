@@ -68,7 +68,7 @@ TASKS = [
     Task("ppo", "LunarLander-v3", 242, episodes=50),
     Task("ppo", "HalfCheetah-v5", 5819, episodes=20),
     Task("ppo", "Hopper-v5", 2410, episodes=20),
-    Task("ppo", "Hopper-v5", 2410, episodes=20, steps=1_000_000, is_tuned=False),
+    Task("ppo", "Hopper-v5", 2410, episodes=20, n_seeds=3, steps=1_000_000, is_tuned=False),
     Task("dqn", "MountainCar-v0", -101, beside_sb3=True),
     Task("sac", "Pendulum-v1", -157),
     Task("sac", "MountainCarContinuous-v0", 94.7),

@@ -22,6 +22,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
+from benchmarks.proof.libraries import LIBRARIES
 from canter.experiment import compare
 from canter.experiment.aggregate import Band, Estimate
 from canter.experiment.comparing.results import Comparison
@@ -30,7 +31,7 @@ from canter.experiment.folder import open_run
 from canter.experiment.playing import open_player
 from canter.experiment.saved import find_saved
 
-COLOURS = {"canter": "#0072b2", "SB3": "#d55e00"}
+COLOURS = {LIBRARIES[name].title: LIBRARIES[name].colour for name in ("canter", "sb3")}
 TEST_SEED = 1_000_000
 
 
@@ -69,7 +70,7 @@ TASKS = [
     Task("ppo", "HalfCheetah-v5", 5819, episodes=20),
     Task("ppo", "Hopper-v5", 2410, episodes=20),
     Task("ppo", "Hopper-v5", 2410, episodes=20, n_seeds=3, steps=1_000_000, is_tuned=False),
-    Task("dqn", "MountainCar-v0", -101, beside_sb3=True),
+    Task("dqn", "MountainCar-v0", -101),
     Task("sac", "Pendulum-v1", -157),
     Task("sac", "MountainCarContinuous-v0", 94.7),
     Task("ppo", "PongNoFrameskip-v4", None, episodes=10, n_seeds=1, steps=1_000_000, deterministic=False),

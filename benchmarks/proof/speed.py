@@ -125,7 +125,7 @@ def plot(rows: dict[str, Row], path: Path) -> None:
         label = f"{gain:.0f}x" if gain >= 10 else f"{gain:.1f}x"
         place = max(gains[name].values()) if max(gains[name].values()) < 2 * gain else gain
         axes.annotate(label, (place, y), (7, 0), textcoords="offset points", va="center", color=ours, weight="bold")
-    low, high = min(every) / 1.3, max(every) * 1.7
+    low, high = min(every) / 1.3, max(every) * 2.1
     ticks = [tick for power in (0.01, 0.1, 1, 10, 100) for tick in (power, 2 * power, 5 * power) if low < tick < high]
     axes.set_xticks(ticks, [f"{tick:g}x" for tick in ticks])
     axes.set_yticks(range(len(names)), [CAPTIONS[name] for name in names])
@@ -147,7 +147,8 @@ def write(results: Results, page: Path) -> None:
     if not rows:
         return
     rounds = min(cell.rounds for row in rows.values() for cell in row.values() if cell)
-    each = "one run" if rounds == 1 else f"the median of {rounds} runs or more"
+    most = max(cell.rounds for row in rows.values() for cell in row.values() if cell)
+    each = "one run" if most == 1 else f"the median of {rounds if rounds == most else f'{rounds} to {most}'} runs"
     plot(rows, page.parent / "speed.png")
     picture = "![Each library's speed as a multiple of SB3's](speed.png)"
     rewrite(

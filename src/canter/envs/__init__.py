@@ -2,15 +2,11 @@
 
 from typing import TYPE_CHECKING
 
+from canter.legacy import lazy_names
+
 __all__ = ["TensorEnv"]
 
 if TYPE_CHECKING:
     from canter.envs.tensor import TensorEnv
-else:
-
-    def __getattr__(name: str) -> object:
-        if name != "TensorEnv":
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from canter.envs.tensor import TensorEnv  # with PyTorch, which a worker process has no need of
-
-        return TensorEnv
+else:  # it needs PyTorch, which a worker process has no need of
+    __getattr__, __dir__ = lazy_names(__name__, {"TensorEnv": "tensor"})
